@@ -1,0 +1,26 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# A folder of real manifests, for the checks and benchmarks that can use one.
+CORPUS ?=
+WITH_CORPUS := $(if $(CORPUS),--corpus=$(CORPUS))
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.dev
+	$(BIN)/reconcilekit demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 3 --dist loadfile $(WITH_CORPUS) $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# One stamp per extra: .venv/.dev, .venv/.bench
+$(VENV)/.%: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

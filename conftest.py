@@ -1,0 +1,21 @@
+"""Options and guards for the tests and the benchmarks alike."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--corpus", type=Path, help="a folder of real manifests, used instead of generated ones")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_ambient_cluster():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBECONFIG", os.devnull)
+        for name in list(os.environ):
+            if name.startswith("KUBERNETES_SERVICE_"):
+                patch.delenv(name)
+        patch.setenv("NO_PROXY", "127.0.0.1,localhost")
+        yield

@@ -1,0 +1,1 @@
+"""Credentials, the pool, requests and discovery: the only HTTP."""

@@ -1,0 +1,1 @@
+"""Identity, frozen values, quantities, and reading objects within limits."""

@@ -1,0 +1,95 @@
+"""Every error that the library raises."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from reconcilekit._planning.result import Result
+
+
+class ReconcileKitError(Exception):
+    """The base of every error that the library raises."""
+
+
+class InputError(ReconcileKitError, ValueError):
+    """An object, file or argument cannot be used. Nothing was written."""
+
+
+class FrozenError(ReconcileKitError, TypeError, AttributeError):
+    """Something tried to change an immutable value."""
+
+
+class ClosedError(ReconcileKitError):
+    """A pool, reconciler or runner was used after `close()`."""
+
+
+class CredentialsError(ReconcileKitError):
+    """Credentials cannot be read, are not allowed, or their source failed."""
+
+
+class UnreachableError(ReconcileKitError):
+    """No complete reply came: the connection failed, broke or timed out."""
+
+
+class Cause(NamedTuple):
+    """One entry of a Kubernetes Status' `details.causes`."""
+
+    field: str
+    message: str
+
+
+class ApiError(ReconcileKitError):
+    """The API server answered with an error."""
+
+    def __init__(
+        self,
+        message: str,
+        status: int = 0,
+        reason: str = "",
+        causes: Sequence[Cause] = (),
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason
+        self.causes = tuple(causes)
+        self.retry_after = retry_after
+
+
+class OwnershipError(ReconcileKitError):
+    """An object exists and is someone else's."""
+
+
+class RefusedError(ReconcileKitError):
+    """The server will not take this object until the input changes."""
+
+
+class StalePlanError(ReconcileKitError):
+    """An object was created, replaced or given a new intent after the plan was made."""
+
+
+class RunawayError(ReconcileKitError):
+    """The breaker holds back a write that would feed an endless loop."""
+
+    def __init__(self, message: str, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class _WithResult(ReconcileKitError):
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
+        self.result = result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.result)
+
+
+class ApplyError(_WithResult):
+    """Some actions failed. `result` says what happened to every action, and holds each failure."""
+
+
+class NotReadyError(_WithResult):
+    """The set was applied, and did not become ready in time. See `result.waiting`."""

@@ -1,0 +1,1 @@
+"""Everything that decides without a cluster: no network and no clock."""

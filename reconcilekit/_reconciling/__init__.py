@@ -1,0 +1,1 @@
+"""Carrying plans out: apply, prune, status, the breaker and pod runs."""

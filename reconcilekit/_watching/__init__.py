@@ -1,0 +1,1 @@
+"""The watch, its back-off, and the cache built on it."""

@@ -1,0 +1,7 @@
+"""The test kit: a real control plane on loopback. Install it with `reconcilekit[testing]`."""
+
+from reconcilekit.testing._audit import AuditLog, Request
+from reconcilekit.testing._binaries import ControlPlaneError
+from reconcilekit.testing._control_plane import ControlPlane
+
+__all__ = ["AuditLog", "ControlPlane", "ControlPlaneError", "Request"]

@@ -1,0 +1,59 @@
+import hypothesis
+import pytest
+
+import reconcilekit as rk
+from tests.support import Other, unique
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def plane(control_plane):
+    """The cluster under test. Override it with `control_plane_with_controllers` where those matter."""
+    return control_plane
+
+
+@pytest.fixture
+def other(plane):
+    """Someone else, at work in this test's own namespace."""
+    someone = Other(plane)
+    someone.namespace = someone.new_namespace()
+    yield someone
+    someone.close()
+
+
+@pytest.fixture
+def namespace(other):
+    return other.namespace
+
+
+@pytest.fixture
+def user():
+    return unique("operator")
+
+
+@pytest.fixture
+def kubeconfig(plane, user, namespace):
+    """For a user of this test alone, whose default namespace is the test's."""
+    config = plane.kubeconfig_for(user)
+    config["contexts"][0]["context"]["namespace"] = namespace
+    return config
+
+
+@pytest.fixture
+def credentials(kubeconfig):
+    return rk.Credentials.from_kubeconfig(kubeconfig)
+
+
+@pytest.fixture
+def audit(plane, user):
+    """The requests made with `credentials`."""
+    return plane.audit(user)
