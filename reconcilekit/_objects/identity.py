@@ -1,0 +1,85 @@
+"""What names an object."""
+
+from typing import Any, NamedTuple
+
+from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.text import clip, inert
+
+
+class ObjectRef(NamedTuple):
+    """An object's identity. The version is no part of it. `namespace` is "" for none."""
+
+    group: str
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        name = f"{self.namespace}/{self.name}" if self.namespace else self.name
+        return inert(f"{clip(self.kind, 100)} {clip(name, 320)}")
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def ref_of(obj: Obj) -> ObjectRef:
+    """The identity of an object that is known to have one."""
+    metadata = obj["metadata"]
+    return ObjectRef(
+        group_of(obj["apiVersion"]), obj["kind"], metadata.get("namespace") or "", metadata["name"]
+    )
+
+
+def checked_ref(obj: Obj) -> ObjectRef:
+    """The identity of an object from a caller."""
+    check_text("kind", obj.get("kind"))
+    api_version = obj.get("apiVersion")
+    if api_version is None and "api_version" in obj:
+        raise InputError("apiVersion: missing. Pass the model itself: its to_dict() has snake_case keys")
+    check_text("apiVersion", api_version)
+    if not all(map(_is_path_segment, str(api_version).split("/", 1))):
+        raise InputError("apiVersion: must be a version, or a group and a version, such as apps/v1")
+    metadata = obj.get("metadata")
+    if not isinstance(metadata, dict):
+        raise InputError("metadata: missing" if metadata is None else "metadata: must be a map")
+    if not metadata.get("name") and metadata.get("generateName"):
+        raise InputError("metadata.name: missing. generateName would make a new object on every reconcile")
+    check_name("metadata.name", metadata.get("name"))
+    if metadata.get("namespace") not in (None, ""):
+        check_name("metadata.namespace", metadata["namespace"])
+    return ref_of(obj)
+
+
+def check_text(field: str, value: Any) -> None:
+    if value is None or value == "":
+        raise InputError(f"{field}: missing")
+    if not isinstance(value, str):
+        raise not_text(field, value)
+
+
+def check_name(field: str, value: Any) -> None:
+    check_text(field, value)
+    if not _is_path_segment(value):
+        raise InputError(f"{field}: may not be '.' or '..', nor contain '/' or '%'")
+
+
+def not_text(field: str, value: Any) -> InputError:
+    """Names the type alone, because the value may be a secret."""
+    if isinstance(value, int | float):
+        found = "a boolean" if isinstance(value, bool) else "a number"
+        return InputError(f"{field}: must be text, not {found}. Put it in quotes")
+    return InputError(
+        f"{field}: must be text, not a {'map' if isinstance(value, dict) else type(value).__name__}"
+    )
+
+
+def _is_path_segment(name: str) -> bool:
+    return name not in ("", ".", "..") and "/" not in name and "%" not in name
+
+
+def controller_of(obj: Obj) -> Obj | None:
+    """The owner reference that is marked as the object's controller."""
+    references: list[Obj] = obj["metadata"].get("ownerReferences") or []
+    return next((reference for reference in references if reference.get("controller")), None)

@@ -1,0 +1,163 @@
+"""Turning what callers give us into plain JSON values, within limits."""
+
+import datetime
+import gc
+import math
+from collections.abc import Mapping
+from decimal import Decimal
+from enum import Enum
+from operator import length_hint
+from typing import Any, TypeVar, cast
+
+import orjson
+
+from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.limits import MAX_DEPTH, MAX_OBJECT_SIZE, MAX_OBJECT_VALUES
+from reconcilekit._objects.paths import Path, format_path
+from reconcilekit._objects.text import clip
+from reconcilekit._objects.yaml_scalars import key_text
+
+_T = TypeVar("_T")
+_PLAIN_TYPES = frozenset({dict, list, str, int, bool, float, type(None)})
+_TOO_LARGE = f"larger than the limit of {MAX_OBJECT_VALUES:,} values or {MAX_OBJECT_SIZE >> 20} MiB"
+
+
+def canonical(value: Any) -> bytes:
+    """JSON whose bytes do not depend on the order of keys."""
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+
+
+def clone(value: _T) -> _T:
+    """A copy of a plain value in which nothing is shared."""
+    return cast(_T, orjson.loads(orjson.dumps(value)))
+
+
+def to_plain(value: Any) -> Any:
+    """A private copy in wire form, of dicts, lists, the official client's models, or a mix of them."""
+    if is_plain(value):
+        try:
+            return clone(value)
+        except orjson.JSONEncodeError:
+            pass  # the slow way names the field
+    return _Converter().convert(value, ())
+
+
+def model_fields(value: Any) -> dict[str, Any] | None:
+    """The set fields of an official model or a dynamic client's object, under their wire names."""
+    names = getattr(type(value), "attribute_map", None)
+    if isinstance(names, dict):
+        fields = ((wire, getattr(value, name)) for name, wire in names.items())
+        return {wire: field for wire, field in fields if field is not None}
+    if type(value).__module__.startswith("kubernetes") and hasattr(type(value), "to_dict"):
+        return cast(dict[str, Any], value.to_dict())
+    return None
+
+
+def is_plain(value: Any) -> bool:
+    """Check types and limits a level at a time, so that no Python code runs per value.
+
+    A serialiser alone would not do: shared lists can expand without bound, and NaN would become null.
+    """
+    level = [value]
+    values = size = 0
+    for _ in range(MAX_DEPTH):
+        types = set(map(type, level))
+        if not types <= _PLAIN_TYPES:
+            return False
+        if float in types and not all(math.isfinite(item) for item in level if type(item) is float):
+            return False
+        values += len(level)
+        size += sum(map(length_hint, level))
+        if values > MAX_OBJECT_VALUES or size > MAX_OBJECT_SIZE:
+            return False
+        level = gc.get_referents(*level)  # the items of every list and dict
+        if not level:
+            return True
+    return False
+
+
+class _Converter:
+    def __init__(self) -> None:
+        self._open: set[int] = set()
+        # A container that is shared is converted once, and counted wherever it stands.
+        self._done: dict[int, tuple[Any, Any, int, int]] = {}
+        self._values = self._size = 0
+
+    def convert(self, value: Any, path: Path) -> Any:
+        converted = self._value(value, path)
+        if self._done and not is_plain(converted):
+            raise _error(path, f"nested deeper than the limit of {MAX_DEPTH} levels, or {_TOO_LARGE}")
+        return clone(converted)
+
+    def _value(self, value: Any, path: Path) -> Any:
+        self._count(1, len(value) + 1 if isinstance(value, str) else 1)
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, Enum):
+            return self._value(value.value, path)
+        if isinstance(value, str):
+            return _text(value, path)
+        if isinstance(value, int | float | Decimal | datetime.date):
+            return _scalar(value, path)
+        if id(value) in self._open:
+            raise _error(path, "a cycle: this value contains itself")
+        if len(path) >= MAX_DEPTH:
+            raise _error(path, f"nested deeper than the limit of {MAX_DEPTH} levels")
+        if id(value) in self._done:
+            _, converted, values, size = self._done[id(value)]
+            self._count(values, size)
+            return converted
+        values, size = self._values, self._size
+        self._open.add(id(value))
+        converted = self._container(value, path)
+        self._open.remove(id(value))
+        self._done[id(value)] = (value, converted, self._values - values, self._size - size)
+        return converted
+
+    def _container(self, value: Any, path: Path) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._value(item, (*path, index)) for index, item in enumerate(value)]
+        fields = value if isinstance(value, Mapping) else model_fields(value)
+        if fields is None:
+            raise _error(path, f"a value of type {type(value).__name__} has no JSON form")
+        converted = {}
+        for key, item in fields.items():
+            if not isinstance(key, str | int | float):
+                raise _error(path, f"a key must be text, not {type(key).__name__}")
+            name = _text(key, path) if isinstance(key, str) else key_text(key)
+            if name in converted:
+                raise _error((*path, name), "given twice, as text and as a number")
+            converted[name] = self._value(item, (*path, name))
+        return converted
+
+    def _count(self, values: int, size: int) -> None:
+        self._values += values
+        self._size += size
+        if self._values > MAX_OBJECT_VALUES or self._size > MAX_OBJECT_SIZE:
+            raise InputError(_TOO_LARGE)
+
+
+def _text(value: str, path: Path) -> str:
+    try:
+        return value.encode().decode()  # also sheds a subclass
+    except UnicodeEncodeError:
+        raise _error(path, "text with a lone surrogate is not valid Unicode") from None
+
+
+def _scalar(value: int | float | Decimal | datetime.date, path: Path) -> Any:
+    if isinstance(value, datetime.datetime):
+        moment = value.astimezone(datetime.UTC) if value.tzinfo else value
+        return moment.replace(tzinfo=None).isoformat() + "Z"
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if isinstance(value, int):
+        if not -(2**63) <= value < 2**64:
+            raise _error(path, "an integer must fit in 64 bits")
+        return int(value)
+    if not math.isfinite(value):
+        raise _error(path, "NaN and infinity have no JSON form")
+    return str(value) if isinstance(value, Decimal) else float(value)
+
+
+def _error(path: Path, problem: str) -> InputError:
+    return InputError(f"{clip(format_path(path), 200)}: {problem}" if path else problem)

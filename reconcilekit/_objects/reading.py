@@ -1,0 +1,114 @@
+"""Taking objects from a caller: dicts, models and List kinds."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from types import TracebackType
+from typing import Any
+
+from reconcilekit._objects.builtin_kinds import type_of_model
+from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.identity import ObjectRef, checked_ref
+from reconcilekit._objects.limits import MAX_DEPTH
+from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._objects.plain import model_fields, to_plain
+from reconcilekit._objects.text import clip, inert
+
+
+class Located(dict[str, Any]):
+    """An object that remembers the file and line that it came from, for errors."""
+
+    __slots__ = ("origin",)
+
+    def __init__(self, obj: Mapping[str, Any], origin: str) -> None:
+        super().__init__(obj)
+        self.origin = origin
+
+
+class Source:
+    """One of the caller's objects, not yet copied. In a `with` block, errors get to name it."""
+
+    __slots__ = ("_position", "given", "origin")
+
+    def __init__(self, given: Obj, origin: str, position: int) -> None:
+        self.given = given
+        self.origin = origin
+        self._position = position
+
+    def ref(self) -> ObjectRef:
+        if type(self.given.get("metadata")) is not dict:
+            self.given = self.copy()
+        return checked_ref(self.given)
+
+    def copy(self) -> Obj:
+        copied: Obj = to_plain(self.given)
+        return copied
+
+    @property
+    def place(self) -> str:
+        return self.origin or f"object {self._position}"
+
+    def __enter__(self) -> "Source":
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        if isinstance(error, InputError):
+            kind, name = self.given.get("kind"), dig(self.given, "metadata", "name")
+            known = " ".join(clip(part, 253) for part in (kind, name) if isinstance(part, str) and part)
+            place = self.origin if isinstance(kind, str) and isinstance(name, str) else self.place
+            error.args = (": ".join(filter(None, (place, inert(known), str(error)))),)
+
+
+def as_list(objects: Any) -> list[Any]:
+    """A single object counts as a list of one."""
+    if type(objects) is list:
+        return objects
+    if isinstance(objects, Mapping) or model_fields(objects) is not None:
+        return [objects]
+    if isinstance(objects, str | bytes) or not isinstance(objects, Iterable):
+        raise InputError(f"expected an iterable of objects, not {type(objects).__name__}")
+    return list(objects)
+
+
+def sources(objects: Any) -> Iterator[Source]:
+    """Each object in turn. Lists are opened, and None, an empty YAML document, is skipped."""
+    for position, given in enumerate(as_list(objects), 1):
+        if type(given) is dict and "items" not in given:
+            yield Source(given, "", position)
+        elif given is not None:
+            yield from _open(
+                given, getattr(given, "origin", "") if type(given) is Located else "", position, 0
+            )
+
+
+def _open(given: Any, origin: str, position: int, depth: int, **implied: Any) -> Iterator[Source]:
+    place = origin or f"object {position}"
+    fields = dict(given) if isinstance(given, Mapping) else model_fields(given)
+    if fields is None:
+        raise InputError(f"{place}: expected a Kubernetes object, not {type(given).__name__}")
+    fields = {**implied, **type_of_model(type(given).__name__), **fields}
+    kind, items = fields.get("kind"), fields.get("items")
+    is_list = isinstance(kind, str) and kind.endswith("List") and (kind == "List" or "items" in fields)
+    if not is_list:
+        yield Source(fields, origin, position)
+        return
+    if depth >= MAX_DEPTH or not isinstance(items, list | tuple | None):
+        raise InputError(f"{place}: items: must be a list of objects that does not contain itself")
+    # The items of a typed list, such as a PodList, carry no type of their own.
+    implied = {} if kind == "List" else {"apiVersion": fields.get("apiVersion"), "kind": str(kind)[:-4]}
+    for index, item in enumerate(items or ()):
+        yield from _open(item, clip(f"{place} items[{index}]", 500), position, depth + 1, **implied)
+
+
+def read_object(given: Any, what: str = "object") -> Obj:
+    """A private, plain copy of exactly one object that has an identity."""
+    found = list(sources([given]))
+    if len(found) != 1:
+        raise InputError(f"{what}: expected one Kubernetes object, found {len(found)}")
+    found[0].origin = found[0].origin or what
+    with found[0] as source:
+        obj = source.copy()
+        checked_ref(obj)
+    return obj
+
+
+def repeated(ref: ObjectRef, first: Source, second: Source) -> InputError:
+    return InputError(f"{ref} is given twice: as {first.place} and as {second.place}")
