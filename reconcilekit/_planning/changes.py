@@ -1,0 +1,71 @@
+"""Changes as users see them: frozen, and with no Secret's values in them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from reconcilekit._objects.frozen import FrozenMap
+from reconcilekit._objects.paths import ABSENT, format_path
+from reconcilekit._planning.diff import Edit, hide_secret, is_secret
+from reconcilekit._planning.marks import ANNOTATIONS
+
+HIDDEN = "(hidden)"
+Operation = Literal["add", "remove", "change", "reorder"]
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One field's change. A side that is absent or hidden is None. Maps are read-only; lists are tuples.
+
+    For "reorder", `before` and `after` are the keys of the list's items.
+    """
+
+    path: str
+    op: Operation
+    before: Any = None
+    after: Any = None
+    hidden: bool = False
+
+
+def to_changes(edits: Iterable[Edit]) -> tuple[Change, ...]:
+    return tuple([_change(edit) for edit in edits])
+
+
+def object_changes(edits: list[Edit], kind: str) -> tuple[Change, ...]:
+    """As `to_changes`, for one object, less our own bookkeeping."""
+    if kind == "Secret":
+        edits = list(hide_secret(edits))
+    last_names = {edit.path[-1] for edit in edits}
+    noise = {*ANNOTATIONS, "serviceAccount"} if "serviceAccountName" in last_names else set(ANNOTATIONS)
+    return to_changes(edit for edit in edits if edit.path[-1] not in noise)
+
+
+def _change(edit: Edit) -> Change:
+    op: Operation = "reorder" if edit.reorder else "change"
+    if edit.before is ABSENT or edit.after is ABSENT:
+        op = "add" if edit.before is ABSENT else "remove"
+    if edit.hidden:
+        return Change(format_path(edit.path), op, hidden=True)
+    return Change(format_path(edit.path), op, _shown(edit.before), _shown(edit.after))
+
+
+def _shown(value: Any) -> Any:
+    """Freeze a value, hiding any Secret that stands inside it."""
+    if type(value) is list:
+        return tuple(map(_shown, value))
+    if type(value) is not dict:
+        return None if value is ABSENT else value
+    if is_secret(value):
+        value = _hiding(value, "data", "stringData")
+        if isinstance(value.get("metadata"), dict):
+            value["metadata"] = _hiding(value["metadata"], "annotations")
+    return FrozenMap({key: _shown(item) for key, item in value.items()})
+
+
+def _hiding(value: dict[str, Any], *names: str) -> dict[str, Any]:
+    hidden = {
+        name: dict.fromkeys(value[name], HIDDEN) if isinstance(value[name], dict) else HIDDEN
+        for name in names
+        if name in value
+    }
+    return value | hidden

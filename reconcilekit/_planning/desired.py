@@ -1,0 +1,92 @@
+"""One desired object, normalised, with its policy."""
+
+import base64
+import secrets
+import string
+from typing import Any
+
+from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.paths import Obj, Path, lookup, remove
+from reconcilekit._objects.plain import clone, to_plain
+from reconcilekit._objects.reading import Source
+from reconcilekit._planning.changes import Change, object_changes
+from reconcilekit._planning.diff import find_edits
+from reconcilekit._planning.kinds import Kinds
+from reconcilekit._planning.marks import strip_marks
+from reconcilekit._planning.normalise import check_texts, drop_nulls, strip_server_fields, tidy_metadata
+from reconcilekit._planning.pod_specs import normalise_pod
+from reconcilekit._planning.policy import REVISION_NUMBER_ANNOTATION, read_policy
+
+_ALPHABET = string.ascii_letters + string.digits
+
+
+class Desired:
+    """`body` is what we keep true. `at_creation` also has the fields that we set only once."""
+
+    __slots__ = ("at_creation", "body", "left_to_others", "policy", "source", "traits")
+
+    def __init__(self, source: Source, kinds: Kinds) -> None:
+        with source:
+            ref = source.ref()
+            obj = source.copy()
+            self.traits = traits = kinds.of(ref.group, ref.kind)
+            strip_server_fields(obj)
+            drop_nulls(obj["metadata"], ())
+            tidy_metadata(obj, ())
+            strip_marks(obj)
+            self.policy = policy = read_policy(obj)
+            drop_nulls(obj, policy.nullable)
+            for normaliser in traits.normalisers:
+                normaliser(obj)
+            if traits.has_user_code:
+                obj = to_plain(obj)
+            if traits.pod is not None:
+                normalise_pod(lookup(obj, traits.pod), traits.pod)
+                check_texts(lookup(obj, (*traits.pod[:-1], "selector")), "matchLabels", ("spec", "selector"))
+        self.source = source
+        for path in (*traits.ignore, *policy.ignore):
+            remove(obj, path)
+        once: tuple[Path, ...] = (*policy.initial, *(("data", key) for key in policy.generate))
+        if policy.revision_of:
+            once += (("metadata", "annotations", REVISION_NUMBER_ANNOTATION),)
+        self.at_creation = obj
+        self.body = clone(obj) if once else obj
+        for path in once:
+            remove(self.body, path)
+        self.left_to_others: tuple[Path, ...] = (*traits.ignore, *policy.ignore, *once)
+
+    @property
+    def ref(self) -> ObjectRef:
+        return ref_of(self.body)
+
+    @property
+    def api_version(self) -> str:
+        return str(self.body["apiVersion"])
+
+    def place_in(self, namespace: str) -> None:
+        for obj in (self.body, self.at_creation):
+            if namespace:
+                obj["metadata"]["namespace"] = namespace
+            else:
+                obj["metadata"].pop("namespace", None)
+
+    def with_generated(self, body: Obj, live: Obj | None = None) -> Obj:
+        """`body`, with a new random value for each generated key that has none."""
+        present = (
+            {**(body.get("data") or {}), **((live or {}).get("data") or {})} if self.policy.generate else {}
+        )
+        missing = {key: self._random_value() for key in self.policy.generate if key not in present}
+        return {**body, "data": {**body.get("data", {}), **missing}} if missing else body
+
+    def _random_value(self) -> str:
+        text = "".join(secrets.choice(_ALPHABET) for _ in range(self.policy.generate_length))
+        return base64.b64encode(text.encode()).decode()
+
+    def creation_changes(self) -> tuple[Change, ...]:
+        obj = self.with_generated(self.at_creation)
+        return object_changes(find_edits(identity_of(obj), obj), obj["kind"])
+
+
+def identity_of(obj: Obj) -> dict[str, Any]:
+    metadata = {name: obj["metadata"][name] for name in ("name", "namespace") if name in obj["metadata"]}
+    return {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": metadata}

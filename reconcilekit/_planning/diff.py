@@ -1,0 +1,113 @@
+"""The difference between two plain values, in an order that depends on their content alone."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from reconcilekit._objects.paths import ABSENT, Path
+from reconcilekit._objects.plain import canonical
+from reconcilekit._planning.equality import identical, same_scalar
+from reconcilekit._planning.lists import Fields, display_key, in_order, item_key, pair_items
+
+# Up to this length, a list of scalars reads best as a whole.
+_SHORT_LIST = 8
+
+
+class Edit(NamedTuple):
+    """One field's change. It holds the real values, so it is never shown: see `changes.py`."""
+
+    path: Path
+    before: Any
+    after: Any
+    reorder: bool = False
+    hidden: bool = False
+
+
+def find_edits(before: Any, after: Any, path: Path = ()) -> list[Edit]:
+    edits: list[Edit] = []
+    _compare(before, after, path, edits)
+    return edits
+
+
+def _compare(before: Any, after: Any, path: Path, edits: list[Edit]) -> None:
+    if identical(before, after):
+        return
+    if type(before) is dict and type(after) is dict:
+        _compare_maps(before, after, path, edits)
+    elif type(before) is list and type(after) is list:
+        if fields := display_key(path, before, after):
+            _compare_keyed(before, after, fields, path, edits)
+        else:
+            _compare_sequences(before, after, path, edits)
+    elif not same_scalar(before, after, path):
+        edits.append(Edit(path, before, after))
+
+
+def _compare_maps(before: dict[str, Any], after: dict[str, Any], path: Path, edits: list[Edit]) -> None:
+    start = len(edits)
+    for key in sorted(before.keys() | after.keys()):
+        old, new = before.get(key, ABSENT), after.get(key, ABSENT)
+        if old is not new:
+            _compare(old, new, (*path, key), edits)
+    if is_secret(before) or is_secret(after):
+        edits[start:] = hide_secret(edits[start:], len(path))
+
+
+def _compare_keyed(
+    before: list[Any], after: list[Any], fields: Fields, path: Path, edits: list[Edit]
+) -> None:
+    pairs = pair_items(after, before, fields)
+    paired = set(pairs)
+    if not in_order(pairs):
+        kept = [index for index in pairs if index is not None]
+        old, new = ([before[index][fields[0]] for index in order] for order in (sorted(kept), kept))
+        edits.append(Edit(path, old, new, reorder=True))
+    for index, item in enumerate(before):
+        if index not in paired:
+            edits.append(Edit((*path, item_key(item, fields)), item, ABSENT))
+    for item, match in zip(after, pairs, strict=True):
+        previous = ABSENT if match is None else before[match]
+        if not identical(previous, item):
+            _compare(previous, item, (*path, item_key(item, fields)), edits)
+
+
+def _compare_sequences(before: list[Any], after: list[Any], path: Path, edits: list[Edit]) -> None:
+    """Align the lists in one pass, so that an insertion does not read as a change to all that follows."""
+    is_short = max(len(before), len(after)) <= _SHORT_LIST
+    if is_short and not any(isinstance(item, dict | list) for item in (*before, *after)):
+        if len(before) != len(after) or not all(map(same_scalar, before, after, [()] * len(after))):
+            edits.append(Edit(path, before, after))
+        return
+    old, new = [canonical(item) for item in before], [canonical(item) for item in after]
+    in_old, in_new = set(old), set(new)
+    i = j = 0
+    while i < len(old) or j < len(new):
+        if j == len(new) or (i < len(old) and old[i] not in in_new and new[j] in in_old):
+            edits.append(Edit((*path, i), before[i], ABSENT))
+            i += 1
+        elif i == len(old) or (new[j] not in in_old and old[i] in in_new):
+            edits.append(Edit((*path, j), ABSENT, after[j]))
+            j += 1
+        else:
+            if old[i] != new[j]:
+                _compare(before[i], after[j], (*path, j), edits)
+            i, j = i + 1, j + 1
+
+
+def is_secret(value: dict[str, Any]) -> bool:
+    return value.get("kind") == "Secret"
+
+
+def hide_secret(edits: list[Edit], depth: int = 0) -> Iterator[Edit]:
+    """Mark the edits that hold values of the Secret that stands `depth` segments down their paths.
+
+    Its annotations count, because kubectl and kopf keep copies of the whole object there.
+    """
+    for edit in edits:
+        whole = edit.after if edit.before is ABSENT else edit.before if edit.after is ABSENT else None
+        inside = edit.path[depth:]
+        if isinstance(whole, dict) and whole and len(inside) < 3:
+            before, after = ({}, whole) if edit.before is ABSENT else (whole, {})
+            yield from hide_secret(find_edits(before, after, edit.path), depth)
+        else:
+            is_value = inside[0] in ("data", "stringData") or inside[:2] == ("metadata", "annotations")
+            yield edit._replace(hidden=edit.hidden or is_value or inside == ("metadata",))

@@ -1,0 +1,125 @@
+"""Finding what someone else changed.
+
+An edit or a removal by another manager takes the field out of our field set. Defaulting and admission do
+not. Values are looked at only where ownership is blind: order, empty maps, and fields that we lost.
+"""
+
+from enum import Enum
+from typing import Any, NamedTuple
+
+from reconcilekit._objects.paths import ABSENT, Obj, Path
+from reconcilekit._planning.diff import Edit, find_edits
+from reconcilekit._planning.lists import Fields, in_order, item_key, pair_items
+from reconcilekit._planning.merge import Merge
+from reconcilekit._planning.ownership import Owners
+
+_IDENTITY = frozenset({("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace")})
+_UNORDERED = frozenset({("metadata", "ownerReferences")})
+
+
+class Sign(Enum):
+    LOST = "we lost the field, and its value differs"
+    SHARED = "we lost the field, and its value is the one that we want"
+    INTRUDED = "someone added to what is ours alone; an apply would leave it there"
+    DOUBTFUL = "the value differs while we own it, which admission could explain"
+
+
+class Finding(NamedTuple):
+    sign: Sign
+    managers: set[str]
+    edits: list[Edit]
+
+
+def find_drift(desired: Obj, live: Obj, owners: Owners, *, built_in: bool) -> list[Finding]:
+    search = _Search(built_in)
+    search.fields(desired, live, owners, ())
+    return search.findings
+
+
+def find_intrusions(desired: Any, live: Any, owners: Owners, path: Path) -> list[Finding]:
+    """What other managers added beneath one place. Defaults belong to nobody, so they are not found."""
+    if not owners.others or owners.theirs_whole:
+        return []
+    places: list[tuple[Any, Any, Owners, Path]] = []
+    if isinstance(live, dict):
+        wanted = desired if isinstance(desired, dict) else {}
+        places = [
+            (wanted.get(key, ABSENT), live[key], owners.field(key), (*path, key)) for key in sorted(live)
+        ]
+    elif isinstance(live, list) and (fields := owners.key_fields()) is not None:
+        items = desired if isinstance(desired, list) else []
+        wanted_at = dict(zip(pair_items(items, live, fields), items, strict=True))
+        places = [
+            (wanted_at.get(index, ABSENT), item, item_owners, (*path, item_key(item, fields) or index))
+            for index, (item, item_owners) in enumerate(zip(live, owners.items(live, fields), strict=True))
+        ]
+    findings = []
+    for wanted_here, present, here, place in places:
+        if wanted_here is not ABSENT:
+            findings += find_intrusions(wanted_here, present, here, place)
+        elif here.others:
+            findings.append(Finding(Sign.INTRUDED, here.managers, [Edit(place, present, ABSENT)]))
+    return findings
+
+
+class _Search:
+    def __init__(self, built_in: bool) -> None:
+        self._merge = Merge(built_in=built_in)
+        self.findings: list[Finding] = []
+
+    def fields(self, desired: Obj, live: Any, owners: Owners, path: Path) -> None:
+        present = live if isinstance(live, dict) else {}
+        ours = owners.ours or {}
+        for key, wanted in desired.items():
+            if "f:" + key in ours and not isinstance(wanted, dict | list):
+                continue
+            place = (*path, key)
+            if place not in _IDENTITY and wanted is not None:
+                self._value(wanted, present.get(key, ABSENT), owners.field(key), place)
+
+    def _value(self, desired: Any, live: Any, owners: Owners, path: Path) -> None:
+        if isinstance(desired, dict):
+            self._map(desired, live, owners, path)
+        elif isinstance(desired, list) and (fields := owners.key_fields()) is not None:
+            self._items(desired, live if isinstance(live, list) else [], fields, owners, path)
+        elif owners.ours is None and (desired != [] or owners.theirs_whole):
+            self._lost(desired, live, owners, path)
+
+    def _map(self, desired: Obj, live: Any, owners: Owners, path: Path) -> None:
+        if owners.ours is None and (owners.theirs_whole or not isinstance(live, dict)):
+            self._lost(desired, live, owners, path)
+        elif not desired:
+            if len(path) > 1:  # a bare `spec: {}` is there for its controller to fill
+                self.findings += find_intrusions(desired, live, owners, path)
+        elif not owners.ours_whole:
+            self.fields(desired, live, owners, path)
+        elif not owners.theirs_whole and owners.others:
+            # Not atomic after all: a free-form map of which we have only the shell left.
+            self.fields(desired, live, owners, path)
+        elif isinstance(live, dict) and any(value and key not in live for key, value in desired.items()):
+            self._report(Sign.DOUBTFUL, desired, live, owners, path)
+
+    def _items(self, desired: list[Any], live: list[Any], fields: Fields, owners: Owners, path: Path) -> None:
+        pairs = pair_items(desired, live, fields)
+        all_owners = owners.items(desired, fields)
+        for index, (item, match, item_owners) in enumerate(zip(desired, pairs, all_owners, strict=True)):
+            place = (*path, item_key(item, fields) or index)
+            present = ABSENT if match is None else live[match]
+            if item_owners.ours is None and match is None:
+                # Whoever holds the list's other items may have renamed this one.
+                self.findings.append(Finding(Sign.LOST, owners.managers, [Edit(place, ABSENT, item)]))
+            elif fields and isinstance(item, dict):
+                self._map(item, present, item_owners, place)
+        if fields and path not in _UNORDERED and not in_order(pairs):
+            found = [index for index in pairs if index is not None]
+            old, new = ([live[index].get(fields[0]) for index in order] for order in (sorted(found), found))
+            self.findings.append(Finding(Sign.DOUBTFUL, set(), [Edit(path, old, new, reorder=True)]))
+
+    def _lost(self, desired: Any, live: Any, owners: Owners, path: Path) -> None:
+        self._report(Sign.LOST, desired, ABSENT if live is None else live, owners, path)
+
+    def _report(self, sign: Sign, desired: Any, live: Any, owners: Owners, path: Path) -> None:
+        edits = find_edits(live, self._merge(live, desired, owners, path), path) or find_edits(
+            live, desired, path
+        )
+        self.findings.append(Finding(sign if edits else Sign.SHARED, owners.managers, edits))

@@ -1,0 +1,72 @@
+"""When two values mean the same."""
+
+from typing import Any
+
+import orjson
+
+from reconcilekit._objects.paths import Path
+from reconcilekit._objects.plain import canonical
+from reconcilekit._objects.quantity import nano_units
+
+_QUANTITY_MAPS = frozenset({"limits", "requests", "hard", "capacity", "overhead", "podFixed"})
+_LIMIT_RANGE_MAPS = frozenset({"default", "defaultRequest", "max", "min", "maxLimitRequestRatio"})
+_QUANTITY_FIELDS = frozenset({"sizeLimit", "divisor", "averageValue"})
+# Maps whose keys the user chooses: a key in them means nothing to Kubernetes.
+TEXT_MAPS = frozenset(
+    {"labels", "annotations", "data", "stringData", "binaryData", "matchLabels", "nodeSelector", "parameters"}
+)
+
+
+def identical(one: Any, other: Any) -> bool:
+    """Equal as JSON. Python alone holds that True equals 1."""
+    if one is other:
+        return True
+    if type(one) is not type(other) or one != other:
+        return False
+    if type(one) is dict or type(one) is list:
+        return orjson.dumps(one) == orjson.dumps(other) or canonical(one) == canonical(other)
+    return True
+
+
+def same_scalar(one: Any, other: Any, path: Path) -> bool:
+    if one == other:
+        return isinstance(one, bool) == isinstance(other, bool)
+    if not _holds_quantity(path):
+        return False
+    amount = nano_units(one)
+    return amount is not None and amount == nano_units(other)
+
+
+def _holds_quantity(path: Path) -> bool:
+    if not path:
+        return False
+    name, parent = path[-1], path[-2] if len(path) > 1 else None
+    if parent in TEXT_MAPS:
+        return False
+    return (
+        parent in _QUANTITY_MAPS
+        or name in _QUANTITY_FIELDS
+        or (parent in _LIMIT_RANGE_MAPS and "limits" in path)
+        or (parent, name) == ("target", "value")
+    )
+
+
+def contains(live: Any, desired: Any) -> bool:
+    """Whether everything desired stands in `live`, literally and in the same place.
+
+    A quick yes for the common case. No means only that a closer look is needed.
+    """
+    if type(desired) is dict:
+        if type(live) is not dict or (live and not desired):
+            return False
+        for key, wanted in desired.items():
+            present = live.get(key)
+            if type(wanted) is str:
+                if wanted != present:
+                    return False
+            elif not (identical(present, wanted) or contains(present, wanted)):
+                return False
+        return True
+    if type(desired) is list:
+        return type(live) is list and len(live) == len(desired) and all(map(contains, live, desired))
+    return type(live) is type(desired) and bool(live == desired)

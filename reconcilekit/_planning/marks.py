@@ -1,0 +1,134 @@
+"""The labels and annotations that tie an object to its set. They are a stored format."""
+
+import base64
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import orjson
+
+from reconcilekit._objects.identity import ObjectRef, controller_of, ref_of
+from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._planning.ownership import Owners
+
+SET_LABEL = "applyset.kubernetes.io/part-of"
+RECORD_LABEL = "applyset.kubernetes.io/id"
+MANAGER_LABEL = "reconcilekit/manager"
+DIGEST_ANNOTATION = "reconcilekit/digest"
+SEAL_ANNOTATION = "reconcilekit/member"
+ENTRIES_ANNOTATION = "reconcilekit/entries"
+
+LABELS = (SET_LABEL, MANAGER_LABEL)
+ANNOTATIONS = (DIGEST_ANNOTATION, SEAL_ANNOTATION, ENTRIES_ANNOTATION)
+
+
+def short_hash(content: bytes, length: int = 32) -> str:
+    return hashlib.sha256(content).hexdigest()[:length]
+
+
+def readable_name(text: str, suffix: str, limit: int = 63) -> str:
+    """A DNS label that starts like `text` and ends in `suffix`."""
+    letters = "".join(c if c.isascii() and c.isalnum() else "-" for c in text.lower())
+    return f"{letters.strip('-')[: limit - len(suffix) - 1].rstrip('-')}-{suffix}".lstrip("-")
+
+
+def manager_mark(manager: str) -> str:
+    """A manager's name may be any text; a label's value may not."""
+    return readable_name(manager, short_hash(manager.encode(), 8))
+
+
+def label(obj: Obj, name: str) -> str | None:
+    value: str | None = dig(obj, "metadata", "labels", name)
+    return value
+
+
+def annotation(obj: Obj, name: str) -> str | None:
+    value: str | None = dig(obj, "metadata", "annotations", name)
+    return value
+
+
+def seal(set_id: str, ref: ObjectRef) -> str:
+    """Binds membership to the object's identity, so that a copy of our marks proves nothing."""
+    return "v1:" + short_hash(orjson.dumps([set_id, *ref]))
+
+
+def is_sealed(live: Obj, set_id: str) -> bool:
+    return annotation(live, SEAL_ANNOTATION) == seal(set_id, ref_of(live))
+
+
+def strip_marks(obj: Obj) -> None:
+    for field, names in (("labels", LABELS), ("annotations", ANNOTATIONS)):
+        marks = obj["metadata"].get(field)
+        if marks is not None:
+            for name in names:
+                marks.pop(name, None)
+            if not marks:
+                del obj["metadata"][field]
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The owner of a set."""
+
+    api_version: str
+    ref: ObjectRef
+    uid: str
+
+    def can_own(self, namespace: str) -> bool:
+        """An owner reference cannot reach out of the owner's namespace."""
+        return self.ref.namespace in ("", namespace)
+
+    def reference(self) -> Obj:
+        return {
+            "apiVersion": self.api_version,
+            "kind": self.ref.kind,
+            "name": self.ref.name,
+            "uid": self.uid,
+            "controller": True,
+            "blockOwnerDeletion": True,
+        }
+
+
+@dataclass(frozen=True)
+class ObjectSet:
+    """The objects that are reconciled together: an owner's children, or those given one name."""
+
+    manager: str
+    name: str
+    namespace: str  # of the set's record
+    parent: Parent | None = None
+
+    @cached_property
+    def record(self) -> ObjectRef:
+        """The ConfigMap that lists the set's kinds."""
+        identity = [self.manager, self.name, *(self.parent.ref if self.parent else ())]
+        name = readable_name(f"reconcilekit-{self.name}", short_hash(orjson.dumps(identity), 12))
+        return ObjectRef("", "ConfigMap", self.namespace, name)
+
+    @cached_property
+    def id(self) -> str:
+        """As kubectl derives an ApplySet's ID from its parent."""
+        digest = hashlib.sha256(f"{self.record.name}.{self.namespace}.ConfigMap.".encode()).digest()
+        return f"applyset-{base64.urlsafe_b64encode(digest).decode().rstrip('=')}-v1"
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        return {SET_LABEL: self.id, MANAGER_LABEL: manager_mark(self.manager)}
+
+    def __str__(self) -> str:
+        return str(self.parent.ref if self.parent else ObjectRef("", "set", self.namespace, self.name))
+
+    def holds(self, live: Obj, owners: Owners) -> bool:
+        """Whether an object is a member, even if someone stripped some of its marks."""
+        controller = controller_of(live)
+        if controller and self.parent and controller.get("uid") != self.parent.uid:
+            return False
+        if is_sealed(live, self.id):
+            return True
+        metadata = owners.field("metadata")
+        if owners.ours is None or metadata.field("annotations").field(SEAL_ANNOTATION).ours is not None:
+            return False
+        set_label_is_ours = metadata.field("labels").field(SET_LABEL).ours is not None
+        if set_label_is_ours:
+            return label(live, SET_LABEL) == self.id
+        return label(live, SET_LABEL) is None and annotation(live, SEAL_ANNOTATION) is None

@@ -1,0 +1,110 @@
+"""Plans made from values alone, with no cluster."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from reconcilekit._objects.builtin_kinds import CLUSTER_SCOPED
+from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.paths import Obj, remove
+from reconcilekit._objects.plain import is_plain
+from reconcilekit._objects.reading import Source, repeated, sources
+from reconcilekit._planning.action import Action
+from reconcilekit._planning.changes import object_changes
+from reconcilekit._planning.desired import Desired
+from reconcilekit._planning.diff import find_edits
+from reconcilekit._planning.equality import contains
+from reconcilekit._planning.kinds import SECRET, Kinds
+from reconcilekit._planning.merge import Merge
+from reconcilekit._planning.normalise import secret
+from reconcilekit._planning.ownership import Owners
+from reconcilekit._planning.shared_fields import keep_appended
+
+
+def between(previous: Iterable[Any], desired: Iterable[Any], namespace: str, kinds: Kinds) -> list[Action]:
+    before = {ref: _placed(source, ref, kinds) for ref, source in _by_ref(previous, namespace).items()}
+    actions = []
+    for ref, source in _by_ref(desired, namespace).items():
+        new, old = _placed(source, ref, kinds), before.pop(ref, None)
+        if old is None:
+            actions.append(_creation(new, ref))
+        elif not new.policy.create_only and (
+            changes := object_changes(find_edits(old.body, new.body), ref.kind)
+        ):
+            actions.append(Action("update", ref, new.api_version, "intent", changes))
+    deletions = [Action("delete", ref, old.api_version, "removed") for ref, old in before.items()]
+    return _ordered(actions, kinds) + _ordered(deletions, kinds)[::-1]
+
+
+def against(live: Iterable[Any], desired: Iterable[Any], namespace: str, kinds: Kinds) -> list[Action]:
+    present = _by_ref(live, namespace)
+    wanted = _by_ref(desired, namespace)
+    all_plain = is_plain([source.given for source in wanted.values()])
+    elsewhere: dict[ObjectRef, ObjectRef | None] | None = None
+    actions = []
+    for ref, source in wanted.items():
+        if ref not in present and not ref.namespace:
+            # The server gave it a namespace. With one such object there is no doubt which.
+            elsewhere = _only_namesakes(present) if elsewhere is None else elsewhere
+            ref = elsewhere.get(ref) or ref
+        found = present.get(ref)
+        if found is None:
+            actions.append(_creation(_placed(source, ref, kinds), ref))
+        elif not ((all_plain or is_plain(source.given)) and contains(found.given, source.given)):
+            with found:
+                actions += _update(found.copy(), _placed(source, ref, kinds), ref)
+    return _ordered(actions, kinds)
+
+
+def _update(live: Obj, desired: Desired, ref: ObjectRef) -> list[Action]:
+    if desired.policy.create_only:
+        return []
+    if ref[:2] == SECRET and live.get("stringData"):
+        secret(live)
+    if ref.namespace:
+        live["metadata"]["namespace"] = ref.namespace
+    live["apiVersion"] = desired.api_version
+    body = keep_appended(desired.body, live, desired.traits.appended)
+    if desired.traits.pod is not None:
+        remove(body, (*desired.traits.pod, "spec", "serviceAccount"))  # an alias that only an apply needs
+    merged = Merge(built_in=desired.traits.built_in)(live, body, Owners.of(live, None))
+    changes = object_changes(find_edits(live, merged), ref.kind)
+    uid, version = (live["metadata"].get(name) for name in ("uid", "resourceVersion"))
+    return (
+        [Action("update", ref, desired.api_version, "differs", changes, (), uid, version)] if changes else []
+    )
+
+
+def _by_ref(objects: Iterable[Any], namespace: str) -> dict[ObjectRef, Source]:
+    found: dict[ObjectRef, Source] = {}
+    for source in sources(objects):
+        with source:
+            ref = source.ref()
+        if ref[:2] in CLUSTER_SCOPED:
+            ref = ref._replace(namespace="")
+        elif namespace and not ref.namespace:
+            ref = ref._replace(namespace=namespace)
+        if found.setdefault(ref, source) is not source:
+            raise repeated(ref, found[ref], source)
+    return found
+
+
+def _only_namesakes(refs: Iterable[ObjectRef]) -> dict[ObjectRef, ObjectRef | None]:
+    found: dict[ObjectRef, ObjectRef | None] = {}
+    for ref in refs:
+        bare = ref._replace(namespace="")
+        found[bare] = None if bare in found else ref
+    return found
+
+
+def _placed(source: Source, ref: ObjectRef, kinds: Kinds) -> Desired:
+    desired = Desired(source, kinds)
+    desired.place_in(ref.namespace)
+    return desired
+
+
+def _creation(desired: Desired, ref: ObjectRef) -> Action:
+    return Action("create", ref, desired.api_version, "missing", desired.creation_changes())
+
+
+def _ordered(actions: list[Action], kinds: Kinds) -> list[Action]:
+    return sorted(actions, key=lambda action: kinds.position(action.ref))

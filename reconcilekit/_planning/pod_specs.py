@@ -1,0 +1,124 @@
+"""Normalising the pod inside any workload."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.identity import not_text
+from reconcilekit._objects.paths import Obj, Path, dig, format_path, maps_in
+from reconcilekit._objects.text import inert
+from reconcilekit._planning.lists import Fields, item_key, key_values
+from reconcilekit._planning.normalise import check_texts, drop_unset, tidy_metadata
+
+_REFERENCE = re.compile(r"(\$\$|\$\([^)]*\))")
+_NAME = ("name",)
+# Where a pod names another object: the field that holds the name, by the map that it stands in.
+_REFERENCES = {
+    "configMap": ("ConfigMap", "name"),
+    "configMapRef": ("ConfigMap", "name"),
+    "configMapKeyRef": ("ConfigMap", "name"),
+    "secretRef": ("Secret", "name"),
+    "secretKeyRef": ("Secret", "name"),
+    "imagePullSecrets": ("Secret", "name"),
+    "secret": ("Secret", "secretName"),
+    "persistentVolumeClaim": ("PersistentVolumeClaim", "claimName"),
+}
+
+
+def normalise_pod(template: Any, path: Path) -> None:
+    """Tidy a Pod or a pod template in place."""
+    tidy_metadata(template, path)
+    spec = dig(template, "spec")
+    if not isinstance(spec, dict):
+        return
+    path = (*path, "spec")
+    if spec.get("nodeSelector"):
+        check_texts(spec, "nodeSelector", path)
+    # The server copies the name to its old alias, which would bring a removed name back. So own both.
+    account = spec.pop("serviceAccountName", None) or spec.get("serviceAccount")
+    spec.pop("serviceAccount", None)
+    if account:
+        spec["serviceAccountName"] = spec["serviceAccount"] = account
+    drop_unset(spec, "nodeName")
+    _join_host_aliases(spec)
+    _drop_repeats(spec, "imagePullSecrets", _NAME, path)
+    for group in ("initContainers", "containers"):
+        for container in maps_in(spec.get(group)):
+            place = (*path, group, item_key(container, _NAME))
+            for port in maps_in(container.get("ports")):
+                drop_unset(port, "protocol")
+            _drop_repeats(container, "ports", ("containerPort", "protocol"), place)
+            _normalise_env(container, (*place, "env"))
+
+
+def _drop_repeats(parent: Obj, name: str, fields: Fields, path: Path) -> None:
+    items = maps_in(parent.get(name))
+    if len(items) < 2:
+        return
+    unique: dict[tuple[Any, ...], Obj] = {}
+    for item in items:
+        if unique.setdefault(key_values(item, fields), item) != item:
+            place = format_path((*path, name, item_key(item, fields)))
+            raise InputError(f"{place}: given twice, differently. Server-side apply can keep only one")
+    if len(unique) < len(items):
+        parent[name] = list(unique.values())
+
+
+def _join_host_aliases(spec: Obj) -> None:
+    aliases = maps_in(spec.get("hostAliases"))
+    by_address: dict[str, list[Any]] = {}
+    for alias in aliases:
+        if not isinstance(alias.get("ip"), str) or not isinstance(alias.get("hostnames"), list):
+            return
+        by_address.setdefault(alias["ip"], []).extend(alias["hostnames"])
+    if len(by_address) < len(aliases):
+        spec["hostAliases"] = [{"ip": ip, "hostnames": names} for ip, names in by_address.items()]
+
+
+def _normalise_env(container: Obj, path: Path) -> None:
+    variables = maps_in(container.get("env"))
+    for variable in variables:
+        for field in ("name", "value"):
+            if type(variable.get(field, "")) is not str:
+                raise not_text(format_path((*path, item_key(variable, _NAME), field)), variable[field])
+    last = {variable.get("name"): variable for variable in variables}
+    if len(last) == len(variables):
+        return
+    meanings: dict[object, int] = {}
+    expected = _expand(variables, meanings)
+    at_last_place = [variable for variable in variables if last[variable.get("name")] is variable]
+    for candidate in (at_last_place, list(last.values())):
+        if _expand(candidate, meanings) == expected:
+            container["env"] = candidate
+            return
+    repeated = next(variable for variable in variables if last[variable.get("name")] is not variable)
+    raise InputError(
+        f"{format_path(path)}: {inert(repeated.get('name', ''))} is set twice, and keeping only the last would "
+        "change what a $(VAR) expands to. Server-side apply can keep only one: rename the other"
+    )
+
+
+def _expand(variables: list[Obj], meanings: dict[object, int]) -> dict[Any, int]:
+    """What each variable comes to, as a number: real expansion could grow without bound."""
+    values: dict[Any, int] = {}
+    for variable in variables:
+        parts = _REFERENCE.split(variable.get("value", ""))
+        expanded = tuple(values.get(part[2:-1], part) if part.startswith("$(") else part for part in parts)
+        meaning = (expanded, repr(variable.get("valueFrom")))
+        values[variable.get("name")] = meanings.setdefault(meaning, len(meanings))
+    return values
+
+
+def references(value: Any, under: str = "") -> Iterator[tuple[str, str]]:
+    """The kind and name of each object that a pod needs in its own namespace."""
+    if isinstance(value, list):
+        for item in value:
+            yield from references(item, under)
+    elif isinstance(value, dict):
+        kind, field = _REFERENCES.get(under, ("ServiceAccount", "serviceAccountName"))
+        name = value.get(field) or (value.get("name") if under == "secret" else None)
+        if isinstance(name, str):
+            yield kind, name
+        for key, item in value.items():
+            yield from references(item, key)
