@@ -2,7 +2,9 @@
 
 import logging
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal
 
 Level = Literal["debug", "info", "warning", "error"]
@@ -11,6 +13,7 @@ Observer = Callable[[str, float, Mapping[str, str]], None]
 _NAME = "reconcilekit"
 _LEVELS = logging.getLevelNamesMapping()
 _standard = logging.getLogger(_NAME)
+_context: ContextVar[dict[str, Any] | None] = ContextVar("reconcilekit_log_context", default=None)
 _observers: tuple[Observer, ...] = ()
 
 
@@ -31,7 +34,17 @@ def log(level: Level, event: str, **context: Any) -> None:
     else:
         renderer = structlog.processors.KeyValueRenderer(key_order=["event"])
         logger = structlog.wrap_logger(_standard, [structlog.contextvars.merge_contextvars, renderer])
-    getattr(logger, level)(event, **context)
+    getattr(logger, level)(event, **{**(_context.get() or {}), **context})
+
+
+@contextmanager
+def bound(**context: Any) -> Iterator[None]:
+    """Add context to our own events inside the block, without importing structlog for it."""
+    token = _context.set({**(_context.get() or {}), **context})
+    try:
+        yield
+    finally:
+        _context.reset(token)
 
 
 def measure(name: str, value: float = 1, **labels: str) -> None:

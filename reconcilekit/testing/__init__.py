@@ -3,5 +3,6 @@
 from reconcilekit.testing._audit import AuditLog, Request
 from reconcilekit.testing._binaries import ControlPlaneError
 from reconcilekit.testing._control_plane import ControlPlane
+from reconcilekit.testing._proxy import FaultyProxy, ProxiedRequest
 
-__all__ = ["AuditLog", "ControlPlane", "ControlPlaneError", "Request"]
+__all__ = ["AuditLog", "ControlPlane", "ControlPlaneError", "FaultyProxy", "ProxiedRequest", "Request"]

@@ -1,0 +1,85 @@
+"""Request bodies, URLs and error replies."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+import orjson
+
+from reconcilekit._objects.errors import ApiError, Cause, UnreachableError
+from reconcilekit._objects.paths import Obj, dig, maps_in
+from reconcilekit._objects.text import clip, inert
+
+# An apply body is parsed as YAML, which rejects or folds these when they stand bare, and which rejects
+# the surrogate pairs that `json.dumps` writes for emoji.
+_UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+# The server reports these as 500, although the fault is in the request.
+_SCHEMA_ERRORS = (
+    "failed to create typed patch object",
+    "failed to convert new object",
+    "failed to create manager",
+)
+_MESSAGE_LIMIT = 2**16
+
+
+def encode(body: Any) -> bytes:
+    encoded = orjson.dumps(body)
+    if encoded.isascii() and b"\x7f" not in encoded:
+        return encoded
+    return _UNSAFE_IN_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded.decode()).encode()
+
+
+def decode(data: bytes, what: str) -> Obj:
+    try:
+        document = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        document = None
+    if not isinstance(document, dict):
+        raise UnreachableError(f"The reply to {what} is not a JSON object. Is this a Kubernetes API server?")
+    return document
+
+
+def target(path: str, query: Mapping[str, Any] | None) -> str:
+    given = {name: value for name, value in (query or {}).items() if value not in (None, "")}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def error_from_reply(status: int, headers: Mapping[str, str], data: bytes) -> ApiError:
+    try:
+        document = decode(data, "")
+    except UnreachableError:
+        document = {"message": clip(data[:800].decode(errors="replace").strip(), 200)}
+    error = error_from_status(document | {"code": status})
+    if (wait := headers.get("Retry-After", "")).isascii() and wait.isdigit():
+        error.retry_after = float(wait)
+    return error
+
+
+def error_from_status(status: Obj) -> ApiError:
+    code = status["code"] if isinstance(status.get("code"), int) else 500
+    causes = [
+        Cause(_text(cause.get("field")), _text(cause.get("message")))
+        for cause in maps_in(dig(status, "details", "causes"))
+    ]
+    wait = dig(status, "details", "retryAfterSeconds")
+    message = f"{_text(status.get('message')) or 'no message'} (HTTP {code})"
+    return ApiError(
+        message, code, _text(status.get("reason")), causes, wait if isinstance(wait, int) else None
+    )
+
+
+def _text(value: Any) -> str:
+    return inert(clip(str(value or ""), _MESSAGE_LIMIT))
+
+
+def is_schema_error(error: ApiError) -> bool:
+    return error.status == 500 and str(error).startswith(_SCHEMA_ERRORS)
+
+
+def is_passing(error: Exception) -> bool:
+    """Whether the same request may well succeed a moment later."""
+    if not isinstance(error, ApiError):
+        return isinstance(error, UnreachableError)
+    too_large = "request is too large" in str(error) or "larger than max" in str(error)
+    return error.status in (408, 429, 500, 502, 503, 504) and not (is_schema_error(error) or too_large)
