@@ -25,25 +25,63 @@ if TYPE_CHECKING:
         StalePlanError,
         UnreachableError,
     )
+    from reconcilekit._objects.identity import ObjectRef
+    from reconcilekit._objects.manifests import load_manifests
+    from reconcilekit._planning.action import Action
+    from reconcilekit._planning.changes import Change
+    from reconcilekit._planning.kinds import KindRule
+    from reconcilekit._planning.plan import ActionPlan
+    from reconcilekit._planning.policy import generated_secret, with_policy
+    from reconcilekit._planning.readiness import Readiness
+    from reconcilekit._planning.result import Outcome, Result, Waiting
+    from reconcilekit._planning.revisions import revision
+    from reconcilekit._planning.value_diff import Diff, diff
+    from reconcilekit._reconciling.reconciler import Reconciler
+    from reconcilekit._watching.clock import Clock
+    from reconcilekit._watching.machine import WatchEvent, WatchState
+    from reconcilekit._watching.subscription import Notice, Subscription
+    from reconcilekit._watching.watch import Watch
 
 __all__ = [
+    "Action",
+    "ActionPlan",
     "ApiError",
     "ApplyError",
+    "Change",
     "ClientPool",
+    "Clock",
     "ClosedError",
     "Credentials",
     "CredentialsError",
+    "Diff",
     "FrozenError",
     "InputError",
+    "KindRule",
     "NotReadyError",
+    "Notice",
+    "ObjectRef",
+    "Outcome",
     "OwnershipError",
     "Pool",
     "PoolStats",
+    "Readiness",
     "ReconcileKitError",
+    "Reconciler",
     "RefusedError",
+    "Result",
     "RunawayError",
     "StalePlanError",
+    "Subscription",
     "UnreachableError",
+    "Waiting",
+    "Watch",
+    "WatchEvent",
+    "WatchState",
+    "diff",
+    "generated_secret",
+    "load_manifests",
+    "revision",
+    "with_policy",
 ]
 
 # Imported on first use, so that `reconcilekit --help` and pure planning stay quick.
@@ -66,6 +104,22 @@ _MODULES = {
         "StalePlanError",
         "UnreachableError",
     ),
+    "_objects.identity": ("ObjectRef",),
+    "_objects.manifests": ("load_manifests",),
+    "_planning.action": ("Action",),
+    "_planning.changes": ("Change",),
+    "_planning.kinds": ("KindRule",),
+    "_planning.plan": ("ActionPlan",),
+    "_planning.policy": ("generated_secret", "with_policy"),
+    "_planning.readiness": ("Readiness",),
+    "_planning.result": ("Outcome", "Result", "Waiting"),
+    "_planning.revisions": ("revision",),
+    "_planning.value_diff": ("Diff", "diff"),
+    "_reconciling.reconciler": ("Reconciler",),
+    "_watching.clock": ("Clock",),
+    "_watching.machine": ("WatchEvent", "WatchState"),
+    "_watching.subscription": ("Notice", "Subscription"),
+    "_watching.watch": ("Watch",),
 }
 
 if not TYPE_CHECKING:

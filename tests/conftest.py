@@ -1,3 +1,5 @@
+import contextlib
+
 import hypothesis
 import pytest
 
@@ -57,3 +59,23 @@ def credentials(kubeconfig):
 def audit(plane, user):
     """The requests made with `credentials`."""
     return plane.audit(user)
+
+
+@pytest.fixture
+def new_reconciler(credentials):
+    """Makes Reconcilers that know nothing of each other, as after a restart."""
+    with contextlib.ExitStack() as stack:
+        yield lambda manager="operator", using=credentials, **options: stack.enter_context(
+            rk.Reconciler(using, manager=manager, **options)
+        )
+
+
+@pytest.fixture
+def reconciler(new_reconciler):
+    return new_reconciler()
+
+
+@pytest.fixture
+def direct(new_reconciler):
+    """With no cache, it sees another manager's edit at once."""
+    return new_reconciler(cache=False)

@@ -35,7 +35,7 @@ class Other:
             body=None if body is None else json.dumps(body, ensure_ascii=False).encode(),
             headers={"Authorization": f"Bearer {self._token}", "Content-Type": content_type},
         )
-        return reply.status, json.loads(reply.data)
+        return reply.status, json.loads(reply.data) if reply.data.startswith(b"{") else {"text": reply.data}
 
     def path(self, obj, named=True):
         api_version, kind, metadata = obj["apiVersion"], obj["kind"], obj.get("metadata", {})

@@ -1,0 +1,139 @@
+"""Deciding what to write, from the cache where it can be trusted and from the server where not."""
+
+from dataclasses import replace
+
+from reconcilekit._objects.errors import ApiError, RefusedError
+from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.paths import Obj
+from reconcilekit._planning import marks
+from reconcilekit._planning.action import Action
+from reconcilekit._planning.changes import object_changes
+from reconcilekit._planning.diff import Edit, find_edits
+from reconcilekit._planning.intent import Intent
+from reconcilekit._planning.outline import content_of
+from reconcilekit._planning.readiness import Readiness
+from reconcilekit._planning.reply import confirmed
+from reconcilekit._planning.verdict import Verdict, judge
+from reconcilekit._reconciling.parallel import map_parallel
+from reconcilekit._reconciling.reader import Reader
+from reconcilekit._reconciling.verdicts import Verdicts
+from reconcilekit._reconciling.work import Step, Work
+from reconcilekit._reconciling.writer import Writer
+from reconcilekit._watching.cache import Cache
+
+_MISSING = Readiness(False, "it does not exist yet")
+_OUTDATED = Readiness(False, "it is yet to be updated")
+
+
+class Planner:
+    def __init__(self, cache: Cache, reader: Reader, writer: Writer, verdicts: Verdicts, width: int) -> None:
+        self._cache, self._reader, self._writer, self._verdicts, self._width = (
+            cache,
+            reader,
+            writer,
+            verdicts,
+            width,
+        )
+
+    def plan_writes(self, work: Work) -> None:
+        unsettled, unlabelled = self._sift(work)
+        if not unsettled:
+            return
+        found = self._reader.read(
+            {ref: work.resources[ref] for ref in unsettled}, unlabelled, work.request.set
+        )
+        steps = [step for ref in unsettled if (step := self._step(work, work.intents[ref], found.get(ref)))]
+        # Only now, so that one object that is not ours stops the plan before any dry run.
+        asked = [step for step in steps if _needs_the_server(step)]
+        answers = map_parallel(lambda step: self._ask_the_server(work, step), asked, self._width)
+        settled = {step.action.ref for step, is_needed in zip(asked, answers, strict=True) if not is_needed}
+        work.writes = [step for step in steps if step.action.ref not in settled]
+
+    def _sift(self, work: Work) -> tuple[list[ObjectRef], set[ObjectRef]]:
+        """The objects that the cache cannot prove settled, and those of them that it does not hold."""
+        stores = self._cache.current({(work.resources[ref], ref.namespace) for ref in work.intents})
+        evidence = {store: store.version(work.request.set.id) for store in stores.values()}
+        unsettled, unlabelled = [], set()
+        for ref, intent in work.intents.items():
+            store = stores.get((work.resources[ref], ref.namespace))
+            entry = store.get(ref) if store else None
+            if entry is not None and self._verdicts.by_entry(intent, entry):
+                work.readiness[ref] = entry.readiness
+                continue
+            unsettled.append(ref)
+            if store and entry is None and self._cache.selector.matches(intent.body["metadata"]["labels"]):
+                unlabelled.add(ref)
+        work.evidence = None if unsettled else evidence
+        return unsettled, unlabelled
+
+    def _step(self, work: Work, intent: Intent, live: Obj | None) -> Step | None:
+        ref, resource = intent.ref, work.resources[intent.ref]
+        if live is None:
+            work.readiness[ref] = _MISSING
+            changes = intent.desired.creation_changes()
+            return Step(Action("create", ref, resource.api_version, "missing", changes), resource, intent)
+        is_known = self._verdicts.by_object(intent, live)
+        verdict = None if is_known else judge(intent, live, adopt=work.request.adopt)
+        if verdict is None or live["metadata"].get("deletionTimestamp"):
+            self._settle(work, intent, live)
+            return None
+        work.readiness[ref] = _OUTDATED
+        action = Action(
+            "update",
+            ref,
+            resource.api_version,
+            verdict.reason,
+            object_changes(_visible(verdict.edits, verdict), ref.kind),
+            tuple(sorted(verdict.managers)),
+            live["metadata"].get("uid"),
+            live["metadata"].get("resourceVersion"),
+        )
+        return Step(action, resource, intent, live, verdict, marks.annotation(live, marks.DIGEST_ANNOTATION))
+
+    def _settle(self, work: Work, intent: Intent, live: Obj) -> None:
+        resource = work.resources[intent.ref]
+        work.readiness[intent.ref] = intent.traits.readiness(live, has_status=resource.has_status)
+        self._verdicts.remember(intent, live, self._cache.running((resource, intent.ref.namespace)))
+
+    def _ask_the_server(self, work: Work, step: Step) -> bool:
+        """Sharpen a step by a dry run. False if it turns out that there is nothing to do."""
+        intent, live, verdict = step.intent, step.live, step.verdict
+        assert intent and live and verdict
+        try:
+            after = self._writer.preview(step, intent, live, verdict)
+        except RefusedError:
+            if intent.policy.recreate and self._writer.can_create(step.resource, intent, live):
+                step.action = replace(step.action, verb="recreate")
+            return True
+        except ApiError:
+            return True  # we may not write, say. The values will do for a plan, and an apply will report it
+        if verdict.inexact:
+            verdict.edits = find_edits(content_of(live), content_of(after))
+        else:
+            verdict.edits = confirmed(verdict.edits, live, after)
+        if verdict.doubtful and not verdict.edits:
+            self._settle(work, intent, live)
+            return False
+        step.action = replace(
+            step.action, changes=object_changes(_visible(verdict.edits, verdict), intent.ref.kind)
+        )
+        return True
+
+
+def _needs_the_server(step: Step) -> bool:
+    verdict, intent = step.verdict, step.intent
+    return bool(verdict and intent and (verdict.doubtful or verdict.inexact or intent.policy.recreate))
+
+
+def _visible(edits: list[Edit], verdict: Verdict) -> list[Edit]:
+    """Our labels come with an adoption as they do with a create: they are no news."""
+    return [
+        without_marks for edit in edits for without_marks in _unmarked(edit, verdict.reason == "adoption")
+    ]
+
+
+def _unmarked(edit: Edit, labels_too: bool) -> list[Edit]:
+    if edit.path in (("metadata", "labels"), ("metadata", "annotations")) and isinstance(edit.after, dict):
+        parts = find_edits(edit.before if isinstance(edit.before, dict) else {}, edit.after, edit.path)
+        return [kept for part in parts for kept in _unmarked(part, labels_too)]
+    return [] if labels_too and edit.path[-1] in marks.LABELS else [edit]
