@@ -95,6 +95,8 @@ class Engine:
             self._breaker.begin(work)
             work.warnings += self._unstable.warnings(work)
         outcomes = self._executor.run(work, dry_run=dry_run, progress=progress)
+        if not dry_run and outcomes:  # a kind whose CRD was new could not be watched until now
+            self.cache.current({(work.resources[ref], ref.namespace) for ref in work.definitions})
         result = result_of(work, plan, outcomes)
         for failure in result.failures:
             if (

@@ -1,0 +1,5 @@
+import sys
+
+from reconcilekit._cli.main import main
+
+sys.exit(main())

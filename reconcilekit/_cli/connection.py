@@ -1,0 +1,11 @@
+"""Choosing the cluster, as kubectl does."""
+
+from argparse import Namespace
+
+from reconcilekit._clients.credentials import Credentials
+
+
+def credentials_from(arguments: Namespace) -> Credentials:
+    if arguments.kubeconfig:
+        return Credentials.from_kubeconfig(arguments.kubeconfig, arguments.context)
+    return Credentials.default(arguments.context)
