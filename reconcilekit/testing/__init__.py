@@ -3,6 +3,17 @@
 from reconcilekit.testing._audit import AuditLog, Request
 from reconcilekit.testing._binaries import ControlPlaneError
 from reconcilekit.testing._control_plane import ControlPlane
+from reconcilekit.testing._fate import Fate
+from reconcilekit.testing._kubelet import Kubelet
 from reconcilekit.testing._proxy import FaultyProxy, ProxiedRequest
 
-__all__ = ["AuditLog", "ControlPlane", "ControlPlaneError", "FaultyProxy", "ProxiedRequest", "Request"]
+__all__ = [
+    "AuditLog",
+    "ControlPlane",
+    "ControlPlaneError",
+    "Fate",
+    "FaultyProxy",
+    "Kubelet",
+    "ProxiedRequest",
+    "Request",
+]
