@@ -9,17 +9,13 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
-
-from cachetools import TTLCache
+from typing import Any, Generic, Self
 
 from reconcilekit import _telemetry
+from reconcilekit._clients.lease_entries import Entry, IdleEntries, K, V
 from reconcilekit._objects.errors import ClosedError, InputError
-
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,35 +29,6 @@ class PoolStats:
     build_failures: int
     closes: int
     evictions: int
-
-
-class _Entry(Generic[K, V]):
-    value: V
-
-    def __init__(self, key: K) -> None:
-        self.key = key
-        self.users = 0
-        self.idle_since = 0.0
-        self.builder = threading.current_thread()
-        self.pid = os.getpid()
-        self.settled = threading.Event()
-        self.built = False
-        self.failure: Exception | None = None
-        self.closing_reason = ""
-
-
-class _Idle(TTLCache[Any, Any]):
-    """Almost any use of a TTLCache drops what has expired. This one hands it over, to be closed."""
-
-    def __init__(self, ttl: float, expired: Callable[[Any, str], None]) -> None:
-        super().__init__(math.inf, ttl)
-        self._expired = expired
-
-    def expire(self, time: Any = None) -> Any:
-        items = list(super().expire(time))
-        for _, entry in items:
-            self._expired(entry, "idle")
-        return items
 
 
 class Pool(Generic[K, V]):
@@ -153,13 +120,13 @@ class Pool(Generic[K, V]):
         # Reentrant, since the garbage collector may end an abandoned lease at any allocation.
         self._lock = threading.RLock()
         self._wake = threading.Condition(self._lock)
-        self._active: dict[K, _Entry[K, V]] = {}  # being built, or leased
-        self._idle = _Idle(self._idle_ttl, self._retire)
-        self._retired: list[_Entry[K, V]] = []  # to be closed once the lock is released
+        self._active: dict[K, Entry[K, V]] = {}  # being built, or leased
+        self._idle = IdleEntries(self._idle_ttl, self._retire)
+        self._retired: list[Entry[K, V]] = []  # to be closed once the lock is released
         self._totals: Counter[str] = Counter()
         self._reaper: threading.Thread | None = None
 
-    def _acquire(self, key: K) -> _Entry[K, V]:
+    def _acquire(self, key: K) -> Entry[K, V]:
         try:
             hash(key)
         except TypeError:
@@ -170,8 +137,8 @@ class Pool(Generic[K, V]):
             with self._lock:
                 if self._closed:
                     raise ClosedError("This pool is closed.")
-                found: _Entry[K, V] | None = self._active.get(key) or self._idle.pop(key, None)
-                entry = self._active[key] = found or _Entry(key)
+                found: Entry[K, V] | None = self._active.get(key) or self._idle.pop(key, None)
+                entry = self._active[key] = found or Entry(key)
                 entry.users += 1
                 if entry.built:
                     self._totals["leased"] += entry.users == 1
@@ -190,14 +157,14 @@ class Pool(Generic[K, V]):
         _telemetry.measure("pool_leases")
         return entry
 
-    def _await(self, entry: _Entry[K, V]) -> None:
+    def _await(self, entry: Entry[K, V]) -> None:
         if entry.builder is threading.current_thread():
             raise InputError("A pool's factory cannot lease the key that it is building.")
         entry.settled.wait()
         if entry.failure is not None:
             raise entry.failure
 
-    def _build(self, entry: _Entry[K, V]) -> None:
+    def _build(self, entry: Entry[K, V]) -> None:
         try:
             entry.value = self._factory(entry.key)
         except BaseException as error:
@@ -220,7 +187,7 @@ class Pool(Generic[K, V]):
         _telemetry.log("debug", "pool.built")
         self._close_retired()
 
-    def _release(self, entry: _Entry[K, V]) -> None:
+    def _release(self, entry: Entry[K, V]) -> None:
         if entry.pid != os.getpid():
             return
         with self._lock:
@@ -250,7 +217,7 @@ class Pool(Generic[K, V]):
         self._retire(entry, reason)
         return True
 
-    def _retire(self, entry: _Entry[K, V], reason: str) -> None:
+    def _retire(self, entry: Entry[K, V], reason: str) -> None:
         entry.closing_reason = reason
         if not entry.users:
             self._retired.append(entry)
@@ -282,14 +249,12 @@ class Pool(Generic[K, V]):
         """Runs only while something is idle."""
         while True:
             with self._lock:
-                with self._idle.timer as now:  # holds the cache's clock still
-                    self._idle.expire()
-                    oldest = next((self._idle[key].idle_since for key in self._idle), None)
+                seconds = self._idle.seconds_to_next_expiry()
                 if not self._retired:
-                    if oldest is None:
+                    if seconds is None:
                         self._reaper = None
                         return
-                    self._wake.wait(min(oldest + self._idle_ttl - now, threading.TIMEOUT_MAX))
+                    self._wake.wait(min(seconds, threading.TIMEOUT_MAX))
             self._close_retired()
 
 
