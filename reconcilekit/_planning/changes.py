@@ -6,10 +6,14 @@ from typing import Any, Literal
 
 from reconcilekit._objects.frozen import FrozenMap
 from reconcilekit._objects.paths import ABSENT, format_path
-from reconcilekit._planning.diff import Edit, hide_secret, is_secret
-from reconcilekit._planning.marks import ANNOTATIONS
+from reconcilekit._planning.diff import Edit, find_edits, hide_secret, is_secret
+from reconcilekit._planning.marks import ANNOTATIONS, LABELS
 
 HIDDEN = "(hidden)"
+_BOOKKEEPING = [("metadata", "annotations", name) for name in ANNOTATIONS]
+_OUR_LABELS = [("metadata", "labels", name) for name in LABELS]
+_MARKED = (("metadata", "labels"), ("metadata", "annotations"))
+_ACCOUNT = ("spec", "serviceAccountName")  # its alias changes with it
 Operation = Literal["add", "remove", "change", "reorder"]
 
 
@@ -31,13 +35,20 @@ def to_changes(edits: Iterable[Edit]) -> tuple[Change, ...]:
     return tuple([_change(edit) for edit in edits])
 
 
-def object_changes(edits: list[Edit], kind: str) -> tuple[Change, ...]:
-    """As `to_changes`, for one object, less our own bookkeeping."""
+def object_changes(edits: list[Edit], kind: str, reason: str = "") -> tuple[Change, ...]:
+    """As `to_changes`, for one object, less our own bookkeeping. Our labels are no news in an adoption."""
+    edits = [part for edit in edits for part in (_key_by_key(edit) if edit.path in _MARKED else (edit,))]
     if kind == "Secret":
         edits = list(hide_secret(edits))
-    last_names = {edit.path[-1] for edit in edits}
-    noise = {*ANNOTATIONS, "serviceAccount"} if "serviceAccountName" in last_names else set(ANNOTATIONS)
-    return to_changes(edit for edit in edits if edit.path[-1] not in noise)
+    noise = {(*edit.path[:-1], "serviceAccount") for edit in edits if edit.path[-2:] == _ACCOUNT}
+    noise.update(_BOOKKEEPING, _OUR_LABELS if reason == "adoption" else ())
+    return to_changes(edit for edit in edits if edit.path not in noise)
+
+
+def _key_by_key(edit: Edit) -> list[Edit]:
+    if edit.before is ABSENT and isinstance(edit.after, dict):
+        return find_edits({}, edit.after, edit.path)
+    return [edit]
 
 
 def _change(edit: Edit) -> Change:

@@ -84,7 +84,15 @@ class Desired:
 
     def creation_changes(self) -> tuple[Change, ...]:
         obj = self.with_generated(self.at_creation)
-        return object_changes(find_edits(identity_of(obj), obj), obj["kind"])
+        return object_changes(find_edits(identity_of(obj), self.without_alias(obj)), obj["kind"])
+
+    def without_alias(self, obj: Obj) -> Obj:
+        """Only an apply needs a pod's `serviceAccount`."""
+        alias = (*(self.traits.pod or ()), "spec", "serviceAccount")
+        if self.traits.pod is not None and lookup(obj, alias, None):
+            obj = clone(obj)
+            remove(obj, alias)
+        return obj
 
 
 def identity_of(obj: Obj) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from reconcilekit._objects.builtin_kinds import CLUSTER_SCOPED
 from reconcilekit._objects.identity import ObjectRef
-from reconcilekit._objects.paths import Obj, remove
+from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import is_plain
 from reconcilekit._objects.reading import Source, repeated, sources
 from reconcilekit._planning.action import Action
@@ -63,9 +63,7 @@ def _update(live: Obj, desired: Desired, ref: ObjectRef) -> list[Action]:
     if ref.namespace:
         live["metadata"]["namespace"] = ref.namespace
     live["apiVersion"] = desired.api_version
-    body = keep_appended(desired.body, live, desired.traits.appended)
-    if desired.traits.pod is not None:
-        remove(body, (*desired.traits.pod, "spec", "serviceAccount"))  # an alias that only an apply needs
+    body = desired.without_alias(keep_appended(desired.body, live, desired.traits.appended))
     merged = Merge(built_in=desired.traits.built_in)(live, body, Owners.of(live, None))
     changes = object_changes(find_edits(live, merged), ref.kind)
     uid, version = (live["metadata"].get(name) for name in ("uid", "resourceVersion"))

@@ -18,7 +18,7 @@ class Outcome:
     """What happened to one action.
 
     It is "skipped" when something that it depends on failed, and "deferred" when it waits for an earlier
-    stage. `changes` are the planned ones that the server's reply confirms. `rewritten` are the fields that
+    stage. `changes` are what the server's reply shows to have changed. `rewritten` are the fields that
     the server or admission stored otherwise than we sent them, from ours to theirs.
     """
 

@@ -29,7 +29,7 @@ class Verdict:
     evictions: list[Path] = field(default_factory=list)  # foreign fields that an apply would leave there
     moves_ownership: bool = False
     doubtful: bool = False  # admission may explain it all, and only the server can tell
-    inexact: bool = False  # some edits may be defaults, which would come back
+    inexact: bool = False  # only the server can tell exactly what would change
 
 
 def judge(intent: Intent, live: Obj, *, adopt: bool) -> Verdict | None:
@@ -57,7 +57,9 @@ def judge(intent: Intent, live: Obj, *, adopt: bool) -> Verdict | None:
     edits = sorted((edit for finding in drifts for edit in finding.edits), key=lambda edit: repr(edit.path))
     doubtful = all(finding.sign is Sign.DOUBTFUL for finding in drifts)
     reason: Reason = "intent" if doubtful and intent.is_secret else "drift"
-    return Verdict(reason, edits, _managers(drifts), _evictions(drifts), doubtful=doubtful)
+    # What was removed may have been replaced by something that has to go, such as a port of the same name.
+    inexact = not doubtful and any(edit.before is ABSENT for edit in edits) and bool(owners.others)
+    return Verdict(reason, edits, _managers(drifts), _evictions(drifts), doubtful=doubtful, inexact=inexact)
 
 
 def find_all_drift(intent: Intent, live: Obj, owners: Owners) -> list[Finding]:

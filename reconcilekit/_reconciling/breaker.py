@@ -49,6 +49,16 @@ class Breaker:
             with self._lock:
                 self._multiplying.begin(work, self._now())
 
+    def is_holding(self, step: Step) -> bool:
+        now = self._now()
+        with self._lock:
+            mends = self._history(step.intent, now) if step.intent else None
+            return (
+                mends is not None
+                and mends.hold.remaining(now) > 0
+                and self._fought_over(mends, step) is not None
+            )
+
     def admit(self, step: Step, intent: Intent, request: Request) -> None:
         """Raise if this write would feed a loop."""
         if not self._enabled:

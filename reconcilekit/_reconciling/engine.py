@@ -61,7 +61,7 @@ class Engine:
             Verdicts(),
         )
         self._breaker, self._unstable = Breaker(enabled=breaker), UnstableIntents()
-        self._planner = Planner(self.cache, reader, writer, verdicts, width)
+        self._planner = Planner(self.cache, reader, writer, verdicts, self._breaker, width)
         self._pruner = Pruner(self.cache, reader, records, self.discovery, kinds, width)
         self._executor = Executor(api, self.cache, writer, records, verdicts, self._breaker, kinds, width)
         self._turns: weakref.WeakValueDictionary[str, threading.Semaphore] = weakref.WeakValueDictionary()

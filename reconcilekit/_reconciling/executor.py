@@ -10,13 +10,13 @@ from reconcilekit._clients.api import Api
 from reconcilekit._clients.cancellation import pause
 from reconcilekit._objects.errors import ApiError, ReconcileKitError, RefusedError
 from reconcilekit._objects.identity import ObjectRef
-from reconcilekit._objects.paths import Obj, format_path
+from reconcilekit._objects.paths import Obj
 from reconcilekit._planning import readiness
 from reconcilekit._planning.changes import object_changes
 from reconcilekit._planning.intent import Intent
 from reconcilekit._planning.kinds import CRD, NAMESPACE, Kinds
 from reconcilekit._planning.readiness import Readiness
-from reconcilekit._planning.reply import confirmed, rewritten
+from reconcilekit._planning.reply import happened, rewritten
 from reconcilekit._planning.result import Outcome, Status
 from reconcilekit._planning.verdict import judge
 from reconcilekit._reconciling.breaker import Breaker
@@ -153,8 +153,7 @@ class _Run:
                 self._take_in(step, intent, reply, store)
         changes = action.changes
         if step.live and step.verdict and action.verb == "update":
-            happened = {format_path(edit.path) for edit in confirmed(step.verdict.edits, step.live, reply)}
-            changes = tuple(change for change in changes if _is_within(change.path, happened))
+            changes = object_changes(happened(step.live, reply), action.ref.kind, action.reason)
         elif step.live and step.verdict is None:
             changes = ()  # someone else did it for us
         outcome = Outcome(action, "done", changes, object_changes(rewritten(intent, reply), action.ref.kind))
@@ -223,7 +222,3 @@ class _Run:
                 store.forget(ref, step.action.uid or "")
         tools.breaker.forget(ref)
         return Outcome(step.action, "done")
-
-
-def _is_within(path: str, places: set[str]) -> bool:
-    return path in places or path.partition("[")[0] in places or path.rpartition(".")[0] in places

@@ -1,9 +1,11 @@
 """Noticing a set that keeps creating children and never settles.
 
 Creating many children is honest, even one a pass. A pass is suspect when it creates a child in place of the
-one that the last pass created, for no new reason; or beside an identical one that admission rewrote.
+one that the last pass created, for no new reason; or beside an identical one that admission rewrote, or
+whose name is random.
 """
 
+import re
 from dataclasses import dataclass, field
 
 from cachetools import LRUCache
@@ -21,6 +23,8 @@ SUSPECT_PASSES = 10
 CREATING_PASSES = 2000
 _TRACKED = 10_000
 _CHILDREN_TRACKED = 32
+_SMALL_NUMBER = re.compile(r"(?<![0-9])[0-9]{1,5}(?![0-9])")
+_ADVICE = "Derive names from the spec alone"
 
 
 @dataclass(slots=True)
@@ -94,21 +98,26 @@ def _suspicion(streak: _Streak, intent: Intent, work: Work) -> str | None:
     }
     content = _content(intent) if siblings else b""
     for ref, (their_content, rewrite) in siblings.items():
-        is_twin = content == their_content
-        if is_twin and rewrite and not _is_next_in_line(ref.name, intent.ref.name, work, ref):
-            return (
-                f"admission rewrites each ({rewrite}), so it goes unrecognised. Name children with revision()"
-            )
-        if ref not in work.intents and (is_twin or streak.generation is not None):
-            why = "the same content" if is_twin else "the same generation of the owner"
-            return f"metadata.name: {ref.name!r} -> {intent.ref.name!r} for {why}. Derive names from the spec alone"
+        is_twin, is_replaced = content == their_content, ref not in work.intents
+        if not is_replaced and _are_numbered(ref.name, intent.ref.name):
+            continue
+        if is_twin and rewrite:
+            return f"admission rewrites each ({rewrite}), so it goes unrecognised. Name them with revision()"
+        if is_twin and (is_replaced or _look_generated(ref.name, intent.ref.name)):
+            return f"metadata.name: {ref.name!r} -> {intent.ref.name!r} for the same content. {_ADVICE}"
+        if is_replaced and streak.generation is not None:
+            return f"metadata.name: {ref.name!r} -> {intent.ref.name!r} for the same generation of the owner. {_ADVICE}"
     return None
 
 
-def _is_next_in_line(earlier: str, later: str, work: Work, ref: ObjectRef) -> bool:
-    """A scale-up numbers its children, and goes on wanting the earlier ones."""
-    stem, other_stem = earlier.rstrip("0123456789"), later.rstrip("0123456789")
-    return ref in work.intents and stem == other_stem and len(later) - len(stem) < 5
+def _are_numbered(earlier: str, later: str) -> bool:
+    """As a scale-up names its children: they differ in small numbers alone."""
+    return _SMALL_NUMBER.sub("", earlier) == _SMALL_NUMBER.sub("", later)
+
+
+def _look_generated(earlier: str, later: str) -> bool:
+    suffixes = earlier.rpartition("-")[2] + later.rpartition("-")[2]
+    return len(earlier) == len(later) and len(suffixes) >= 10 and any(map(str.isdigit, suffixes))
 
 
 def _content(intent: Intent) -> bytes:

@@ -1,6 +1,6 @@
 """Deciding what to write, from the cache where it can be trusted and from the server where not."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from reconcilekit._objects.errors import ApiError, RefusedError
 from reconcilekit._objects.identity import ObjectRef
@@ -8,12 +8,11 @@ from reconcilekit._objects.paths import Obj
 from reconcilekit._planning import marks
 from reconcilekit._planning.action import Action
 from reconcilekit._planning.changes import object_changes
-from reconcilekit._planning.diff import Edit, find_edits
 from reconcilekit._planning.intent import Intent
-from reconcilekit._planning.outline import content_of
 from reconcilekit._planning.readiness import Readiness
-from reconcilekit._planning.reply import confirmed
-from reconcilekit._planning.verdict import Verdict, judge
+from reconcilekit._planning.reply import confirmed, happened
+from reconcilekit._planning.verdict import judge
+from reconcilekit._reconciling.breaker import Breaker
 from reconcilekit._reconciling.parallel import map_parallel
 from reconcilekit._reconciling.reader import Reader
 from reconcilekit._reconciling.verdicts import Verdicts
@@ -25,15 +24,14 @@ _MISSING = Readiness(False, "it does not exist yet")
 _OUTDATED = Readiness(False, "it is yet to be updated")
 
 
+@dataclass(frozen=True, slots=True)
 class Planner:
-    def __init__(self, cache: Cache, reader: Reader, writer: Writer, verdicts: Verdicts, width: int) -> None:
-        self._cache, self._reader, self._writer, self._verdicts, self._width = (
-            cache,
-            reader,
-            writer,
-            verdicts,
-            width,
-        )
+    _cache: Cache
+    _reader: Reader
+    _writer: Writer
+    _verdicts: Verdicts
+    _breaker: Breaker
+    _width: int
 
     def plan_writes(self, work: Work) -> None:
         unsettled, unlabelled = self._sift(work)
@@ -44,7 +42,7 @@ class Planner:
         )
         steps = [step for ref in unsettled if (step := self._step(work, work.intents[ref], found.get(ref)))]
         # Only now, so that one object that is not ours stops the plan before any dry run.
-        asked = [step for step in steps if _needs_the_server(step)]
+        asked = [step for step in steps if _needs_the_server(step) and not self._breaker.is_holding(step)]
         answers = map_parallel(lambda step: self._ask_the_server(work, step), asked, self._width)
         settled = {step.action.ref for step, is_needed in zip(asked, answers, strict=True) if not is_needed}
         work.writes = [step for step in steps if step.action.ref not in settled]
@@ -83,7 +81,7 @@ class Planner:
             ref,
             resource.api_version,
             verdict.reason,
-            object_changes(_visible(verdict.edits, verdict), ref.kind),
+            object_changes(verdict.edits, ref.kind, verdict.reason),
             tuple(sorted(verdict.managers)),
             live["metadata"].get("uid"),
             live["metadata"].get("resourceVersion"),
@@ -108,14 +106,14 @@ class Planner:
         except ApiError:
             return True  # we may not write, say. The values will do for a plan, and an apply will report it
         if verdict.inexact:
-            verdict.edits = find_edits(content_of(live), content_of(after))
+            verdict.edits = happened(live, after)
         else:
             verdict.edits = confirmed(verdict.edits, live, after)
         if verdict.doubtful and not verdict.edits:
             self._settle(work, intent, live)
             return False
         step.action = replace(
-            step.action, changes=object_changes(_visible(verdict.edits, verdict), intent.ref.kind)
+            step.action, changes=object_changes(verdict.edits, intent.ref.kind, verdict.reason)
         )
         return True
 
@@ -123,17 +121,3 @@ class Planner:
 def _needs_the_server(step: Step) -> bool:
     verdict, intent = step.verdict, step.intent
     return bool(verdict and intent and (verdict.doubtful or verdict.inexact or intent.policy.recreate))
-
-
-def _visible(edits: list[Edit], verdict: Verdict) -> list[Edit]:
-    """Our labels come with an adoption as they do with a create: they are no news."""
-    return [
-        without_marks for edit in edits for without_marks in _unmarked(edit, verdict.reason == "adoption")
-    ]
-
-
-def _unmarked(edit: Edit, labels_too: bool) -> list[Edit]:
-    if edit.path in (("metadata", "labels"), ("metadata", "annotations")) and isinstance(edit.after, dict):
-        parts = find_edits(edit.before if isinstance(edit.before, dict) else {}, edit.after, edit.path)
-        return [kept for part in parts for kept in _unmarked(part, labels_too)]
-    return [] if labels_too and edit.path[-1] in marks.LABELS else [edit]
