@@ -4,8 +4,11 @@ from reconcilekit.testing._audit import AuditLog, Request
 from reconcilekit.testing._binaries import ControlPlaneError
 from reconcilekit.testing._control_plane import ControlPlane
 from reconcilekit.testing._fate import Fate
+from reconcilekit.testing._idempotence import assert_idempotent
 from reconcilekit.testing._kubelet import Kubelet
 from reconcilekit.testing._proxy import FaultyProxy, ProxiedRequest
+from reconcilekit.testing._settles import assert_settles
+from reconcilekit.testing._webhook import Webhook
 
 __all__ = [
     "AuditLog",
@@ -16,4 +19,7 @@ __all__ = [
     "Kubelet",
     "ProxiedRequest",
     "Request",
+    "Webhook",
+    "assert_idempotent",
+    "assert_settles",
 ]

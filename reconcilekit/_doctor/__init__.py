@@ -1,0 +1,1 @@
+"""Watching a cluster for loops, whoever wrote the controllers. It only reads."""

@@ -1,0 +1,129 @@
+"""One run of the doctor: watch, then judge."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Self
+
+import orjson
+
+from reconcilekit._clients.api import Api
+from reconcilekit._clients.credentials import Credentials
+from reconcilekit._clients.discovery import Discovery
+from reconcilekit._clients.resource import Resource
+from reconcilekit._doctor import multiplying, unseen_writes
+from reconcilekit._doctor.findings import Finding, Moment, Report
+from reconcilekit._doctor.lookups import NAMESPACES, REPLICA_SETS, Lookups
+from reconcilekit._doctor.noise import RESTLESS_KINDS
+from reconcilekit._doctor.observations import MEMORY, MOST_FINDINGS, Observations
+from reconcilekit._doctor.survey import CONNECTIONS, Survey
+from reconcilekit._objects.errors import ApiError, InputError
+from reconcilekit._objects.identity import ObjectRef, check_name
+from reconcilekit._objects.text import clip, inert
+from reconcilekit._watching.machine import WatchEvent
+
+_MOST_OWNERS_READ = 500
+
+
+class Examination:
+    """It watches from the start of a `with` block until `report`. With no namespace, the whole cluster."""
+
+    def __init__(
+        self,
+        credentials: Credentials,
+        namespace: str = "",
+        *,
+        connections: int = CONNECTIONS,
+        memory: int = MEMORY,
+    ) -> None:
+        if namespace:
+            check_name("namespace", namespace)
+        self._credentials, self._namespace, self._connections = credentials, namespace, connections
+        self._seen = Observations(memory)
+        self._changes: Counter[Resource] = Counter()
+        self._notes: list[str] = []
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            self._api = stack.enter_context(contextlib.closing(Api(self._credentials)))
+            discovery = Discovery(self._api)
+            self._resources = [resource for resource in discovery.preferred() if self._is_watched(resource)]
+            self._require_namespace()
+            self._lookups = Lookups(self._api, discovery)
+            survey = Survey(self._api, self._resources, self._namespace, self._take, self._connections)
+            self._survey = stack.enter_context(survey)
+            survey.start()
+            self._began = time.monotonic()
+            self._counts = None if self._namespace else unseen_writes.read_counts(self._api)
+            self._running = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._running.close()
+
+    @property
+    def progress(self) -> str:
+        return f"{self._survey.kinds} kinds, {self._survey.events} changes"
+
+    def report(self, *, catch_up: bool = True, say: Callable[[str], None] = lambda _: None) -> Report:
+        window = multiplying.Window(self._began, time.monotonic())
+        seconds = window.ended - window.began
+        counts = None if self._counts is None else unseen_writes.read_counts(self._api)
+        say("catching up")
+        self._survey.finish(catch_up=catch_up)
+        findings = self._seen.findings()
+        if (blindness := self._survey.blindness()) and not (findings or self._seen.large_families()):
+            raise blindness
+        say("reading owners")
+        runaways = list(self._runaways(window))
+        if blindness and not (findings or runaways):
+            raise blindness
+        findings = sorted([*runaways, *findings], key=lambda finding: finding.rank)
+        notes = [*self._survey.notes(), *self._lookups.notes.values(), *self._notes]
+        if not self._namespace:
+            watched = [r for r in self._resources if self._survey.saw_all_of(r.group, r.kind)]
+            notes += unseen_writes.notes(
+                self._counts, counts, {r: self._changes[r] for r in watched}, seconds
+            )
+        if self._seen.forgotten:
+            notes.append("More objects changed than fit in memory, so slow loops may have been missed")
+        if len(findings) > MOST_FINDINGS:
+            notes.append(f"Only the first {MOST_FINDINGS} findings are shown")
+        kinds, events = self._survey.kinds, self._survey.events
+        return Report(self._namespace, seconds, kinds, events, tuple(findings[:MOST_FINDINGS]), tuple(notes))
+
+    def _is_watched(self, resource: Resource) -> bool:
+        is_in_scope = resource.namespaced or not self._namespace
+        return resource.watchable and is_in_scope and (resource.group, resource.kind) not in RESTLESS_KINDS
+
+    def _require_namespace(self) -> None:
+        """A misspelt one would look healthy."""
+        ref = ObjectRef("", "Namespace", "", self._namespace)
+        with contextlib.suppress(ApiError):
+            if self._namespace and self._api.get(NAMESPACES, ref) is None:
+                raise InputError(inert(f"namespace: the cluster has no {clip(self._namespace, 100)!r}"))
+
+    def _take(self, resource: Resource, event: WatchEvent, moment: Moment) -> None:
+        self._changes[resource] += event.type != "ADDED"
+        self._seen.take(resource, event, moment)
+
+    def _runaways(self, window: multiplying.Window) -> Iterator[Finding]:
+        families = [(f, self._seen.demand_of(str(f.owner.get("uid")))) for f in self._seen.large_families()]
+        suspects = [pair for pair in families if not multiplying.is_explained(*pair)]
+        if len(suspects) > _MOST_OWNERS_READ:
+            self._notes.append(f"Only the {_MOST_OWNERS_READ} owners with the most new children were read")
+        known: set[ObjectRef] = set()
+        for family, demand in suspects[:_MOST_OWNERS_READ]:
+            child = orjson.loads(family.newest)
+            ref, owner = self._lookups.owner(family.owner, child["metadata"].get("namespace", ""))
+            owner = owner or self._seen.last_seen(str(family.owner.get("uid")))
+            was_watched = self._survey.saw_all_of(*ref[:2]) and bool(
+                demand.changes or not self._seen.forgotten
+            )
+            if found := multiplying.judge(family, ref, owner, demand, was_watched=was_watched, window=window):
+                known.add(ref)
+                yield replace(found, webhooks=self._lookups.webhooks_for(family.resource, child))
+        for found, child in self._lookups.stalled_runaways(self._namespace, known):
+            yield replace(found, webhooks=self._lookups.webhooks_for(REPLICA_SETS, child))

@@ -1,0 +1,173 @@
+"""The writes to one object, and whether they amount to a loop."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+import orjson
+
+from reconcilekit._doctor.findings import MOST_FIELDS, Field, Finding, Moment, Tally, listed
+from reconcilekit._doctor.noise import Idleness
+from reconcilekit._doctor.writes import UNKNOWN, Write, managers_of, read_write, shown
+from reconcilekit._objects.builtin_kinds import BUILT_IN_GROUPS
+from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.paths import ABSENT, Obj, Path
+from reconcilekit._objects.plain import canonical
+from reconcilekit._planning.diff import Edit
+
+_FIELDS_TRACKED = 32
+_MANAGERS_TRACKED = 8
+_BYTES_PER_FIELD = 4096
+# A fight: the field changed hands, and went back to earlier values. More handovers do without those.
+_HANDOVERS, _RETURNS, _HANDOVERS_ALONE = 4, 2, 10
+# With one manager's name, or none, it takes more: people roll back, and autoscalers go up and down.
+_LONE_RETURNS = 8
+# Least rates, in writes a second. A time in whole seconds cannot change more than once a second.
+_SLOW, _FAST = 0.2, 0.75
+_IDLE: dict[Idleness, tuple[int, float, str, str]] = {
+    "nothing": (5, _SLOW, "only managedFields changed", "Write only when a value differs."),
+    "order": (5, _SLOW, "only the order changed", "Sort what comes out of a set or a map before writing it."),
+    "time": (5, _FAST, "only a time changed", "Set the time only when something else changes, or drop it."),
+    "annotation": (10, 2, "only annotations changed", "Keep counters and run IDs in logs or metrics."),
+}
+
+
+@dataclass(slots=True)
+class _Writes:
+    tally: Tally = field(default_factory=Tally)
+    managers: dict[str, None] = field(default_factory=dict)
+
+    def add(self, writer: str, moment: Moment) -> None:
+        self.tally.add(moment)
+        if len(self.managers) < _MANAGERS_TRACKED:
+            self.managers[writer] = None
+
+
+@dataclass(slots=True)
+class _FieldWrites(_Writes):
+    values: deque[int] = field(default_factory=lambda: deque(maxlen=8))
+    writer: str = UNKNOWN
+    handovers: int = 0
+    returns: int = 0
+    is_number: bool = False
+    example: Field | None = None
+
+
+class History:
+    """The first event is only the starting point: the object as it was before is never read."""
+
+    __slots__ = ("_body", "_fields", "_idle", "_idle_fields", "is_going", "ref")
+
+    def __init__(self, ref: ObjectRef, obj: Obj) -> None:
+        self.ref = ref
+        self._fields: dict[Path, _FieldWrites] = {}
+        self._idle: dict[Idleness, _Writes] = {}
+        self._idle_fields: dict[Idleness, list[Field]] = {}
+        self._keep(obj)
+
+    @property
+    def size(self) -> int:
+        return len(self._body) + 1024 + _BYTES_PER_FIELD * (len(self._fields) + len(self._idle))
+
+    @property
+    def latest(self) -> Obj:
+        obj: Obj = orjson.loads(self._body)
+        return obj
+
+    def add(self, obj: Obj, moment: Moment) -> None:
+        write = read_write(self.ref, self.latest, obj)
+        self._keep(obj)
+        if write is None:
+            return
+        if write.spec_changed:  # a new task, through which the status may go as it did before
+            self._fields = {path: known for path, known in self._fields.items() if path[0] != "status"}
+            self._idle = {way: known for way, known in self._idle.items() if write.idleness}
+        for edit, writer in write.edits:
+            if not edit.reorder:
+                self._add_edit(edit, writer, moment)
+        if write.idleness:
+            self._add_idle(write, write.idleness, moment)
+
+    def finding(self) -> Finding | None:
+        contested = [known for path, known in self._fields.items() if self._is_contested(path, known)]
+        contested.sort(key=lambda known: (-known.handovers, -known.tally.count))
+        if contested and (contested[0].handovers or "order" not in self._idle):
+            return self._fight(contested)
+        for way, writes in sorted(self._idle.items(), key=lambda pair: -pair[1].tally.count):
+            count, rate, what, remedy = _IDLE[way]
+            # A time in a pod template replaces every pod, so even a slow pace is too fast.
+            rolls_pods = way == "time" and any("template." in f.path for f in self._idle_fields[way])
+            if writes.tally.reaches(count, _SLOW if rolls_pods else rate):
+                summary = f"rewritten {writes.tally.count} times, and {what}"
+                remedy += " Each write wakes every watcher, often the writer itself."
+                fields, managers = tuple(self._idle_fields[way]), self._named(writes.managers)
+                return Finding("rewriting", self.ref, summary, fields, managers, writes.tally, remedy)
+        return self._fight(contested) if contested else None
+
+    def _keep(self, obj: Obj) -> None:
+        self._body = bytes(memoryview(orjson.dumps(obj)))  # orjson leaves spare room in what it returns
+        self.is_going = "deletionTimestamp" in obj["metadata"]
+
+    def _add_edit(self, edit: Edit, writer: str, moment: Moment) -> None:
+        known = self._fields.get(edit.path)
+        if known is None:
+            if len(self._fields) >= _FIELDS_TRACKED:
+                del self._fields[min(self._fields, key=lambda path: self._fields[path].tally.count)]
+            known = self._fields[edit.path] = _FieldWrites()
+            known.values.append(_fingerprint(edit.before))
+        if writer != UNKNOWN:
+            known.handovers += known.writer not in (UNKNOWN, writer)
+            known.writer = writer
+        value = _fingerprint(edit.after)
+        known.returns += value in known.values
+        known.values.append(value)
+        known.add(writer, moment)
+        known.is_number = any(type(side) in (int, float) for side in (edit.before, edit.after))
+        if known.returns or known.handovers:
+            known.example = shown(edit)
+
+    def _add_idle(self, write: Write, way: Idleness, moment: Moment) -> None:
+        if (
+            self.ref.group in BUILT_IN_GROUPS
+            and write.edits
+            and all(e.path[0] == "status" for e, _ in write.edits)
+        ):
+            return
+        self._idle.setdefault(way, _Writes()).add(write.writer, moment)
+        self._idle_fields[way] = [shown(edit) for edit, _ in write.edits[:MOST_FIELDS]]
+
+    def _is_contested(self, path: Path, known: _FieldWrites) -> bool:
+        if known.handovers >= (_HANDOVERS if known.returns >= _RETURNS else _HANDOVERS_ALONE):
+            return True
+        if known.returns < _LONE_RETURNS:
+            return False
+        if path[0] != "status":
+            return known.tally.per_second >= _SLOW
+        # Counts in a status go up and down, and so do the conditions of workloads.
+        is_measured = known.is_number or (self.ref.group in BUILT_IN_GROUPS and "loadBalancer" not in path)
+        return not is_measured and known.tally.per_second >= _FAST
+
+    def _fight(self, contested: list[_FieldWrites]) -> Finding:
+        worst = contested[0]
+        managers = self._named({manager: None for known in contested for manager in known.managers})
+        fields = tuple(known.example for known in contested[:MOST_FIELDS] if known.example)
+        remedy = "Give the field one owner: make the others stop setting it, or agree on its value."
+        if worst.handovers:
+            summary = f"{listed(managers)} overwrite each other: {worst.tally.count} changes"
+        elif UNKNOWN in worst.managers:
+            summary = (
+                f"a field comes and goes: {worst.tally.count} changes. A removal leaves no writer's name"
+            )
+            remedy = "Look for a manager that replaces the whole object, and have it patch or apply instead."
+        else:
+            summary = f"a field goes back and forth under one manager's name: {worst.tally.count} changes"
+            remedy = "Look for two programs that share this name, or one that cannot make up its mind."
+        return Finding("fight", self.ref, summary, fields, managers, worst.tally, remedy)
+
+    def _named(self, writers: dict[str, None]) -> tuple[str, ...]:
+        """Where a writer is unknown, every manager of the object is a candidate."""
+        candidates = managers_of(self.latest) if UNKNOWN in writers else []
+        return tuple(dict.fromkeys([*sorted(writers.keys() - {UNKNOWN}), *candidates]))[:_MANAGERS_TRACKED]
+
+
+def _fingerprint(value: object) -> int:
+    return 0 if value is ABSENT else hash(canonical(value))

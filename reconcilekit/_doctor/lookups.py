@@ -1,0 +1,138 @@
+"""What is read after the watching: owners, webhooks, and runaways that have come to rest."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import cached_property
+
+from reconcilekit._clients.api import Api
+from reconcilekit._clients.discovery import Discovery
+from reconcilekit._clients.resource import Resource
+from reconcilekit._doctor import multiplying
+from reconcilekit._doctor.findings import Finding, Tally
+from reconcilekit._objects.errors import InputError, ReconcileKitError
+from reconcilekit._objects.identity import ObjectRef, controller_of, group_of, ref_of
+from reconcilekit._objects.paths import Obj, dig, maps_in
+from reconcilekit._objects.selectors import Selector
+from reconcilekit._objects.text import clip
+
+NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments", namespaced=True)
+REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets", namespaced=True)
+_WEBHOOKS = Resource(
+    "admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", False
+)
+_COLLISIONS = 5
+_MOST_STALLED = 100
+_OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+
+
+class Lookups:
+    """None of them is needed: what cannot be read becomes a note."""
+
+    def __init__(self, api: Api, discovery: Discovery) -> None:
+        self._api, self._discovery = api, discovery
+        self.notes: dict[str, str] = {}
+
+    def owner(self, reference: Obj, namespace: str) -> tuple[ObjectRef, Obj | None]:
+        api_version, kind, name = (str(reference.get(field)) for field in ("apiVersion", "kind", "name"))
+        ref = ObjectRef(group_of(api_version), kind, namespace, name)
+        with self._noting(f"the owners of kind {clip(kind, 100)}"):
+            if resource := self._discovery.find_any_version(ref.group, kind):
+                ref = ref if resource.namespaced else ref._replace(namespace="")
+                owner = self._api.get(resource, ref)
+                return ref, owner if dig(owner, "metadata", "uid") == reference.get("uid") else None
+        return ref, None
+
+    def webhooks_for(self, resource: Resource, obj: Obj) -> tuple[str, ...]:
+        """The mutating webhooks that may have seen it. The server does not say which of them changed it."""
+        namespace = None
+        if self._webhooks and (name := obj["metadata"].get("namespace")):
+            with contextlib.suppress(ReconcileKitError):
+                namespace = self._api.get(NAMESPACES, ObjectRef("", "Namespace", "", name))
+        return tuple(
+            f"{configuration}/{hook.get('name')}"
+            for configuration, hook in self._webhooks
+            if any(_covers(rule, resource) for rule in maps_in(hook.get("rules")))
+            and _selects(hook.get("objectSelector"), obj)
+            and (namespace is None or _selects(hook.get("namespaceSelector"), namespace))
+        )
+
+    def stalled_runaways(self, namespace: str, known: set[ObjectRef]) -> Iterator[tuple[Finding, Obj]]:
+        """A quota stops a runaway's events and not its cause. The Deployment's collisionCount remains."""
+        with self._noting("Deployments and ReplicaSets, for runaways that have stalled"):
+            suspects = 0
+            for page in self._api.pages(DEPLOYMENTS, namespace):
+                for owner in page:
+                    collisions = dig(owner, "status", "collisionCount") or 0
+                    if collisions < _COLLISIONS or ref_of(owner) in known or suspects >= _MOST_STALLED:
+                        continue
+                    suspects += 1
+                    if found := self._stalled(owner):
+                        yield found
+
+    def _stalled(self, owner: Obj) -> tuple[Finding, Obj] | None:
+        ref, count, newest = ref_of(owner), 0, None
+        is_seen = dig(owner, "status", "observedGeneration") == owner["metadata"].get("generation")
+        is_failing = any(
+            c.get("reason") == "ReplicaSetCreateError" for c in maps_in(dig(owner, "status", "conditions"))
+        )
+        if dig(owner, "spec", "paused") or not (
+            is_seen or is_failing or not dig(owner, "status", "observedGeneration")
+        ):
+            return None  # a new template may be waiting for its ReplicaSet
+        for page in self._api.pages(
+            REPLICA_SETS, ref.namespace, _selector(dig(owner, "spec", "selector")).text
+        ):
+            for child in page:
+                if dig(controller_of(child), "uid") != owner["metadata"]["uid"]:
+                    continue
+                if not multiplying.mismatch(owner, child):
+                    return None
+                count += 1
+                newest = max(newest or child, child, key=lambda it: it["metadata"]["creationTimestamp"])
+        if newest is None:
+            return None
+        summary = f"has {count} ReplicaSet objects from a runaway that has slowed or hit a quota"
+        return multiplying.finding(ref, summary, newest, multiplying.mismatch(owner, newest), Tally()), newest
+
+    @cached_property
+    def _webhooks(self) -> list[tuple[str, Obj]]:
+        with self._noting("the mutating webhooks"):
+            return [
+                (configuration["metadata"]["name"], hook)
+                for configuration in self._api.list(_WEBHOOKS)
+                for hook in maps_in(configuration.get("webhooks"))
+            ]
+        return []
+
+    @contextlib.contextmanager
+    def _noting(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except ReconcileKitError as error:
+            cause = "no permission" if getattr(error, "status", 0) == 403 else clip(str(error), 200)
+            self.notes[what] = f"Could not read {what}: {cause}"
+
+
+def _covers(rule: Obj, resource: Resource) -> bool:
+    wanted = {
+        "apiGroups": {"*", resource.group},
+        "resources": {"*", "*/*", resource.plural},
+        "operations": {"*", "CREATE"},
+    }
+    return all(accepted.intersection(rule.get(name) or ()) for name, accepted in wanted.items())
+
+
+def _selector(given: Obj | None) -> Selector:
+    terms = [f"{key}={value}" for key, value in (dig(given, "matchLabels") or {}).items()]
+    for term in maps_in(dig(given, "matchExpressions")):
+        form = _OPERATORS.get(term["operator"], "{}")
+        terms.append(form.format(term["key"], ",".join(term.get("values") or ())))
+    return Selector(",".join(terms))
+
+
+def _selects(selector: Obj | None, obj: Obj) -> bool:
+    try:
+        return _selector(selector).matches(obj["metadata"].get("labels") or {})
+    except InputError:
+        return True

@@ -1,0 +1,9 @@
+"""Pure helpers for admission webhooks that must not start a loop. They work with kopf or any HTTP server."""
+
+from reconcilekit.admission._annotations import read_annotation
+from reconcilekit.admission._patches import merge_patch
+from reconcilekit.admission._review import Review
+from reconcilekit.admission._seal import Seal
+from reconcilekit.admission._templates import change_template, template_owner
+
+__all__ = ["Review", "Seal", "change_template", "merge_patch", "read_annotation", "template_owner"]

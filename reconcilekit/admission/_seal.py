@@ -1,0 +1,104 @@
+"""Telling a look-up that changed from an object that changed."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.frozen import Immutable
+from reconcilekit._objects.identity import check_text
+from reconcilekit._objects.paths import Obj, Path, dig, format_path, parse_path, slots
+from reconcilekit._objects.plain import canonical
+from reconcilekit._planning.diff import is_secret
+from reconcilekit._planning.lists import display_key, item_key
+from reconcilekit._planning.marks import short_hash
+from reconcilekit.admission._admitted import admitted
+
+_VERSION = 1
+
+
+class Seal(Immutable):
+    """Carries what a mutating webhook decided to its validating twin, in an annotation of your naming.
+
+    A validator that repeats the mutator's look-up rejects good objects whenever the answer changed in
+    between. Let the mutator `apply` the seal last, and the validator look up only what is `broken`.
+
+    `paths` are the fields that depend on the look-up, such as `spec.template.spec.containers[*].image`.
+    A client can write any annotation. The seal holds only if the mutator sees every request that the
+    validator sees, with `failurePolicy: Fail`, and always applies it.
+    """
+
+    __slots__ = ("_annotation", "_paths")
+    _annotation: str
+    _paths: tuple[Path, ...]
+
+    def __init__(self, annotation: str, *paths: str) -> None:
+        check_text("annotation", annotation)
+        for path in paths or [None]:
+            check_text("paths", path)
+        self._set(_annotation=annotation, _paths=tuple(map(parse_path, paths)))
+
+    def apply(self, obj: Any) -> dict[str, Any]:
+        """A copy that records the fields as they now stand, in place of any earlier record."""
+        copy = admitted(obj)
+        if fields := self._digests(copy):
+            record = canonical({"version": _VERSION, "fields": fields}).decode()
+            metadata = copy["metadata"] = copy.get("metadata") or {}
+            metadata["annotations"] = {**_annotations(copy), self._annotation: record}
+        else:
+            _annotations(copy).pop(self._annotation, None)
+        return copy
+
+    def broken(self, obj: Any, *, old: Any = None) -> dict[str, Any]:
+        """The fields that were changed or added since `apply`, by path, with their values; None if removed.
+
+        With `old`, the object before an UPDATE, a field that the update does not touch is never broken.
+        """
+        copy = admitted(obj)
+        values, present, sealed = self._values(copy), self._digests(copy), self._record(copy)
+        suspects = {path for path in present.keys() | sealed.keys() if present.get(path) != sealed.get(path)}
+        if old is not None:
+            earlier = self._digests(admitted(old, "old"))
+            suspects = {path for path in suspects if present.get(path) != earlier.get(path)}
+        return {path: values.get(path) for path in sorted(suspects)}
+
+    def __repr__(self) -> str:
+        return f"Seal({', '.join(map(repr, self.__reduce__()[1]))})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Seal, (self._annotation, *map(format_path, self._paths))
+
+    def _values(self, obj: Obj) -> dict[str, Any]:
+        if is_secret(obj):
+            raise InputError("a Secret cannot be sealed: its values could be guessed from the seal")
+        others = {key: value for key, value in _annotations(obj).items() if key != self._annotation}
+        unsealed = obj | {"metadata": (obj.get("metadata") or {}) | {"annotations": others}}
+        return {format_path(at): value for path in self._paths for at, value in _select(unsealed, path, ())}
+
+    def _digests(self, obj: Obj) -> dict[str, str]:
+        return {path: short_hash(canonical(value), 24) for path, value in self._values(obj).items()}
+
+    def _record(self, obj: Obj) -> Obj:
+        """A record that cannot be read vouches for nothing."""
+        try:
+            record = orjson.loads(_annotations(obj).get(self._annotation, ""))
+        except orjson.JSONDecodeError:
+            return {}
+        fields = dig(record, "fields")
+        return fields if isinstance(fields, dict) and record.get("version") == _VERSION else {}
+
+
+def _annotations(obj: Obj) -> Obj:
+    annotations = dig(obj, "metadata", "annotations")
+    return annotations if isinstance(annotations, dict) else {}
+
+
+def _select(value: Any, path: Path, at: Path) -> Iterator[tuple[Path, Any]]:
+    """List items go by their key, so that a sidecar put in front breaks nothing else."""
+    if not path:
+        yield at, value
+        return
+    fields = display_key(at, value) if isinstance(value, list) else None
+    for slot in slots(value, path[0]):
+        yield from _select(value[slot], path[1:], (*at, item_key(value[slot], fields) if fields else slot))
