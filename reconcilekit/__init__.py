@@ -31,12 +31,18 @@ if TYPE_CHECKING:
     from reconcilekit._planning.changes import Change
     from reconcilekit._planning.kinds import KindRule
     from reconcilekit._planning.plan import ActionPlan
+    from reconcilekit._planning.pods.template import PodTemplate
     from reconcilekit._planning.policy import generated_secret, with_policy
     from reconcilekit._planning.readiness import Readiness
     from reconcilekit._planning.result import Outcome, Result, Waiting
     from reconcilekit._planning.revisions import revision
     from reconcilekit._planning.value_diff import Diff, diff
+    from reconcilekit._reconciling.operating.conditions import Condition
+    from reconcilekit._reconciling.operating.controller import Controller
+    from reconcilekit._reconciling.operating.status import StatusWriter
     from reconcilekit._reconciling.reconciler import Reconciler
+    from reconcilekit._reconciling.runs.outcome import RunOutcome
+    from reconcilekit._reconciling.runs.runner import PodRunner
     from reconcilekit._watching.clock import Clock
     from reconcilekit._watching.machine import WatchEvent, WatchState
     from reconcilekit._watching.subscription import Notice, Subscription
@@ -51,6 +57,8 @@ __all__ = [
     "ClientPool",
     "Clock",
     "ClosedError",
+    "Condition",
+    "Controller",
     "Credentials",
     "CredentialsError",
     "Diff",
@@ -62,6 +70,8 @@ __all__ = [
     "ObjectRef",
     "Outcome",
     "OwnershipError",
+    "PodRunner",
+    "PodTemplate",
     "Pool",
     "PoolStats",
     "Readiness",
@@ -69,8 +79,10 @@ __all__ = [
     "Reconciler",
     "RefusedError",
     "Result",
+    "RunOutcome",
     "RunawayError",
     "StalePlanError",
+    "StatusWriter",
     "Subscription",
     "UnreachableError",
     "Waiting",
@@ -110,12 +122,18 @@ _MODULES = {
     "_planning.changes": ("Change",),
     "_planning.kinds": ("KindRule",),
     "_planning.plan": ("ActionPlan",),
+    "_planning.pods.template": ("PodTemplate",),
     "_planning.policy": ("generated_secret", "with_policy"),
     "_planning.readiness": ("Readiness",),
     "_planning.result": ("Outcome", "Result", "Waiting"),
     "_planning.revisions": ("revision",),
     "_planning.value_diff": ("Diff", "diff"),
+    "_reconciling.operating.conditions": ("Condition",),
+    "_reconciling.operating.controller": ("Controller",),
+    "_reconciling.operating.status": ("StatusWriter",),
     "_reconciling.reconciler": ("Reconciler",),
+    "_reconciling.runs.outcome": ("RunOutcome",),
+    "_reconciling.runs.runner": ("PodRunner",),
     "_watching.clock": ("Clock",),
     "_watching.machine": ("WatchEvent", "WatchState"),
     "_watching.subscription": ("Notice", "Subscription"),

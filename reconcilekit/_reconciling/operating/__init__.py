@@ -1,0 +1,1 @@
+"""Running an operator: status, Events, a work queue, and the loop around a Reconciler."""
