@@ -66,7 +66,11 @@ class Discovery:
 
     def unknown(self, api_version: str, kind: str) -> InputError:
         served = [version for version, known in self._known if known == kind]
-        alike = difflib.get_close_matches(clip(kind, 100), [known for _, known in self._known], 1, 0.8)
+        spellings = {known.lower(): known for _, known in self._known}
+        alike = [
+            spellings[close]
+            for close in difflib.get_close_matches(clip(kind, 100).lower(), spellings, 1, 0.8)
+        ]
         if served:
             advice = f"It serves {kind} as {', '.join(served)}"
         else:

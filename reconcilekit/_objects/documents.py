@@ -34,9 +34,15 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_SPACE = re.compile(r"[\s\ufeff]*")
+_BETWEEN_JSON = re.compile(r"(?:\s|^---$|^---\r)*", re.MULTILINE)
 # Left behind where files that each began with a byte order mark were joined.
 _JOINED_MARK = re.compile("^\ufeff", re.MULTILINE)
+_COMMON_SLIPS = (
+    (r"^ *\t", "Indent with spaces, not tabs"),
+    (r"^```", "Remove the Markdown fence"),
+    (r"\{\{", "Is this a template that was not rendered?"),
+)
+_CHECK_INDENTATION = "Check the indentation and quotes there, and that the spaces are plain ones"
 _TAG = "tag:yaml.org,2002:"
 _RESOLVED_TAGS = frozenset(_TAG + name for name in ("int", "float", "bool", "null"))
 _NO_KEY, _MERGE_KEY = object(), object()
@@ -82,7 +88,7 @@ def _read_json(text: str, source: str) -> list[tuple[int, Any]]:
     decoder = json.JSONDecoder(parse_float=resolve, parse_int=resolve)
     documents = []
     position, line = 0, 1
-    while (start := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+    while (start := _BETWEEN_JSON.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         line += text.count("\n", position, start)
         try:
             document, position = decoder.raw_decode(text, start)
@@ -101,10 +107,16 @@ def _read_yaml(text: str, source: str) -> list[tuple[int, Any]]:
     try:
         return _Builder(source).build(text)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # the scanner reads ahead, and has a limit of its own
+            raise InputError(f"{source}: nested deeper than the limit of {MAX_DEPTH} levels") from None
         mark, began = error.problem_mark, error.context_mark
+        line = text.splitlines()[mark.line : mark.line + 1] if mark else []
+        advice = next(
+            (advice for sign, advice in _COMMON_SLIPS if re.search(sign, "".join(line))), _CHECK_INDENTATION
+        )
         place = f":{mark.line + 1}:{mark.column + 1}" if mark else ""
         context = f" {error.context} that starts on line {began.line + 1}" if began else ""
-        problem = f"{place}: not valid YAML: {error.problem}{context}. Check the indentation and quotes there"
+        problem = f"{place}: not valid YAML: {error.problem}{context}. {advice}"
     except yaml.reader.ReaderError as error:
         problem = f": not valid YAML: {error.reason} (near position {error.position})"
     except UnicodeEncodeError:
@@ -141,14 +153,14 @@ class _Builder:
                 value = event.value
                 values += 1
                 size += len(value)
-                length = len(value)
                 if event.tag:
                     value = self._tagged(event)
                 elif not event.style:
-                    is_merge = value == "<<" and key is _NO_KEY and type(container) is dict
-                    value = _MERGE_KEY if is_merge else resolve(value)
+                    value = resolve(value)
                 if event.anchor:
-                    self._anchors[event.anchor] = _Anchored(value, 1, length)
+                    self._anchors[event.anchor] = _Anchored(value, 1, len(event.value))
+                if value == "<<" and not event.style and key is _NO_KEY and type(container) is dict:
+                    value = _MERGE_KEY
             elif kind is MappingStartEvent or kind is SequenceStartEvent:
                 if len(stack) >= MAX_DEPTH:
                     raise self._error(event, f"nested deeper than the limit of {MAX_DEPTH} levels")

@@ -13,7 +13,13 @@ from reconcilekit._planning.changes import Change, object_changes
 from reconcilekit._planning.diff import find_edits
 from reconcilekit._planning.kinds import Kinds
 from reconcilekit._planning.marks import strip_marks
-from reconcilekit._planning.normalise import check_texts, drop_nulls, strip_server_fields, tidy_metadata
+from reconcilekit._planning.normalise import (
+    check_texts,
+    check_top_level,
+    drop_nulls,
+    strip_server_fields,
+    tidy_metadata,
+)
 from reconcilekit._planning.pod_specs import normalise_pod
 from reconcilekit._planning.policy import REVISION_NUMBER_ANNOTATION, read_policy
 
@@ -30,6 +36,8 @@ class Desired:
             ref = source.ref()
             obj = source.copy()
             self.traits = traits = kinds.of(ref.group, ref.kind)
+            if traits.built_in:
+                check_top_level(obj)
             strip_server_fields(obj)
             drop_nulls(obj["metadata"], ())
             tidy_metadata(obj, ())

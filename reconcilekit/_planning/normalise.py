@@ -16,16 +16,30 @@ _SERVER_METADATA = (
     *("deletionTimestamp", "deletionGracePeriodSeconds", "generateName"),
 )
 # Exports carry these, and their real writers would fight us for them.
-_SERVER_ANNOTATIONS = (
+SERVER_ANNOTATIONS = (
     "kubectl.kubernetes.io/last-applied-configuration",
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
 )
-_JOB_LABELS = (
+JOB_LABELS = (
     "controller-uid",
     "job-name",
     "batch.kubernetes.io/controller-uid",
     "batch.kubernetes.io/job-name",
+)
+_NEVER_AT_THE_TOP = frozenset(
+    {
+        "name",
+        "namespace",
+        "labels",
+        "annotations",
+        "containers",
+        "volumes",
+        "replicas",
+        "selector",
+        "image",
+        "env",
+    }
 )
 _CA_PLACEHOLDERS = ("", "Cg==")
 
@@ -38,8 +52,14 @@ def strip_server_fields(obj: Obj) -> None:
     if not metadata.get("namespace"):
         metadata.pop("namespace", None)
     if isinstance(metadata.get("annotations"), dict):
-        for name in _SERVER_ANNOTATIONS:
+        for name in SERVER_ANNOTATIONS:
             metadata["annotations"].pop(name, None)
+
+
+def check_top_level(obj: Obj) -> None:
+    """A line that lost its indent is still valid YAML. In a built-in kind, it cannot hide at the top."""
+    for name in sorted(obj.keys() & _NEVER_AT_THE_TOP):
+        raise InputError(f"{name}: does not belong at the top of the object. Check its indentation")
 
 
 def drop_nulls(obj: Obj, nullable: tuple[Path, ...]) -> None:
@@ -165,10 +185,10 @@ def stateful_set(obj: Obj) -> None:
 
 def job(obj: Obj) -> None:
     selected = dig(obj, "spec", "selector", "matchLabels")
-    if isinstance(selected, dict) and selected.keys() & _JOB_LABELS and not obj["spec"].get("manualSelector"):
+    if isinstance(selected, dict) and selected.keys() & JOB_LABELS and not obj["spec"].get("manualSelector"):
         del obj["spec"]["selector"]
         for labels in (dig(obj, "metadata", "labels"), dig(obj, "spec", "template", "metadata", "labels")):
-            for name in _JOB_LABELS if isinstance(labels, dict) else ():
+            for name in JOB_LABELS if isinstance(labels, dict) else ():
                 labels.pop(name, None)
 
 

@@ -156,7 +156,9 @@ class _Run:
             changes = object_changes(happened(step.live, reply), action.ref.kind, action.reason)
         elif step.live and step.verdict is None:
             changes = ()  # someone else did it for us
-        outcome = Outcome(action, "done", changes, object_changes(rewritten(intent, reply), action.ref.kind))
+        outcome = Outcome(
+            action, "done", changes, object_changes(rewritten(intent, step.live, reply), action.ref.kind)
+        )
         if not self._dry_run:
             tools.breaker.count(step, intent, outcome)
         return outcome

@@ -24,7 +24,7 @@ CREATING_PASSES = 2000
 _TRACKED = 10_000
 _CHILDREN_TRACKED = 32
 _SMALL_NUMBER = re.compile(r"(?<![0-9])[0-9]{1,5}(?![0-9])")
-_ADVICE = "Derive names from the spec alone"
+_ADVICE = "Give the whole set on every call, with names that derive from the spec alone"
 
 
 @dataclass(slots=True)

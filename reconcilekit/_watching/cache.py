@@ -7,7 +7,6 @@ from contextlib import contextmanager, nullcontext
 
 from reconcilekit._clients.api import Api
 from reconcilekit._clients.resource import Resource
-from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._planning.kinds import Kinds
@@ -125,7 +124,7 @@ class Cache:
             if store.ended:
                 del self._stores[scope]
                 # A kind that was removed may be back at any moment, and discovery stands in the way until then.
-                if not (isinstance(store.failure, ApiError) and store.failure.status == 404):
+                if store.failure and getattr(store.failure, "status", None) != 404:
                     self._refused[scope] = now + _ASK_AGAIN_AFTER
             elif now - store.last_used > IDLE_TIMEOUT and not self._subscribers:
                 del self._stores[scope]

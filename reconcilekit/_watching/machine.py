@@ -24,13 +24,17 @@ from reconcilekit._watching.pacing import Pacer
 if TYPE_CHECKING:
     from reconcilekit._clients.stream import Stream
 
-# The server sends a bookmark about once a minute.
+# A quiet kind gets no bookmarks, so silence alone proves nothing. We have the server end each watch a little
+# sooner than this, and a connection that outlasts it in silence is dead.
 SILENCE_TIMEOUT = 90.0
+# How long a watch still counts as current while it is renewed after an orderly end.
+_RENEWAL_SECONDS = 1.0
 # After a failure we ask for a watch this short. Its orderly end proves that the stream has caught up.
 _TRIAL_SECONDS = 2
 _HEALTHY_AFTER = 30.0
 # After this many broken streams in a row, a list gets further than another resume.
 _BREAKS_BEFORE_LIST = 3
+_NEVER, _UNTIL_IT_ENDS = float("-inf"), float("inf")
 _LONGEST_LINE = 64 * 2**20
 
 
@@ -50,7 +54,7 @@ class WatchEvent(NamedTuple):
 
 
 class WatchMachine:
-    """One thread runs `events()`. Any thread may call `stop`, `interrupt`, and read the attributes.
+    """One thread runs `events()`. Any thread may call `stop` and `start_over`, and read the attributes.
 
     `resource` may be a function that finds it, given a way to GET a path. Of refusals in a row, `patience`
     are retried once the watch has worked: a server that has just started refuses everyone for a moment.
@@ -80,17 +84,26 @@ class WatchMachine:
         self._breaks = self._refusals = 0
         self.state = WatchState.LISTING
         self.position = ""  # the resourceVersion to resume from; none means that we must list
-        self.current = False  # connected, and known to have caught up
-        self.error: ReconcileKitError | None = None  # why it is not
+        self._current_until = _NEVER
+        self.error: ReconcileKitError | None = None  # why it is not current
+
+    @property
+    def current(self) -> bool:
+        """Connected, and known to have caught up."""
+        return self._current_until == _UNTIL_IT_ENDS or self._clock.now() < self._current_until
 
     def stop(self) -> None:
         self._stopped.set()
         self.state = WatchState.STOPPED
-        self.interrupt()
+        self._hang_up()
 
-    def interrupt(self) -> None:
-        """Give up on the present connection."""
-        self.current = False
+    def start_over(self) -> None:
+        """Give up on the present connection, and list again."""
+        self._breaks = _BREAKS_BEFORE_LIST
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        self._current_until = _NEVER
         if (stream := self._stream) is not None:
             stream.close()
 
@@ -104,8 +117,6 @@ class WatchMachine:
             except ReconcileKitError as error:
                 if not self._stopped.is_set():
                     self._recover(error)
-            finally:
-                self.current = False
         self.state = WatchState.STOPPED
 
     def _enter(self, state: WatchState) -> None:
@@ -120,7 +131,7 @@ class WatchMachine:
         return not self._stopped.is_set()
 
     def _recover(self, error: ReconcileKitError) -> None:
-        self.current, self.error, self._on_trial = False, error, True
+        self._current_until, self.error, self._on_trial = _NEVER, error, True
         status = error.status if isinstance(error, ApiError) else 0
         is_refusal = 400 <= status < 500 and status not in (408, 410, 429)
         self._refusals = self._refusals + 1 if is_refusal else 0
@@ -186,7 +197,8 @@ class WatchMachine:
     def _watch(self) -> Iterator[WatchEvent]:
         self._enter(WatchState.CONNECTING)
         measure("watch_connections", kind=self._kind)
-        seconds = _TRIAL_SECONDS if self._on_trial else random.randint(300, 600)
+        seconds = 0 if self._on_trial else int(self._silence_timeout * random.uniform(0.8, 0.94))
+        seconds = max(seconds, _TRIAL_SECONDS)
         query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self.position}
         silence = min(self._silence_timeout, seconds + 5)
         began = self._clock.now()
@@ -199,17 +211,20 @@ class WatchMachine:
                 self._enter(WatchState.STREAMING)
                 self._has_worked, self._refusals = True, 0
                 if not self._on_trial:
-                    self.current, self.error = True, None
+                    self._current_until, self.error = _UNTIL_IT_ENDS, None
                     self._on_progress()
                 for line in _lines(stream.chunks()):
                     yield from self._take(wire.decode(line, "a watch"))
         finally:
+            was_current, self._current_until = self.current, _NEVER
             lasted = self._clock.now() - began
             if lasted >= _HEALTHY_AFTER and self.state is WatchState.STREAMING:
-                self._pacer.failures = self._breaks = 0
+                self._pacer.failures = 0
         if lasted < min(seconds - 0.1, _HEALTHY_AFTER):
             raise UnreachableError(f"The server closed the watch after {lasted:.1f} s.")
         self._on_trial, self._breaks = False, 0
+        if was_current:
+            self._current_until = self._clock.now() + _RENEWAL_SECONDS
 
     def _take(self, message: Obj) -> Iterator[WatchEvent]:
         kind, obj = message.get("type"), message.get("object")

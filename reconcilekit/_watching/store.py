@@ -24,8 +24,9 @@ from reconcilekit._planning.outline import content_hash, outline
 from reconcilekit._telemetry import log, measure
 from reconcilekit._watching.machine import WatchMachine
 
-# A watch that has not shown one of our own writes after this long is behind.
-ECHO_TIMEOUT = 5.0
+# A watch that has not shown one of our own writes after this long is behind. Later still, it is replaced.
+ECHO_TIMEOUT = 2.0
+_GIVE_UP_AFTER = 10.0
 _FIRST_LIST_TIMEOUT = 15.0
 _versions = itertools.count(1)
 
@@ -95,7 +96,7 @@ class Store:
         self._held: dict[ObjectRef, Stirring] = {}
         self.last_used = time.monotonic()
         self._await_until = self.last_used + _FIRST_LIST_TIMEOUT
-        self.ended = False
+        self.ended = self._went_back = False
         self.failure: Exception | None = None
         query = {"labelSelector": selector.text}
         self._machine = WatchMachine(
@@ -108,14 +109,14 @@ class Store:
 
     def is_current(self) -> bool:
         self.last_used = now = time.monotonic()
-        if self._unechoed and self._machine.current:
-            with self._lock:
-                is_behind = any(due < now for due in itertools.islice(self._unechoed.values(), 1))
-            if is_behind:
-                log("warning", "watch.behind", kind=self.resource.kind, namespace=self.namespace)
-                self._machine.position = ""
-                self._machine.interrupt()
-        return self._machine.current
+        if not (self._unechoed and self._machine.current):
+            return self._machine.current
+        with self._lock:
+            overdue = now - next(iter(self._unechoed.values()), now)
+        if overdue > _GIVE_UP_AFTER:
+            log("warning", "watch.behind", kind=self.resource.kind, namespace=self.namespace)
+            self._machine.start_over()
+        return overdue <= 0 and self._machine.current
 
     def await_start(self) -> None:
         if not self._machine.current:
@@ -196,7 +197,7 @@ class Store:
             with self._lock:
                 self.ended = True
                 for ref in list(self._entries):
-                    self._vanish(ref, quietly=self.failure is None)
+                    self._vanish(ref, quietly=self.failure is None and not self._went_back)
                 self._lock.notify_all()
 
     def _take(self, deleted: bool, live: Obj) -> None:
@@ -236,8 +237,11 @@ class Store:
 
     def _advance(self) -> None:
         with self._lock:
-            if self._machine.position:
-                self._position = int(self._machine.position)
+            position = int(self._machine.position or self._position)
+            if position < self._position:  # etcd was restored, so no version that we hold can be compared
+                self._went_back = True
+                self._machine.stop()
+            self._position = position
             # These came and went while the watch was down.
             for ref in [ref for ref in self._unechoed if self._entries[ref].version <= self._position]:
                 self._vanish(ref)
