@@ -1,0 +1,1 @@
+"""Immutable pod templates, and what can be derived from them."""
