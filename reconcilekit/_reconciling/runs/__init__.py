@@ -1,0 +1,1 @@
+"""Running a pod or a Job to completion."""

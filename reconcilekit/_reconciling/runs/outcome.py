@@ -1,0 +1,159 @@
+"""How a run ended, and reading that from a pod or a Job."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.paths import Obj, dig, maps_in
+from reconcilekit._objects.text import clip, inert
+
+Status = Literal[
+    "succeeded",
+    "failed",
+    "deleted",
+    "evicted",
+    "unschedulable",
+    "image_not_pulled",
+    "not_started",
+    "timed_out",
+    "cancelled",
+]
+
+# No retry by the kubelet can mend these.
+HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
+_NOT_PULLED = (
+    *HOPELESS,
+    *("ErrImagePull", "ImagePullBackOff", "ImageInspectError", "RegistryUnavailable"),
+    "SignatureValidationFailed",
+)
+_NOT_STARTED = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+
+
+@dataclass(frozen=True, slots=True)
+class RunOutcome:
+    """Why a run ended. True in an `if` only when it succeeded.
+
+    `message` is as the container or Kubernetes wrote it: `str(outcome)` is the form that is safe to show.
+    `joined` says that the run was under way, or over, before this call. `cleaned_up` says that the object
+    is deleted or being deleted; a pod that was still running has its grace period yet.
+    """
+
+    ref: ObjectRef
+    status: Status
+    reason: str = ""
+    message: str = ""
+    exit_code: int | None = None
+    container: str = ""
+    uid: str = ""
+    joined: bool = False
+    cleaned_up: bool = True
+
+    def __bool__(self) -> bool:
+        return self.status == "succeeded"
+
+    def __str__(self) -> str:
+        ending = "" if self.exit_code is None else f"{self.container} exited with {self.exit_code}"
+        parts = (self.status.replace("_", " "), ending, self.reason, clip(self.message.strip(), 500))
+        return f"{self.ref}: {inert(': '.join(filter(None, parts)))}"
+
+
+class Finding(NamedTuple):
+    status: Status
+    reason: str = ""
+    message: str = ""
+    exit_code: int | None = None
+    container: str = ""
+
+
+def is_going(obj: Obj) -> bool:
+    return bool(obj["metadata"].get("deletionTimestamp"))
+
+
+def has_finished(obj: Obj) -> bool:
+    if obj["kind"] == "Job":
+        return bool(_condition(obj, "Complete") or _condition(obj, "Failed"))
+    return dig(obj, "status", "phase") in ("Succeeded", "Failed")
+
+
+def pod_ending(pod: Obj) -> Finding | None:
+    status = pod.get("status") or {}
+    # A container that is told to stop may well exit with 0. That is no success.
+    if not is_going(pod) and status.get("phase") != "Failed":
+        return last_exit(pod, "succeeded") if has_finished(pod) else None
+    if status.get("reason") == "DeadlineExceeded":
+        return _explained("timed_out", status)
+    if status.get("reason") == "Evicted":
+        return _explained("evicted", status)
+    if disruption := _condition(pod, "DisruptionTarget"):
+        return _explained("evicted", disruption)
+    if is_going(pod):
+        return Finding("deleted")
+    finding = last_exit(pod, "failed")
+    return finding._replace(
+        reason=status.get("reason") or finding.reason, message=finding.message or status.get("message", "")
+    )
+
+
+def last_exit(pod: Obj, status: Status) -> Finding:
+    """The container that explains the pod best: the one that failed first, or else one with a message."""
+    sidecars = {
+        c["name"] for c in maps_in(dig(pod, "spec", "initContainers")) if c.get("restartPolicy") == "Always"
+    }
+    main = [container["name"] for container in maps_in(dig(pod, "spec", "containers"))]
+    exits = [
+        (container["name"], ended)
+        for container in _container_statuses(pod)
+        if (ended := dig(container, "state", "terminated") or dig(container, "lastState", "terminated"))
+        and container["name"] not in sidecars  # they are killed when the others are done
+        and (container["name"] in main if status == "succeeded" else ended.get("exitCode"))
+    ]
+    if not exits:
+        return Finding(status)
+    name, ended = min(exits, key=lambda e: not e[1].get("message") if status == "succeeded" else _when(e[1]))
+    return _explained(status, ended)._replace(exit_code=ended.get("exitCode", 0), container=name)
+
+
+def pod_obstacle(pod: Obj) -> Finding | None:
+    """What keeps the pod from starting, for now."""
+    if has_finished(pod) or is_going(pod):
+        return None
+    scheduling = _condition(pod, "PodScheduled", "False")
+    if scheduling and scheduling.get("reason") == "Unschedulable":
+        return _explained("unschedulable", scheduling)
+    for container in _container_statuses(pod):
+        waiting = dig(container, "state", "waiting") or {}
+        if waiting.get("reason") in (*_NOT_PULLED, *_NOT_STARTED):
+            status: Status = "image_not_pulled" if waiting["reason"] in _NOT_PULLED else "not_started"
+            return _explained(status, waiting)._replace(container=container["name"])
+    return None
+
+
+def job_ending(job: Obj) -> Finding | None:
+    if _condition(job, "Complete"):
+        return Finding("succeeded")
+    if failure := _condition(job, "Failed"):
+        return _explained("timed_out" if failure.get("reason") == "DeadlineExceeded" else "failed", failure)
+    return Finding("deleted") if is_going(job) else None
+
+
+def _when(ended: Obj) -> str:
+    return ended.get("finishedAt") or "9"  # an unknown time sorts last
+
+
+def _explained(status: Status, source: Obj) -> Finding:
+    return Finding(status, source.get("reason") or "", source.get("message") or "")
+
+
+def _container_statuses(pod: Obj) -> list[Obj]:
+    return [
+        c
+        for name in ("initContainerStatuses", "containerStatuses")
+        for c in maps_in(dig(pod, "status", name))
+    ]
+
+
+def _condition(obj: Obj, name: str, truth: str = "True") -> Obj | None:
+    conditions = maps_in(dig(obj, "status", "conditions"))
+    return next(
+        (item for item in conditions if (item.get("type"), item.get("status")) == (name, truth)), None
+    )
