@@ -21,7 +21,7 @@ REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets", namespaced=True)
 _WEBHOOKS = Resource(
     "admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", False
 )
-_COLLISIONS = 5
+_COLLISIONS = 2  # two true collisions of a hash are all but impossible
 _MOST_STALLED = 100
 _OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
 
@@ -72,14 +72,8 @@ class Lookups:
 
     def _stalled(self, owner: Obj) -> tuple[Finding, Obj] | None:
         ref, count, newest = ref_of(owner), 0, None
-        is_seen = dig(owner, "status", "observedGeneration") == owner["metadata"].get("generation")
-        is_failing = any(
-            c.get("reason") == "ReplicaSetCreateError" for c in maps_in(dig(owner, "status", "conditions"))
-        )
-        if dig(owner, "spec", "paused") or not (
-            is_seen or is_failing or not dig(owner, "status", "observedGeneration")
-        ):
-            return None  # a new template may be waiting for its ReplicaSet
+        if _awaits_its_controller(owner):
+            return None
         for page in self._api.pages(
             REPLICA_SETS, ref.namespace, _selector(dig(owner, "spec", "selector")).text
         ):
@@ -112,6 +106,16 @@ class Lookups:
         except ReconcileKitError as error:
             cause = "no permission" if getattr(error, "status", 0) == 403 else clip(str(error), 200)
             self.notes[what] = f"Could not read {what}: {cause}"
+
+
+def _awaits_its_controller(deployment: Obj) -> bool:
+    """Whether its template may simply be too new to have a ReplicaSet."""
+    reasons = [condition.get("reason") for condition in maps_in(dig(deployment, "status", "conditions"))]
+    is_seen = dig(deployment, "status", "observedGeneration") in (
+        None,
+        deployment["metadata"].get("generation"),
+    )
+    return bool(dig(deployment, "spec", "paused")) or not (is_seen or "ReplicaSetCreateError" in reasons)
 
 
 def _covers(rule: Obj, resource: Resource) -> bool:

@@ -49,7 +49,7 @@ def is_pulse(edit: Edit, ref: ObjectRef) -> bool:
 
 def is_rollout_bookkeeping(edit: Edit, ref: ObjectRef, owner_kind: str, spec_changed: bool) -> bool:
     """What the Deployment controller writes in answer to a change. The change itself is judged."""
-    is_its_note = edit.path[:2] == ANNOTATIONS and str(edit.path[-1]).startswith("deployment.kubernetes.io/")
+    is_its_note = _is_rollout_note(edit)
     if ref[:2] == ("apps", "ReplicaSet") and owner_kind == "Deployment":
         return is_its_note or edit.path == ("spec", "replicas")
     # Each `kubectl replace` drops the revision, and the controller writes the next.
@@ -68,11 +68,16 @@ def idleness(edits: list[Edit], before: Any, after: Any) -> Idleness | None:
     in_lists = all(any(isinstance(segment, int) for segment in edit.path) for edit in edits)
     if in_lists and _unordered(before) == _unordered(after):
         return "order"
-    return "annotation" if all(edit.path[:2] == ANNOTATIONS for edit in edits) else None
+    are_notes = all(edit.path[:2] == ANNOTATIONS and not _is_rollout_note(edit) for edit in edits)
+    return "annotation" if are_notes else None
 
 
 def timeless(text: str) -> str:
     return _DATE.sub("", text)
+
+
+def _is_rollout_note(edit: Edit) -> bool:
+    return edit.path[:2] == ANNOTATIONS and str(edit.path[-1]).startswith("deployment.kubernetes.io/")
 
 
 def _only_time_moved(edit: Edit) -> bool:
