@@ -34,6 +34,12 @@ class Notes:
     collected: bytes | None = None  # the fingerprint of children that are known to need no finalizer
     orphaning: bool = False  # whether the owner was deleted with --cascade=orphan
     written_version: int = 0  # of the owner, after our last write to it
+    # Its version when we last added or removed the finalizer, and which we did. Older copies show otherwise.
+    finalizer: tuple[int, bool] = (0, False)
+
+
+class _BehindError(StalePlanError):
+    """The watch has yet to show the owner as it is. There is nothing to report."""
 
 
 class Visitor:
@@ -49,7 +55,7 @@ class Visitor:
         conditions, fields = (), {}
         try:
             if verify and input_digest(self.owners.read(owner)) != input_digest(owner):
-                return StalePlanError("the watch has yet to show the owner as it is")
+                raise _BehindError
             if owner["metadata"].get("deletionTimestamp"):
                 return self._clean_up(owner, notes)
             outcome = self._reconcile(owner, notes)
@@ -58,6 +64,8 @@ class Visitor:
                 conditions = fields.pop("conditions", ())
         except OwnerGoneError:
             raise
+        except _BehindError as error:
+            return error
         except Exception as error:
             outcome = _logged("reconcile.failed", error)
         try:
@@ -76,13 +84,15 @@ class Visitor:
             found = "None" if returned is None else "a coroutine: use reconcilekit.aio.Controller"
             raise InputError(f"the function must return the desired children, and returned {found}")
         desired, settings = as_list(returned), self._settings
-        is_held = self.owners.has_finalizer(owner)
+        since, is_held = notes.finalizer
+        if version_of(owner) >= since:
+            is_held = self.owners.has_finalizer(owner)
         if not is_held and self._needs_finalizer(owner, desired, notes):
             # Before any child exists, so that a crash in between orphans nothing.
             held = self.owners.hold(owner)
             if held["metadata"].get("deletionTimestamp"):
-                return Result(ActionPlan())
-            notes.written_version = version_of(held)
+                raise _BehindError
+            notes.written_version, notes.finalizer = version_of(held), (version_of(held), True)
             log("info", "finalizer.added", finalizer=self.owners.finalizer)
         result = self._reconciler.reconcile(
             desired,
@@ -118,6 +128,7 @@ class Visitor:
 
     def _release(self, owner: Obj, notes: Notes) -> None:
         notes.written_version = version_of(self.owners.release(owner))
+        notes.finalizer = (notes.written_version, False)
         log("info", "finalizer.removed", finalizer=self.owners.finalizer)
 
     def _report(

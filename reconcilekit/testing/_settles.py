@@ -1,0 +1,126 @@
+"""The assertion that a reconcile function comes to rest."""
+
+import asyncio
+import inspect
+import re
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError
+from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.text import inert
+from reconcilekit.testing._audit import Request
+from reconcilekit.testing._control_plane import ControlPlane
+
+if TYPE_CHECKING:
+    from reconcilekit._clients.api import Api
+
+_A_CLOCK_TICK = 1.05  # so that a timestamp in whole seconds shows
+_LINES_SHOWN = 60
+_Snapshot = dict[tuple[str, str], Obj]
+
+
+class NotSettledError(ReconcileKitError, AssertionError):
+    """A reconcile function kept writing."""
+
+
+def assert_settles(
+    plane: ControlPlane,
+    function: Callable[[Any], Any],
+    *,
+    owner: Any = None,
+    manager: str = "assert-settles",
+    passes: int = 4,
+) -> None:
+    """Fail, naming the fields, unless `function` stops writing within `passes` calls. It may be async.
+
+    With `owner`, an object that exists, `function(owner)` returns the desired children, and each pass
+    reconciles them as a newly started operator named `manager` would. Without, `function(credentials)` does
+    its own writing, with any client. The server's audit log is the judge, so a write that changes nothing
+    counts too. What was written stays in the cluster.
+    """
+    __tracebackhide__ = True
+    from reconcilekit._clients.api import Api  # pytest imports this module in every run
+    from reconcilekit._clients.credentials import Credentials
+    from reconcilekit._reconciling.reconciler import Reconciler
+
+    if passes < 2:
+        raise InputError("passes: must be at least 2, since the first one creates")
+    user = f"settles-{secrets.token_hex(4)}"
+    credentials, audit = Credentials.from_kubeconfig(plane.kubeconfig_for(user)), plane.audit(user)
+    collections: set[str] = set()
+    plans: list[str] = []
+
+    def one_pass() -> list[Request]:
+        audit.reset()
+        if owner is None:
+            _finished(function(credentials))
+        else:
+            with Reconciler(credentials, manager=manager, cache=False) as reconciler:
+                result = reconciler.reconcile(_finished(function(owner)), owner=owner, prune=True)
+            plans[:] = str(result.plan).splitlines()
+        writes = [write for write in audit.writes if not write.resource.endswith("reviews")]
+        collections.update(map(_collection, writes))
+        return writes
+
+    with closing(Api(plane.credentials)) as api:
+        for _ in range(passes):
+            before = _snapshot(api, collections)
+            if not (writes := one_pass()):
+                time.sleep(_A_CLOCK_TICK)
+                if not (writes := one_pass()):
+                    return
+        lines = plans or list(_explain(writes, before, _snapshot(api, collections)))
+    more = [f"and {len(lines) - _LINES_SHOWN} more lines"] if len(lines) > _LINES_SHOWN else []
+    headline = (
+        f"{getattr(function, '__name__', 'it')} does not settle. After {passes} passes it still writes:"
+    )
+    raise NotSettledError("\n  ".join([headline, *lines[:_LINES_SHOWN], *more]))
+
+
+def _finished(returned: Any) -> Any:
+    async def finish() -> Any:
+        return [item async for item in returned] if inspect.isasyncgen(returned) else await returned
+
+    if not (inspect.isawaitable(returned) or inspect.isasyncgen(returned)):
+        return returned
+    with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
+        return thread.submit(asyncio.run, finish()).result()
+
+
+def _collection(write: Request) -> str:
+    found = re.match(r"(/api/[^/]+|/apis/[^/]+/[^/]+)(/namespaces/[^/?]+(?=/))?", write.uri)
+    if found is None:
+        return ""
+    return f"{found[1] if write.resource == 'namespaces' else found[0]}/{write.resource}"
+
+
+def _snapshot(api: "Api", collections: set[str]) -> _Snapshot:
+    found: _Snapshot = {}
+    for path in filter(None, collections):
+        try:
+            listed = api.request("GET", path)
+        except ApiError:  # what cannot be listed is reported without its fields
+            continue
+        for item in listed.get("items") or ():
+            for noise in ("managedFields", "resourceVersion", "generation"):
+                item["metadata"].pop(noise, None)
+            # The kind is what makes a diff hide a Secret's values.
+            found[path, item["metadata"]["name"]] = item | {"kind": listed["kind"].removesuffix("List")}
+    return found
+
+
+def _explain(writes: list[Request], before: _Snapshot, after: _Snapshot) -> Iterator[str]:
+    from reconcilekit._planning.value_diff import diff
+
+    for write in writes:
+        key = (_collection(write), write.name)
+        resource = "/".join(filter(None, (write.resource, write.subresource)))
+        yield inert(f"{write.verb} {resource} {'/'.join(filter(None, (write.namespace, write.name)))}")
+        if key in before and key in after:
+            changes = str(diff(before[key], after[key])) or "it changed nothing: compare before you write"
+            yield from (f"    {line}" for line in changes.splitlines())
