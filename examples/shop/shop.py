@@ -1,0 +1,17 @@
+"""A whole operator. Apply crd.yaml and sample.yaml, then: kopf run -A shop.py"""
+
+from manifests import service, settings, shard
+
+import reconcilekit as rk
+import reconcilekit.kopf
+
+
+@reconcilekit.kopf.children("example.com/v1", "Shop", manager="shop-operator")
+def shop(owner):
+    name, spec = owner["metadata"]["name"], owner["spec"]
+    config = settings(name, spec["settings"])
+    yield config
+    yield rk.generated_secret(f"{name}-password", "password")
+    yield service(name)
+    for index in range(spec["shards"]):
+        yield shard(name, index, spec["image"], rolls_with=config)

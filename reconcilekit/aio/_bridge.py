@@ -1,0 +1,125 @@
+"""Crossing between an event loop and the threads of the synchronous core, in both directions."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+from reconcilekit._clients.cancellation import cancellation, pause
+from reconcilekit._objects.errors import ClosedError
+
+_Value = TypeVar("_Value")
+_Arguments = ParamSpec("_Arguments")
+
+CALLS_AT_ONCE = 64
+
+
+class Threads:
+    """Threads of our own: long waits must not use up the loop's default executor, which also resolves names."""
+
+    def __init__(self, width: int = CALLS_AT_ONCE) -> None:
+        self._executor = concurrent.futures.ThreadPoolExecutor(width, thread_name_prefix="reconcilekit-aio")
+        self._running: set[threading.Event] = set()
+        self._closed = False
+
+    async def run(self, function: Callable[[], _Value]) -> _Value:
+        if self._closed:
+            raise ClosedError("This object is closed.")
+        cancelled, context = threading.Event(), contextvars.copy_context()
+        context.run(cancellation.set, cancelled)
+
+        def call() -> _Value:
+            try:
+                pause()
+                return function()
+            except concurrent.futures.CancelledError:
+                if self._closed:  # as a cancellation, it would end the caller's task in silence
+                    raise ClosedError("This object was closed during the call.") from None
+                raise
+
+        self._running.add(cancelled)
+        try:
+            return await asyncio.wrap_future(self._executor.submit(context.run, call))
+        finally:
+            cancelled.set()
+            self._running.discard(cancelled)
+
+    def close(self, *, cancel: bool = True) -> None:
+        self._closed = True
+        for cancelled in list(self._running) if cancel else ():
+            cancelled.set()
+        self._executor.shutdown(wait=False)
+
+
+async def to_the_end(function: Callable[[], _Value]) -> _Value:
+    """For closing, which must finish even if its caller is cancelled."""
+    threads = concurrent.futures.ThreadPoolExecutor(1, thread_name_prefix="reconcilekit-aio")
+    future = asyncio.wrap_future(threads.submit(contextvars.copy_context().run, function))
+    threads.shutdown(wait=False)
+    return await asyncio.shield(future)
+
+
+class _Facade(Protocol):
+    @property
+    def _sync(self) -> Any: ...
+
+    @property
+    def _threads(self) -> Threads: ...
+
+
+def awaitable(
+    method: Callable[Concatenate[Any, _Arguments], _Value],
+) -> Callable[Concatenate[_Facade, _Arguments], Coroutine[Any, Any, _Value]]:
+    """The async twin of a method, with its signature and its text. Callbacks that it is given run on the loop."""
+
+    async def twin(self: _Facade, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Value:
+        loop = asyncio.get_running_loop()
+        named: Any = {
+            name: on_loop(loop, value) if callable(value) else value for name, value in kwargs.items()
+        }
+        return await self._threads.run(lambda: method(self._sync, *args, **named))
+
+    twin.__name__, twin.__qualname__, twin.__doc__ = method.__name__, method.__qualname__, method.__doc__
+    twin.__dict__["__signature__"] = inspect.signature(method)
+    return twin
+
+
+def on_loop(loop: asyncio.AbstractEventLoop, function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a thread to call: it runs `function` on the loop, and waits."""
+
+    async def call(*args: Any) -> Any:
+        return await _finished(function(*args))
+
+    return lambda *args: _wait(loop, call(*args))
+
+
+def sync_or_async(loop: asyncio.AbstractEventLoop, function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a thread to call: a sync function runs in that thread, and an async one on the loop."""
+
+    def call(*args: Any) -> Any:
+        returned = function(*args)
+        is_async = inspect.isawaitable(returned) or inspect.isasyncgen(returned)
+        return _wait(loop, _finished(returned)) if is_async else returned
+
+    return call
+
+
+async def _finished(returned: Any) -> Any:
+    if inspect.isasyncgen(returned):
+        return [item async for item in returned]
+    return await returned if isinstance(returned, Awaitable) else returned
+
+
+def _wait(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, _Value]) -> _Value:
+    future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+    try:
+        while not (future.done() or concurrent.futures.wait([future], 0.05).done):
+            pause()
+        return future.result()
+    finally:
+        with contextlib.suppress(RuntimeError):  # the loop is closed
+            future.cancel()

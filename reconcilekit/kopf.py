@@ -1,0 +1,165 @@
+"""One decorator that makes a kopf operator of a function. Install it with `reconcilekit[kopf]`."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, Unpack
+
+from reconcilekit._objects.errors import InputError, ReconcileKitError
+from reconcilekit._objects.identity import check_text, ref_of
+from reconcilekit._objects.selectors import Selector
+from reconcilekit._reconciling.operating.loop import Loop
+from reconcilekit._reconciling.operating.options import LoopOptions, Settings, read_options
+from reconcilekit._reconciling.reconciler import Reconciler
+from reconcilekit._telemetry import log
+from reconcilekit.aio._bridge import sync_or_async, to_the_end
+
+try:
+    import kopf
+except ImportError as error:
+    raise ImportError("reconcilekit.kopf needs the extra: install reconcilekit[kopf].") from error
+
+__all__ = ["children"]
+
+_Function = TypeVar("_Function", bound=Callable[[dict[str, Any]], Any])
+
+
+def children(
+    api_version: str,
+    kind: str,
+    *,
+    manager: str | None = None,
+    reconciler: Reconciler | None = None,
+    selector: str | Mapping[str, str] | None = None,
+    registry: kopf.OperatorRegistry | None = None,
+    **options: Unpack[LoopOptions],
+) -> Callable[[_Function], _Function]:
+    """Keep the children of every object of a kind as the function returns them, and keep its status.
+
+    The function, sync or async, gets the owner as a plain dict, and is returned unchanged. The options are
+    those of `reconcilekit.Controller`. kopf chooses the namespaces, and its peering pauses the work.
+
+    manager: for a Reconciler with `Credentials.default()`. kopf's login handlers do not apply to it.
+    reconciler: one of your own instead, which you close.
+    """
+    check_text("api_version", api_version)
+    check_text("kind", kind)
+    if (manager is None) == (reconciler is None):
+        raise InputError("give either manager= or reconciler=")
+    if not isinstance(reconciler, Reconciler | None):
+        raise InputError("reconciler: expected a reconcilekit.Reconciler")
+    settings, wanted = read_options(options), Selector(selector)
+
+    def register(function: _Function) -> _Function:
+        operator = _Operator(api_version, kind, function, settings, wanted, manager, reconciler)
+        name = f"reconcilekit-{kind}-{getattr(function, '__name__', 'children')}-{id(operator):x}"
+        group, _, version = api_version.rpartition("/")
+        handlers: Any = operator
+        kopf.on.startup(id=name, registry=registry)(handlers.start)
+        kopf.on.cleanup(id=name, registry=registry)(handlers.stop)
+        # Unlike the other handlers, this one costs the owner no finalizer and no annotation.
+        kopf.on.event(group=group, version=version, kind=kind, id=name, registry=registry)(handlers.take)
+        return function
+
+    return register
+
+
+class _TryLaterError(ReconcileKitError):
+    retry_after: float | None = None
+
+
+@dataclass
+class _Operator:
+    api_version: str
+    kind: str
+    function: Callable[[dict[str, Any]], Any]
+    settings: Settings
+    selector: Selector
+    manager: str | None
+    given: Reconciler | None
+
+    async def start(self, settings: kopf.OperatorSettings, **_: Any) -> None:
+        root_task, self._paused = _find_pause_switch()
+        if self._paused is None and not settings.peering.standalone:
+            raise kopf.PermanentError(
+                "reconcilekit cannot see when this version of kopf pauses for a peer, and two replicas would "
+                "fight. Upgrade reconcilekit, or run one replica with --standalone."
+            )
+        try:
+            reconciler = self.given or await to_the_end(lambda: Reconciler(manager=self.manager or ""))
+        except ReconcileKitError as error:
+            raise kopf.PermanentError(str(error)) from None
+        event_loop, options = asyncio.get_running_loop(), self.settings
+        if callable(options.status):
+            options = replace(options, status=sync_or_async(event_loop, options.status))
+        function = sync_or_async(event_loop, self.function)
+
+        def desired(owner: dict[str, Any]) -> Any:
+            with _kopf_errors_translated():
+                returned = function(owner)
+                return list(returned) if isinstance(returned, Iterator) else returned
+
+        self._loop = Loop(reconciler, self.api_version, self.kind, desired, options)
+        self._loop.start()
+        self._task = asyncio.create_task(self._supervise(reconciler), name=f"reconcilekit for {self.kind}")
+        if root_task is not None:  # kopf hands over to a peer before it runs the clean-up handlers
+            root_task.add_done_callback(lambda _: self._loop.stop())
+
+    async def take(self, event: Mapping[str, Any], **_: Any) -> None:
+        owner = {"apiVersion": self.api_version, "kind": self.kind, **event["object"]}
+        if event["type"] == "DELETED" or not self.selector.matches(owner["metadata"].get("labels") or {}):
+            self._loop.forget(ref_of(owner), owner["metadata"]["uid"])
+        elif self._paused is None or not self._paused.is_on():
+            self._loop.offer(owner)
+
+    async def stop(self, **_: Any) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    async def _supervise(self, reconciler: Reconciler) -> None:
+        """Paused, kopf shows no changes, so our owners go stale. It lists them all again when it resumes."""
+        try:
+            while self._paused is not None:
+                await self._paused.wait_for(True)
+                self._loop.forget_all()
+                log("info", "controller.paused", kind=self.kind)
+                await self._paused.wait_for(False)
+                log("info", "controller.resumed", kind=self.kind)
+            await asyncio.Event().wait()
+        finally:  # kopf skips the clean-up handlers when it is cancelled itself
+            self._loop.stop()
+            await to_the_end(self._loop.join)
+            if self.given is None:
+                await to_the_end(reconciler.close)
+
+
+@contextlib.contextmanager
+def _kopf_errors_translated() -> Iterator[None]:
+    try:
+        yield
+    except kopf.TemporaryError as error:
+        later = _TryLaterError(str(error))
+        later.retry_after = error.delay
+        raise later from None
+    except kopf.PermanentError as error:
+        raise InputError(str(error)) from None
+
+
+def _find_pause_switch() -> tuple["asyncio.Task[Any] | None", Any]:
+    """kopf tells only its daemons of a pause, and a daemon costs a finalizer. So read the switch that stops them."""
+    ours = _locals_of(asyncio.current_task()).get("root_tasks") or ()
+    for task in ours:
+        if (switch := _locals_of(task).get("operator_paused")) is not None:
+            return task, switch
+    return None, None
+
+
+def _locals_of(task: "asyncio.Task[Any] | None") -> dict[str, Any]:
+    """The arguments of a task's coroutine, and of the one that kopf's guard wraps."""
+    found: dict[str, Any] = {}
+    coroutine = task and task.get_coro()
+    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
+        found |= frame.f_locals
+        coroutine = frame.f_locals.get("coro")
+    return found

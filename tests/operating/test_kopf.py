@@ -1,0 +1,102 @@
+import asyncio
+import contextlib
+import threading
+
+import kopf
+import pytest
+
+import reconcilekit as rk
+import reconcilekit.kopf
+from tests.operating.shops import await_reason, conditions, install_kind, installed
+from tests.support import config_map, crd, eventually, manifest
+
+
+@pytest.fixture
+def run_kopf(plane, kubeconfig, namespace):
+    """Runs kopf in a thread, with the handlers that `register(registry)` adds."""
+    identity = kubeconfig["users"][0]["user"]
+
+    @contextlib.contextmanager
+    def running(register, **options):
+        registry, stop = kopf.OperatorRegistry(), threading.Event()
+
+        @kopf.on.login(registry=registry)
+        def login(**_):
+            return kopf.ConnectionInfo(
+                server=plane.url,
+                ca_data=kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"],
+                certificate_data=identity["client-certificate-data"],
+                private_key_data=identity["client-key-data"],
+            )
+
+        register(registry)
+        operator = kopf.operator(registry=registry, namespaces=[namespace], stop_flag=stop, **options)
+        thread = threading.Thread(target=asyncio.run, args=[operator])
+        thread.start()
+        try:
+            yield thread
+        finally:
+            stop.set()
+            thread.join(60)
+        assert not [each for each in threading.enumerate() if "reconcilekit-controller" in each.name]
+
+    return running
+
+
+def test_an_async_function_runs_on_kopfs_loop_and_may_raise_its_errors(
+    run_kopf, reconciler, new_owner, other
+):
+    kind, threads = install_kind(other), set()
+
+    def register(registry):
+        @reconcilekit.kopf.children(*kind, reconciler=reconciler, registry=registry, selector="!ignored")
+        async def shop(owner):
+            threads.add(threading.current_thread())
+            if owner["spec"]["colour"] == "blue":
+                raise kopf.TemporaryError("no blue today", delay=1000)
+            if owner["spec"]["colour"] == "none":
+                raise kopf.PermanentError("that is no colour")
+            yield config_map(owner["metadata"]["name"])
+
+    ignored = other.patch(new_owner("ignored", colour="red"), {"metadata": {"labels": {"ignored": "yes"}}})
+    with run_kopf(register, standalone=True) as thread:
+        owner = await_reason(other, new_owner(), "ReconcileFailed")
+        assert conditions(owner)["Ready"]["message"] == "no blue today"
+        await_reason(other, other.patch(owner, {"spec": {"colour": "none"}}), "InvalidInput")
+        await_reason(other, other.patch(owner, {"spec": {"colour": "red"}}))
+    assert threads == {thread}
+    assert "status" not in other.get(ignored)
+
+
+def test_a_replica_that_kopf_has_paused_mends_nothing_until_it_resumes(
+    run_kopf, reconciler, new_owner, other, logs
+):
+    kind, peering = install_kind(other), manifest("kopf.dev/v1", "KopfPeering", "shops")
+    definition = crd("KopfPeering", "kopf.dev")
+    del definition["spec"]["versions"][0]["subresources"]
+
+    def register(registry):
+        decorate = reconcilekit.kopf.children(*kind, reconciler=reconciler, registry=registry)
+        decorate(lambda owner: [config_map(**owner["spec"])])
+
+    def pauses():
+        return sum(log["event"] == "controller.paused" for log in logs)
+
+    with installed(other, [definition, peering]), run_kopf(register, peering_name="shops"):
+        owner, earlier = await_reason(other, new_owner()), pauses()
+        other.patch(peering, {"status": {"leader": {"priority": 100, "lifetime": 3600}}})
+        eventually(lambda: pauses() > earlier)
+        with reconciler.subscribe() as notices:
+            other.patch(owner, {"spec": {"colour": "green"}})
+            other.patch(config_map(), {"data": {"colour": "the leader's"}})
+            assert notices.get(60).drifted
+        with pytest.raises(AssertionError):
+            eventually(lambda: other.get(config_map())["data"]["colour"] != "the leader's", timeout=1)
+        other.patch(peering, {"status": {"leader": None}})
+        await_reason(other, owner)
+        assert other.get(config_map())["data"]["colour"] == "green"
+
+
+def test_the_decorator_needs_one_source_of_a_reconciler():
+    with pytest.raises(rk.InputError, match="manager= or reconciler="):
+        reconcilekit.kopf.children("v1", "Pod", registry=kopf.OperatorRegistry())
