@@ -107,7 +107,11 @@ class Examination:
 
     def _take(self, resource: Resource, event: WatchEvent, moment: Moment) -> None:
         self._changes[resource] += event.type != "ADDED"
-        self._seen.take(resource, event, moment)
+        try:
+            self._seen.take(resource, event, moment)
+        except (orjson.JSONEncodeError, RecursionError):
+            note = f"Skipped {resource.kind} objects that are nested too deeply to compare"
+            self._notes += [] if note in self._notes else [note]
 
     def _runaways(self, window: multiplying.Window) -> Iterator[Finding]:
         families = [(f, self._seen.demand_of(str(f.owner.get("uid")))) for f in self._seen.large_families()]

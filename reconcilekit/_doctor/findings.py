@@ -24,7 +24,7 @@ class Moment(NamedTuple):
 
 @dataclass(slots=True)
 class Tally:
-    """How often something happened. Its rate is never overstated."""
+    """How often something happened, and its rate from the first time to the last."""
 
     count: int = 0
     began: float = 0.0

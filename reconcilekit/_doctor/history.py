@@ -21,6 +21,7 @@ _BYTES_PER_FIELD = 4096
 _HANDOVERS, _RETURNS, _HANDOVERS_ALONE = 4, 2, 10
 # With one manager's name, or none, it takes more: people roll back, and autoscalers go up and down.
 _LONE_RETURNS = 8
+_RESTARTS = 12  # fewer may be someone running `kubectl rollout restart`
 # Least rates, in writes a second. A time in whole seconds cannot change more than once a second.
 _SLOW, _FAST = 0.2, 0.75
 _IDLE: dict[Idleness, tuple[int, float, str, str]] = {
@@ -96,6 +97,8 @@ class History:
             count, rate, what, remedy = _IDLE[way]
             # A time in a pod template replaces every pod, so even a slow pace is too fast.
             rolls_pods = way == "time" and any("template." in f.path for f in self._idle_fields[way])
+            if any("kubectl.kubernetes.io/restartedAt" in f.path for f in self._idle_fields[way]):
+                count = _RESTARTS
             if writes.tally.reaches(count, _SLOW if rolls_pods else rate):
                 summary = f"rewritten {writes.tally.count} times, and {what}"
                 remedy += " Each write wakes every watcher, often the writer itself."
@@ -153,6 +156,11 @@ class History:
         remedy = "Give the field one owner: make the others stop setting it, or agree on its value."
         if worst.handovers:
             summary = f"{listed(managers)} overwrite each other: {worst.tally.count} changes"
+        elif not managers:
+            summary = (
+                f"a field goes back and forth: {worst.tally.count} changes. The object has no managedFields"
+            )
+            remedy += " The audit log names the writers."
         elif UNKNOWN in worst.managers:
             summary = (
                 f"a field comes and goes: {worst.tally.count} changes. A removal leaves no writer's name"

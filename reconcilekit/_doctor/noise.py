@@ -25,7 +25,17 @@ RESTLESS_KINDS = frozenset(
     }
 )
 # Their status reports on the world outside, and may well go back and forth.
-MEASURED_KINDS = frozenset({("", "Node"), ("", "Pod"), ("autoscaling", "HorizontalPodAutoscaler")})
+MEASURED_KINDS = frozenset(
+    {
+        ("", "Node"),
+        ("", "Pod"),
+        ("autoscaling", "HorizontalPodAutoscaler"),
+        # The API server counts one way in these, and a controller the other.
+        ("", "ResourceQuota"),
+        ("policy", "PodDisruptionBudget"),
+        ("quota.openshift.io", "ClusterResourceQuota"),
+    }
+)
 ANNOTATIONS: Path = ("metadata", "annotations")
 
 _PULSE = re.compile(r"heart-?beat|keep-?alive|leader|(?<!re)(?<!p)lease|renew-?time|last-?(probe|seen)", re.I)
@@ -82,7 +92,8 @@ def _is_rollout_note(edit: Edit) -> bool:
 
 def _only_time_moved(edit: Edit) -> bool:
     is_short_scalar = isinstance(edit.after, str | int | float) and len(str(edit.after)) <= _LONGEST_TEXT
-    return is_short_scalar and _same(lambda value: timeless(str(value)), edit)
+    is_tag = edit.path[-1] == "image"  # a build's time there names other code
+    return is_short_scalar and not is_tag and _same(lambda value: timeless(str(value)), edit)
 
 
 def _same(form: Callable[[Any], Any], edit: Edit) -> bool:

@@ -1,6 +1,8 @@
 """Owners whose children multiply, and those that merely have many, under the real controller manager."""
 
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -96,13 +98,19 @@ def test_pods_that_admission_relabels_out_of_their_selector_are_a_runaway(plane,
 
 
 def test_an_operator_that_keeps_creating_the_same_child_is_a_runaway(other, examine, shop):
-    owner, began = shop(), time.monotonic()
-    with examine() as conclude:
-        for _ in range(20):
+    owner, done = shop(), threading.Event()
+
+    def operate():
+        while not done.wait(0.02):
             other.create(child_of(owner, config_map(), generateName="settings-"), "shop-operator")
-            time.sleep(max(time.monotonic() - began, 1) / 20)
-        other.create(child_of(owner, config_map(), generateName="settings-"), "shop-operator")
-        (finding,) = conclude().findings
+
+    with ThreadPoolExecutor() as pool, examine() as conclude:
+        pool.submit(operate)
+        try:
+            eventually(lambda: len(other.list("v1", "ConfigMap")) > 50)
+            (finding,) = conclude().findings
+        finally:
+            done.set()
     assert (finding.problem, finding.ref.kind, finding.fields[0].path) == (
         "multiplying",
         "Shop",
@@ -135,6 +143,8 @@ def test_rollouts_rollbacks_and_a_scale_up_are_healthy(plane, other, examine):
         done = {"observedGeneration": generation, "replicas": replicas, "updatedReplicas": replicas}
         eventually(lambda: (done | {"readyReplicas": replicas}).items() <= other.get(obj)["status"].items())
 
+    quota = other.create(manifest("v1", "ResourceQuota", "pods", spec={"hard": {"pods": "500"}}))
+    eventually(lambda: other.get(quota)["status"].get("used"))
     with Kubelet(plane, other.namespace), examine() as conclude:
         for version in (1, 2, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10):
             roll(f"example.invalid/app:{version}", 2)

@@ -109,9 +109,10 @@ def test_each_way_to_rewrite_without_a_real_change_is_caught(other, examine, sho
     objects = {name: shop(name) for name in (*patches, "status")}
     other.create(deployment("env", env=env))
     with examine() as conclude:
-        for step in range(1, 14):
-            for name, patch in patches.items():
+        for name, patch in patches.items():
+            for step in range(1, 14):
                 other.patch(objects[name], patch(step), "looper")
+        for step in range(1, 14):
             conditions = [{"type": "Ready", "status": "True", "lastTransitionTime": moment(step)}]
             other.patch(objects["status"], {"status": {"conditions": conditions}}, "looper", "status")
             other.replace(deployment("env", env=rotated(env, step)), "looper")
@@ -191,3 +192,31 @@ def test_a_secrets_values_show_nowhere(other, examine, shop):
     ]
     for spelling in ("hunter2", "swordfish", "aHVudGVy", "c3dvcmRm"):
         assert spelling not in repr(report) + json.dumps(report.document())
+
+
+def test_a_fight_over_an_object_without_managed_fields_is_found_and_blames_nobody(other, examine):
+    obj = other.create(manifest("v1", "ConfigMap", "untracked"))
+    with examine() as conclude:
+        for manager in ["a", "b"] * 6:
+            other.patch(obj, {"data": {"colour": manager}}, manager)
+        report = conclude()
+    assert summarise(report) == [("fight", "untracked", ["data.colour"], ())]
+    assert "no managedFields" in report.findings[0].summary
+
+
+def test_a_few_restarts_and_images_tagged_with_times_are_real_changes(other, examine):
+    obj = other.create(deployment())
+    with examine() as conclude:
+        for step in range(6):
+            annotations = {"kubectl.kubernetes.io/restartedAt": moment(step)}
+            other.patch(obj, {"spec": {"template": {"metadata": {"annotations": annotations}}}})
+        for step in range(14):
+            set_image(other, "json", f"app:{1_800_000_000 + step}", "ci")
+        assert conclude().findings == ()
+
+
+def test_an_object_nested_too_deeply_costs_a_note_and_not_the_run(other, examine, shop):
+    shop("first")
+    with examine() as conclude:
+        shop("deep", tree=json.loads('{"a":' * 300 + "1" + "}" * 300))
+        assert conclude().notes == ("Skipped Shop objects that are nested too deeply to compare",)
