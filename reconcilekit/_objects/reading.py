@@ -26,17 +26,21 @@ class Located(dict[str, Any]):
 class Source:
     """One of the caller's objects, not yet copied. In a `with` block, errors get to name it."""
 
-    __slots__ = ("_position", "given", "origin")
+    __slots__ = ("_position", "_ref", "given", "origin")
 
     def __init__(self, given: Obj, origin: str, position: int) -> None:
         self.given = given
         self.origin = origin
         self._position = position
+        self._ref: ObjectRef | None = None
 
     def ref(self) -> ObjectRef:
-        if type(self.given.get("metadata")) is not dict:
-            self.given = self.copy()
-        return checked_ref(self.given)
+        if self._ref is None:
+            with self:
+                if type(self.given.get("metadata")) is not dict:
+                    self.given = self.copy()
+                self._ref = checked_ref(self.given)
+        return self._ref
 
     def copy(self) -> Obj:
         copied: Obj = to_plain(self.given)

@@ -32,8 +32,8 @@ class Desired:
     __slots__ = ("at_creation", "body", "left_to_others", "policy", "source", "traits")
 
     def __init__(self, source: Source, kinds: Kinds) -> None:
+        ref = source.ref()
         with source:
-            ref = source.ref()
             obj = source.copy()
             self.traits = traits = kinds.of(ref.group, ref.kind)
             if traits.built_in:

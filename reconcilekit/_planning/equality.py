@@ -49,24 +49,3 @@ def _holds_quantity(path: Path) -> bool:
         or (parent in _LIMIT_RANGE_MAPS and "limits" in path)
         or (parent, name) == ("target", "value")
     )
-
-
-def contains(live: Any, desired: Any) -> bool:
-    """Whether everything desired stands in `live`, literally and in the same place.
-
-    A quick yes for the common case. No means only that a closer look is needed.
-    """
-    if type(desired) is dict:
-        if type(live) is not dict or (live and not desired):
-            return False
-        for key, wanted in desired.items():
-            present = live.get(key)
-            if type(wanted) is str:
-                if wanted != present:
-                    return False
-            elif not (identical(present, wanted) or contains(present, wanted)):
-                return False
-        return True
-    if type(desired) is list:
-        return type(live) is list and len(live) == len(desired) and all(map(contains, live, desired))
-    return type(live) is type(desired) and bool(live == desired)

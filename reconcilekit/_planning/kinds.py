@@ -156,6 +156,8 @@ class Kinds:
                 appended=(*known.appended, *_paths(rule.appended)),
             )
 
+        self.has_user_code = any(traits.has_user_code for traits in self._table.values())
+
     def of(self, group: str, kind: str) -> Traits:
         return self._table.get((group, kind)) or (_OTHER_BUILT_IN if group in BUILT_IN_GROUPS else _CUSTOM)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import orjson
 
+from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, controller_of, ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._planning.ownership import Owners
@@ -17,6 +18,7 @@ MANAGER_LABEL = "reconcilekit/manager"
 DIGEST_ANNOTATION = "reconcilekit/digest"
 SEAL_ANNOTATION = "reconcilekit/member"
 ENTRIES_ANNOTATION = "reconcilekit/entries"
+_LONGEST_MANAGER = 120  # the server takes 128 bytes, and we add suffixes
 
 LABELS = (SET_LABEL, MANAGER_LABEL)
 ANNOTATIONS = (DIGEST_ANNOTATION, SEAL_ANNOTATION, ENTRIES_ANNOTATION)
@@ -30,6 +32,13 @@ def readable_name(text: str, suffix: str, limit: int = 63) -> str:
     """A DNS label that starts like `text` and ends in `suffix`."""
     letters = "".join(c if c.isascii() and c.isalnum() else "-" for c in text.lower())
     return f"{letters.strip('-')[: limit - len(suffix) - 1].rstrip('-')}-{suffix}".lstrip("-")
+
+
+def check_manager(manager: object) -> None:
+    if not (
+        isinstance(manager, str) and manager.isprintable() and 0 < len(manager.encode()) <= _LONGEST_MANAGER
+    ):
+        raise InputError(f"manager: must be printable text of 1 to {_LONGEST_MANAGER} bytes")
 
 
 def manager_mark(manager: str) -> str:

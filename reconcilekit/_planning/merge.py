@@ -7,6 +7,7 @@ from reconcilekit._objects.plain import canonical
 from reconcilekit._planning.equality import TEXT_MAPS, identical, same_scalar
 from reconcilekit._planning.lists import Fields, display_key, merge_key, pair_items
 from reconcilekit._planning.ownership import NOBODY, Owners
+from reconcilekit._planning.sifting import NEVER_DEFAULTED, contains
 
 # Built-in fields whose false or 0 the server takes as "unset". Elsewhere they say something.
 _DEFAULTED_WHEN_ZERO = frozenset(
@@ -22,10 +23,8 @@ _DEFAULTED_WHEN_EMPTY = frozenset(
     {"imagePullPolicy", "restartPolicy", "dnsPolicy", "schedulerName", "sessionAffinity", "scheme", "type"}
     | {"terminationMessagePath", "terminationMessagePolicy", "apiGroup", "apiVersion", "targetPort"}
 )
+_EMPTY_MAP_MATTERS = NEVER_DEFAULTED - {"nodeSelector"}
 _EMPTY_TEXT_MATTERS = frozenset({"storageClassName"})
-# The server never fills these, so whatever is in them was put there by someone.
-_NEVER_DEFAULTED = frozenset({"emptyDir", "podSelector", "namespaceSelector", "selector"})
-_TEXT_SELECTORS = _NEVER_DEFAULTED | {"nodeSelector"}
 
 
 class Merge:
@@ -60,7 +59,7 @@ class Merge:
             return False
         is_absent = live is ABSENT or live is None
         if isinstance(desired, list | dict):
-            return is_absent and path[-1] not in _NEVER_DEFAULTED
+            return is_absent and path[-1] not in _EMPTY_MAP_MATTERS
         if desired == "":
             is_defaulted = path[-1] in _DEFAULTED_WHEN_EMPTY and owners.ours is None and not self._literal
             return is_defaulted or (is_absent and path[-1] not in _EMPTY_TEXT_MATTERS)
@@ -70,15 +69,22 @@ class Merge:
     def _map(
         self, live: dict[str, Any], desired: dict[str, Any], owners: Owners, path: Path, replaced: bool
     ) -> Any:
-        if not desired and path and path[-1] in _NEVER_DEFAULTED:
+        if not desired and path and path[-1] in NEVER_DEFAULTED:
             return desired
         # An empty map that we own whole may be a granular one that was applied empty.
         is_atomic = bool(desired) and (owners.theirs_whole or (owners.ours_whole and not owners.others))
         replaced = replaced or is_atomic
-        drops_the_rest = (replaced and self._literal) or (is_atomic and path[-1] in _TEXT_SELECTORS)
+        drops_the_rest = (replaced and self._literal) or (is_atomic and path[-1] in NEVER_DEFAULTED)
         merged = {} if drops_the_rest else dict(live)
+        may_skip = not (self._literal or owners.ours)  # nothing here can be given up or dropped
         for key, wanted in desired.items():
-            value = self._value(live.get(key, ABSENT), wanted, owners.field(key), (*path, key), replaced)
+            value = live.get(key, ABSENT)
+            if type(wanted) is str:
+                is_there = value == wanted
+            else:
+                is_there = may_skip and key not in NEVER_DEFAULTED and contains(value, wanted)
+            if not is_there:
+                value = self._value(value, wanted, owners.field(key), (*path, key), replaced)
             if value is not ABSENT:
                 merged[key] = value
         if owners.ours:

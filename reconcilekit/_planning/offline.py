@@ -5,19 +5,18 @@ from typing import Any
 
 from reconcilekit._objects.builtin_kinds import CLUSTER_SCOPED
 from reconcilekit._objects.identity import ObjectRef
-from reconcilekit._objects.paths import Obj
-from reconcilekit._objects.plain import is_plain
-from reconcilekit._objects.reading import Source, repeated, sources
+from reconcilekit._objects.plain import to_plain
+from reconcilekit._objects.reading import Source, as_list, repeated, sources
 from reconcilekit._planning.action import Action
 from reconcilekit._planning.changes import object_changes
 from reconcilekit._planning.desired import Desired
 from reconcilekit._planning.diff import find_edits
-from reconcilekit._planning.equality import contains
 from reconcilekit._planning.kinds import SECRET, Kinds
 from reconcilekit._planning.merge import Merge
 from reconcilekit._planning.normalise import secret
 from reconcilekit._planning.ownership import Owners
 from reconcilekit._planning.shared_fields import keep_appended
+from reconcilekit._planning.sifting import sift, without_settled_bulk
 
 
 def between(previous: Iterable[Any], desired: Iterable[Any], namespace: str, kinds: Kinds) -> list[Action]:
@@ -36,47 +35,60 @@ def between(previous: Iterable[Any], desired: Iterable[Any], namespace: str, kin
 
 
 def against(live: Iterable[Any], desired: Iterable[Any], namespace: str, kinds: Kinds) -> list[Action]:
+    live, desired = as_list(live), as_list(desired)
+    if not kinds.has_user_code:
+        live, desired = sift(live, desired, namespace)
     present = _by_ref(live, namespace)
-    wanted = _by_ref(desired, namespace)
-    all_plain = is_plain([source.given for source in wanted.values()])
-    elsewhere: dict[ObjectRef, ObjectRef | None] | None = None
+    elsewhere = _only_namesakes(present)
     actions = []
-    for ref, source in wanted.items():
+    for ref, source in _by_ref(desired, namespace).items():
         if ref not in present and not ref.namespace:
             # The server gave it a namespace. With one such object there is no doubt which.
-            elsewhere = _only_namesakes(present) if elsewhere is None else elsewhere
             ref = elsewhere.get(ref) or ref
-        found = present.get(ref)
-        if found is None:
+        if ref in present:
+            actions += _update(present[ref], source, ref, kinds)
+        else:
             actions.append(_creation(_placed(source, ref, kinds), ref))
-        elif not ((all_plain or is_plain(source.given)) and contains(found.given, source.given)):
-            with found:
-                actions += _update(found.copy(), _placed(source, ref, kinds), ref)
     return _ordered(actions, kinds)
 
 
-def _update(live: Obj, desired: Desired, ref: ObjectRef) -> list[Action]:
+def _update(found: Source, source: Source, ref: ObjectRef, kinds: Kinds) -> list[Action]:
+    if not kinds.has_user_code:
+        source.given = without_settled_bulk(found.given, source.given)
+    desired = _placed(source, ref, kinds)
     if desired.policy.create_only:
         return []
-    if ref[:2] == SECRET and live.get("stringData"):
-        secret(live)
+    metadata = found.given["metadata"]
+    with found:
+        fields = {
+            name: value for name, value in found.given.items() if name in desired.body or name == "stringData"
+        }
+        live = to_plain(fields | {"metadata": metadata | {"managedFields": None}})
+        if ref[:2] == SECRET and live.get("stringData"):
+            secret(live)
+        owners = Owners.of(
+            found.given if _is_wire_form(metadata.get("managedFields")) else found.copy(), None
+        )
+    live["apiVersion"] = desired.api_version
     if ref.namespace:
         live["metadata"]["namespace"] = ref.namespace
-    live["apiVersion"] = desired.api_version
     body = desired.without_alias(keep_appended(desired.body, live, desired.traits.appended))
-    merged = Merge(built_in=desired.traits.built_in)(live, body, Owners.of(live, None))
+    merged = Merge(built_in=desired.traits.built_in)(live, body, owners)
     changes = object_changes(find_edits(live, merged), ref.kind)
-    uid, version = (live["metadata"].get(name) for name in ("uid", "resourceVersion"))
+    uid, version = metadata.get("uid"), metadata.get("resourceVersion")
     return (
         [Action("update", ref, desired.api_version, "differs", changes, (), uid, version)] if changes else []
     )
 
 
+def _is_wire_form(entries: Any) -> bool:
+    return entries is None or (type(entries) is list and all(type(entry) is dict for entry in entries))
+
+
 def _by_ref(objects: Iterable[Any], namespace: str) -> dict[ObjectRef, Source]:
     found: dict[ObjectRef, Source] = {}
     for source in sources(objects):
-        with source:
-            ref = source.ref()
+        ref = source.ref()
         if ref[:2] in CLUSTER_SCOPED:
             ref = ref._replace(namespace="")
         elif namespace and not ref.namespace:

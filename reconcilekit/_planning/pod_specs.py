@@ -29,6 +29,10 @@ _REFERENCES = {
 def normalise_pod(template: Any, path: Path) -> None:
     """Tidy a Pod or a pod template in place."""
     tidy_metadata(template, path)
+    if path and isinstance(template, dict) and template.get("kind") == "Pod":  # a Pod, used as a template
+        del template["kind"]
+        template.pop("apiVersion", None)
+        template.pop("status", None)
     spec = dig(template, "spec")
     if not isinstance(spec, dict):
         return

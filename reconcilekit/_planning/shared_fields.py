@@ -6,10 +6,10 @@ import orjson
 
 from reconcilekit._objects.paths import ABSENT, Obj, Path, format_path, locate, lookup, slots
 from reconcilekit._objects.plain import canonical, clone
-from reconcilekit._planning.equality import contains
 from reconcilekit._planning.lists import display_key, pair_items
 from reconcilekit._planning.marks import ENTRIES_ANNOTATION, annotation
 from reconcilekit._planning.ownership import NOBODY, Owners
+from reconcilekit._planning.sifting import contains
 
 
 def carry(body: Any, live: Any, owners: Owners, path: Path, atomic: bool = False) -> Any:

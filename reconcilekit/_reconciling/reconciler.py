@@ -12,6 +12,7 @@ from reconcilekit._objects.errors import ClosedError, InputError
 from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._planning.kinds import KindRule, Kinds
+from reconcilekit._planning.marks import check_manager
 from reconcilekit._planning.plan import ActionPlan
 from reconcilekit._planning.result import Outcome, Result
 from reconcilekit._reconciling.engine import Engine, plan_of
@@ -19,8 +20,6 @@ from reconcilekit._reconciling.passes import Passes
 from reconcilekit._reconciling.work import Request, Work, identify, owner_fields
 from reconcilekit._telemetry import bound, measure
 from reconcilekit._watching.subscription import Subscription
-
-_LONGEST_MANAGER = 120  # the server takes 128 bytes, and we add suffixes
 
 
 class Reconciler:
@@ -48,12 +47,7 @@ class Reconciler:
         timeout: float = 30,
         breaker: bool = True,
     ) -> None:
-        if not (
-            isinstance(manager, str)
-            and manager.isprintable()
-            and 0 < len(manager.encode()) <= _LONGEST_MANAGER
-        ):
-            raise InputError(f"manager: must be printable text of 1 to {_LONGEST_MANAGER} bytes")
+        check_manager(manager)
         if parallelism < 1:
             raise InputError("parallelism: must be at least 1")
         if isinstance(cache_namespaces, str):

@@ -9,13 +9,12 @@ from reconcilekit._clients.credentials import Credentials
 from reconcilekit._clients.pool import ClientPool
 from reconcilekit._objects.errors import ClosedError, InputError
 from reconcilekit._objects.paths import Obj
-from reconcilekit._planning.marks import manager_mark
+from reconcilekit._planning.marks import check_manager, manager_mark
 from reconcilekit._reconciling.runs.feeds import Feeds
 from reconcilekit._reconciling.runs.order import JOBS, PODS, RUNNER_LABEL, order_for
 from reconcilekit._reconciling.runs.outcome import RunOutcome
 from reconcilekit._reconciling.runs.run import Run, delete
 
-_LONGEST_MANAGER = 120  # as for a Reconciler
 _IN_FLIGHT = 16
 
 
@@ -52,12 +51,7 @@ class PodRunner:
         cluster_wide: bool = False,
         timeout: float = 30,
     ) -> None:
-        if (
-            not isinstance(manager, str)
-            or not manager.isprintable()
-            or not 0 < len(manager.encode()) <= _LONGEST_MANAGER
-        ):
-            raise InputError(f"manager: must be printable text of 1 to {_LONGEST_MANAGER} bytes")
+        check_manager(manager)
         self._manager = manager
         self._api = _ThrottledApi(credentials, pool, timeout)
         self._feeds = Feeds(self._api, f"{RUNNER_LABEL}={manager_mark(manager)}", cluster_wide=cluster_wide)
