@@ -8,6 +8,8 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--corpus", type=Path, help="a folder of real manifests, used instead of generated ones")
+    parser.addoption("--soak-rounds", type=int, default=5, help="how long the soak runs")
+    parser.addoption("--soak-seed", type=int, default=1)
 
 
 @pytest.fixture(scope="session", autouse=True)

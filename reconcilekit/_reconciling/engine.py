@@ -10,7 +10,7 @@ from typing import Any
 from reconcilekit._clients.api import Api
 from reconcilekit._clients.cancellation import pause
 from reconcilekit._clients.discovery import Discovery
-from reconcilekit._objects.errors import ApiError, ApplyError
+from reconcilekit._objects.errors import ApiError, ApplyError, ReconcileKitError
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._planning.kinds import Kinds
 from reconcilekit._planning.plan import ActionPlan
@@ -27,6 +27,7 @@ from reconcilekit._reconciling.unstable import UnstableIntents
 from reconcilekit._reconciling.verdicts import Verdicts
 from reconcilekit._reconciling.work import Request, Work
 from reconcilekit._reconciling.writer import Writer
+from reconcilekit._telemetry import log
 from reconcilekit._watching.cache import Cache
 from reconcilekit._watching.subscription import Subscribers
 
@@ -95,6 +96,12 @@ class Engine:
             self._breaker.begin(work)
             work.warnings += self._unstable.warnings(work)
         outcomes = self._executor.run(work, dry_run=dry_run, progress=progress)
+        if not dry_run:
+            try:
+                self._pruner.update_record(work, outcomes)
+            except ReconcileKitError as error:  # no reason to lose the result: the next pass does it again
+                log("warning", "record.failed", error=str(error))
+                work.evidence = None
         if not dry_run and outcomes:  # a kind whose CRD was new could not be watched until now
             self.cache.current({(work.resources[ref], ref.namespace) for ref in work.definitions})
         result = result_of(work, plan, outcomes)

@@ -62,7 +62,7 @@ class _Run:
             self._write, [s for s in work.writes if s.action.ref == home and s.action.verb == "create"]
         )
         if not self._dry_run and (work.writes or work.request.prune) and not self._has_failed(home):
-            tools.records.widen(work)
+            tools.records.cover(work)
         for (stage, _), wave in itertools.groupby(work.writes, self._wave_of):
             steps = [step for step in wave if step.action.ref not in self._outcomes]
             if self._has_failed(home):
@@ -99,8 +99,6 @@ class _Run:
             else:
                 status: Status = "deferred" if undone.status == "deferred" else "skipped"
                 self._leave(list(wave), status, f"{undone.action.ref} is not done")
-        if not self._dry_run and all(outcome.status == "done" for outcome in self._outcomes.values()):
-            self._tools.records.narrow(self._work)
 
     def _each(self, perform: Callable[[Step], Outcome], steps: list[Step]) -> None:
         def attempt(step: Step) -> None:

@@ -1,5 +1,9 @@
 """Finding the members that have left a set."""
 
+import threading
+
+from cachetools import LRUCache
+
 from reconcilekit._clients.discovery import Discovery
 from reconcilekit._clients.resource import Resource
 from reconcilekit._objects.errors import ApiError
@@ -10,12 +14,14 @@ from reconcilekit._planning.action import Action
 from reconcilekit._planning.kinds import CRD, NAMESPACE, Kinds
 from reconcilekit._planning.policy import REVISION_NUMBER_ANNOTATION, is_kept
 from reconcilekit._planning.record import Reach
+from reconcilekit._planning.result import Outcome
 from reconcilekit._planning.revisions import earlier_revisions, revision_number
 from reconcilekit._reconciling.parallel import map_parallel
 from reconcilekit._reconciling.reader import Reader
 from reconcilekit._reconciling.records import Records
 from reconcilekit._reconciling.work import Step, Work
 from reconcilekit._watching.cache import Cache
+from reconcilekit._watching.subscription import MAX_SETS
 
 
 class Pruner:
@@ -24,6 +30,8 @@ class Pruner:
     ) -> None:
         self._cache, self._reader, self._records = cache, reader, records
         self._discovery, self._kinds, self._width = discovery, kinds, width
+        self._lock = threading.Lock()
+        self._last_members: LRUCache[str, set[ObjectRef]] = LRUCache(MAX_SETS)
 
     def plan_deletions(self, work: Work) -> None:
         """Without `prune`, only revisions beyond their history limit go."""
@@ -38,6 +46,8 @@ class Pruner:
             return
         resources = self._resources(work, reach)
         strays = self._strays(work, list(resources.values()), reach)
+        if request.prune:
+            strays |= self._unlabelled_strays(work, strays, resources)
         history, expired = self._history(work, revisioned, strays)
         for ref in sorted(strays, key=self._kinds.position, reverse=True):
             live, resource = strays[ref], resources[ref[:2]]
@@ -53,6 +63,39 @@ class Pruner:
             else:
                 action = Action("delete", ref, resource.api_version, "removed", uid=live["metadata"]["uid"])
                 work.deletions.append(Step(action, resource))
+        if request.prune:
+            with self._lock:
+                self._last_members[request.set.id] = {
+                    *work.intents,
+                    *(step.action.ref for step in work.deletions),
+                }
+
+    def update_record(self, work: Work, outcomes: tuple[Outcome, ...]) -> None:
+        """After a run. One process may narrow the record while another creates, so each looks again afterwards."""
+        deleted = {o.action.ref for o in outcomes if o.action.verb == "delete" and o.status == "done"}
+        with self._lock:
+            self._last_members.get(work.request.set.id, set()).difference_update(deleted)
+        if any(outcome.action.verb == "create" and outcome.status == "done" for outcome in outcomes):
+            self._records.cover(work, from_cache=False)
+        if work.recorded is None or any(outcome.status != "done" for outcome in outcomes):
+            return
+        left = Reach.of([*work.intents, *work.lingering], work.request.set)
+        before = work.recorded.including(left)
+        if (before == left and left.kinds) or not self._records.narrow(work, before, left):
+            return
+        gone = {step.action.uid for step in work.deletions}
+        doubted = (
+            before
+            if before.namespaces != left.namespaces
+            else before._replace(kinds=before.kinds - left.kinds)
+        )
+        latecomers = [
+            ref
+            for resource in self._resources(work, doubted).values()
+            for ref, live in self._list(work, resource, sorted(doubted.namespaces)).items()
+            if _is_member(work, live) and live["metadata"]["uid"] not in gone
+        ]
+        self._records.cover(work, Reach.of(latecomers, work.request.set), from_cache=False)
 
     def _is_protected(self, work: Work, ref: ObjectRef, live: Obj) -> bool:
         if is_kept(live) or (
@@ -108,6 +151,19 @@ class Pruner:
         return {
             ref: live for ref, live in labelled.items() if ref not in work.intents and _is_member(work, live)
         }
+
+    def _unlabelled_strays(
+        self, work: Work, found: dict[ObjectRef, Obj], resources: dict[tuple[str, str], Resource]
+    ) -> dict[ObjectRef, Obj]:
+        """No list finds a member that lost its label just before it left the set, but we may remember it."""
+        with self._lock:
+            missing = self._last_members.get(work.request.set.id, set()) - work.intents.keys() - found.keys()
+        wanted = {ref: resources[ref[:2]] for ref in sorted(missing) if ref[:2] in resources}
+        if not wanted:
+            return {}
+        work.evidence = None
+        present = self._reader.read(wanted, missing, work.request.set)
+        return {ref: live for ref, live in present.items() if _is_member(work, live)}
 
     def _list(self, work: Work, resource: Resource, namespaces: list[str]) -> dict[ObjectRef, Obj]:
         try:

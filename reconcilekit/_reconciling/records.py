@@ -33,18 +33,17 @@ class Records:
         work.evidence = None
         return read_record(self._fetch(object_set), object_set)
 
-    def widen(self, work: Work) -> None:
-        """Make the record cover every desired object. Without pruning, we can do without it."""
-        wanted = Reach.of(work.intents, work.request.set)
+    def cover(self, work: Work, wanted: Reach | None = None, *, from_cache: bool = True) -> None:
+        """Make the record reach every desired object, or `wanted`. Without pruning, we can do without it."""
+        wanted = wanted or Reach.of(work.intents, work.request.set)
         try:
-            if not work.intents or self._is_known_to_cover(work, wanted):
+            if not wanted.kinds or (from_cache and self._is_known_to_cover(work, wanted)):
                 return
             for _ in range(_ATTEMPTS):
                 live = self._fetch(work.request.set)
-                recorded = read_record(live, work.request.set)
-                if (live and self._covers(work, live, wanted)) or self._write(
-                    work, live, recorded.including(wanted)
-                ):
+                if live and self._covers(work, live, wanted):
+                    return
+                if self._write(work, live, read_record(live, work.request.set).including(wanted)):
                     return
         except ApiError as error:
             if error.status != 403 or work.request.prune:
@@ -52,33 +51,31 @@ class Records:
             if not self._warned.is_set():
                 self._warned.set()
                 advice = "a later prune will not find kinds that have left the set"
-                log(
-                    "warning",
-                    "record.not_allowed",
-                    set=str(work.request.set),
-                    error=str(error),
-                    advice=advice,
-                )
+                log("warning", "record.not_allowed", error=str(error), advice=advice)
             return
         raise StalePlanError(f"{work.request.set.record}, the record of {work.request.set}, keeps changing")
 
-    def narrow(self, work: Work) -> None:
-        """After a complete prune, drop the kinds that are gone, unless someone has widened it meanwhile."""
+    def narrow(self, work: Work, before: Reach, left: Reach) -> bool:
+        """Drop what is gone, and the record itself with the last kind. False if it was left untouched."""
         object_set = work.request.set
-        left = Reach.of([*work.intents, *work.lingering], object_set)
-        if work.recorded is None or (work.recorded.including(left) == left and left.kinds):
-            return
         live = self._fetch(object_set)
-        if live is None or read_record(live, object_set) != work.recorded.including(left):
-            return
+        if live is None or read_record(live, object_set) != before:
+            return False
         if left.kinds:
-            self._write(work, live, left)
-            return
-        self._api.delete(
-            CONFIG_MAPS, object_set.record, {"resourceVersion": live["metadata"]["resourceVersion"]}
-        )
-        if store := self._cache.running((CONFIG_MAPS, object_set.namespace)):
-            store.forget(object_set.record, live["metadata"]["uid"])
+            self._write(work, live, left)  # a conflict may be with our own write, whose reply was lost
+            return True
+        with self._cache.writing((CONFIG_MAPS, object_set.namespace), object_set.record) as store:
+            try:
+                self._api.delete(
+                    CONFIG_MAPS, object_set.record, {"resourceVersion": live["metadata"]["resourceVersion"]}
+                )
+            except ApiError as error:
+                if error.status == 409:
+                    return True
+                raise _explained(error, object_set) from None
+            if store:
+                store.forget(object_set.record, live["metadata"]["uid"])
+        return True
 
     def _is_known_to_cover(self, work: Work, wanted: Reach) -> bool:
         store = self._cache.running((CONFIG_MAPS, work.request.set.namespace))

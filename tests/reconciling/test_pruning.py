@@ -104,6 +104,27 @@ def test_a_namespace_or_crd_that_something_desired_needs_is_kept_even_on_request
     assert (plan.actions, len(plan.kept)) == ((), 2)
 
 
+def test_a_member_that_lost_its_label_just_before_it_left_is_still_pruned(pruner, other):
+    pruner.reconcile([config_map("a"), config_map("b")], name="set", prune=True)
+    other.patch(config_map("b"), {"metadata": {"labels": None}})
+    pruner.reconcile([config_map("a")], name="set", prune=True)
+    assert other.get(config_map("b")) is None
+
+
+def test_a_kind_that_another_process_creates_while_the_record_narrows_stays_recorded(
+    direct, new_reconciler, other
+):
+    direct.reconcile([config_map(), secret("old", a="1")], name="set")
+    twin = new_reconciler(cache=False)
+
+    def create_meanwhile(*_):
+        twin.reconcile([config_map(), secret("late", a="1")], name="set")
+
+    direct.reconcile([config_map()], name="set", prune=True, progress=create_meanwhile)
+    new_reconciler().reconcile([config_map()], name="set", prune=True)
+    assert other.list("v1", "Secret") == []
+
+
 def test_an_empty_set_is_refused_unless_allowed(pruner, other):
     pruner.reconcile([config_map()], name="set")
     with pytest.raises(rk.InputError, match="allow_empty=True"):
