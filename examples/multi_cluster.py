@@ -3,7 +3,7 @@
     python examples/multi_cluster.py [fault|fix]
 
 One local API server plays the hub and, through one user each, the members. It needs
-reconcilekit[testing] and psutil.
+reconcilekit[testing].
 """
 
 import base64
@@ -89,15 +89,14 @@ def run(controller, plane, hub):
         tempfile.tempdir = None
 
 
-def main():
-    controllers = {"fault": fault, "fix": fix}
-    chosen = sys.argv[1:] or list(controllers)
-    if not set(chosen) <= set(controllers):
-        sys.exit("usage: multi_cluster.py [fault|fix]")
-    with ControlPlane() as plane, rk.ClientPool() as pool, pool.lease(plane.credentials) as api_client:
-        for name in chosen:
-            run(controllers[name], plane, client.CoreV1Api(api_client))
+def demonstrate(plane, modes=("fault", "fix")):
+    with rk.ClientPool() as pool, pool.lease(plane.credentials) as api_client:
+        for mode in modes:
+            run(fault if mode == "fault" else fix, plane, client.CoreV1Api(api_client))
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:] not in ([], ["fault"], ["fix"]):
+        sys.exit("usage: multi_cluster.py [fault|fix]")
+    with ControlPlane() as control_plane:
+        demonstrate(control_plane, sys.argv[1:] or ("fault", "fix"))

@@ -1,0 +1,180 @@
+"""Reconciling on a real API server, beside the official client, lightkube and kubectl."""
+
+import hashlib
+import json
+import subprocess
+import sys
+import time
+
+import lightkube
+import orjson
+import pytest
+import yaml
+from kubernetes import config, dynamic
+from lightkube.codecs import from_dict
+from lightkube.generic_resource import load_in_cluster_generic_resources
+
+import reconcilekit as rk
+from reconcilekit.testing import ControlPlane
+from reconcilekit.testing._binaries import DEFAULT_VERSION, find_binary
+from tests.generated import corpus_or_generated
+from tests.support import Other
+
+FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
+
+
+@pytest.fixture(scope="module")
+def desired(request):
+    return corpus_or_generated(request.config, 22)
+
+
+@pytest.fixture(scope="module")
+def folder(request, desired, tmp_path_factory):
+    if corpus := request.config.getoption("--corpus"):
+        return corpus
+    made = tmp_path_factory.mktemp("manifests")
+    for number, obj in enumerate(desired):
+        (made / f"{number:03}.yaml").write_text(yaml.safe_dump(obj))
+    return made
+
+
+def kubectl(plane, *arguments):
+    program = find_binary("kubectl", DEFAULT_VERSION)
+    flags = ["--kubeconfig", plane.kubeconfig, "--cache-dir", plane.kubeconfig.parent / "cache"]
+    return subprocess.run([program, *flags, *arguments], check=True, capture_output=True, text=True).stdout
+
+
+def ours(plane, verb, folder):
+    command = [
+        sys.executable,
+        "-m",
+        "reconcilekit",
+        verb,
+        "--kubeconfig",
+        plane.kubeconfig,
+        "--name",
+        "bench",
+    ]
+    return subprocess.run([*command, "-R", "-f", folder], check=True, capture_output=True, text=True).stdout
+
+
+def kubectl_first_apply(desired, into):
+    """kubectl cannot apply a CRD with its instances, so such projects advise: apply, wait, apply."""
+    first = [obj for obj in desired if obj["kind"] in FOUNDATIONS]
+    for name, objects in (("first", first), ("rest", [obj for obj in desired if obj not in first])):
+        (into / f"{name}.yaml").write_text(yaml.dump_all(objects, Dumper=yaml.CSafeDumper))
+
+    def run(plane):
+        if first:
+            kubectl(plane, "apply", "--server-side", "-f", into / "first.yaml")
+            kubectl(plane, "wait", "--for=condition=Established", "--all", "crd")
+        kubectl(plane, "apply", "--server-side", "-f", into / "rest.yaml")
+
+    return run
+
+
+def test_a_settled_reconcile(race, compare, desired, folder, tmp_path):
+    with ControlPlane() as plane, rk.Reconciler(plane.credentials, manager="bench") as reconciler:
+        reconciler.reconcile(desired, name="bench")
+        official = dynamic.DynamicClient(
+            config.new_client_from_config(str(plane.kubeconfig)), str(tmp_path / "cache")
+        )
+        resources = [
+            official.resources.get(api_version=obj["apiVersion"], kind=obj["kind"]) for obj in desired
+        ]
+        light = lightkube.Client(lightkube.KubeConfig.from_file(plane.kubeconfig), field_manager="lightkube")
+        load_in_cluster_generic_resources(light)
+        models = [from_dict(json.loads(json.dumps(obj))) for obj in desired]
+
+        def with_official():
+            for resource, obj in zip(resources, desired, strict=True):
+                namespace = obj["metadata"].get("namespace", "default")
+                official.server_side_apply(
+                    resource, obj, namespace=namespace, field_manager="official", force_conflicts=True
+                )
+
+        peers = {
+            "the official client": with_official,
+            "lightkube": lambda: [light.apply(model, force=True) for model in models],
+            "kubectl": lambda: kubectl(
+                plane, "apply", "--server-side", "--force-conflicts", "-R", "-f", folder
+            ),
+        }
+        audit = plane.audit("admin")
+        for peer in peers.values():
+            audit.reset()
+            peer()
+            assert len(audit.writes) == len(desired)
+        reconciler.reconcile(desired, name="bench")
+
+        def settled():
+            assert not reconciler.reconcile(desired, name="bench").outcomes
+
+        def floor():
+            hashlib.sha256(orjson.dumps(desired)).digest()
+
+        # Before our turn, one pass takes in whatever the peers' writes did to managedFields.
+        seconds = race(
+            {"ours": settled, "floor": floor, **peers},
+            rounds=5,
+            repeats={"ours": 100, "floor": 100},
+            before=lambda name: name == "ours" and reconciler.reconcile(desired, name="bench"),
+        )
+        reconciler.reconcile(desired, name="bench")
+        audit.reset()
+        for _ in range(1000):
+            settled()
+        assert [request for request in audit.requests if request.verb != "watch"] == []
+
+    for peer in peers:
+        compare("A settled reconcile", f"applying with {peer}", seconds["ours"], seconds[peer], at_least=100)
+    compare("A settled reconcile", "orjson and SHA-256", seconds["ours"], seconds["floor"], at_most=3)
+
+
+def test_the_first_apply(race, compare, desired, folder, tmp_path):
+    planes, with_kubectl = [], kubectl_first_apply(desired, tmp_path)
+
+    def check_and_stop():
+        for plane in planes:
+            other = Other(plane)
+            assert all(other.get(obj) for obj in desired)
+            other.close()
+            plane.stop()
+        planes.clear()
+
+    def new_cluster(_):
+        check_and_stop()
+        planes.append(ControlPlane().start())
+        time.sleep(2)  # for the server's own start-up work
+        kubectl(planes[0], "api-resources")  # kubectl keeps discovery on disk, so its users find it warm
+
+    ways = {"ours": lambda: ours(planes[0], "apply", folder), "kubectl": lambda: with_kubectl(planes[0])}
+    seconds = race(ways, rounds=3, before=new_cluster)
+    check_and_stop()
+    compare(
+        "First apply, whole process",
+        "kubectl apply --server-side",
+        seconds["ours"],
+        seconds["kubectl"],
+        at_least=1.5,
+    )
+
+
+def test_planning_what_is_settled(race, compare, desired, folder, tmp_path):
+    with ControlPlane() as our_cluster, ControlPlane() as their_cluster:
+        ours(our_cluster, "apply", folder)
+        kubectl_first_apply(desired, tmp_path)(their_cluster)
+        # Either one raises unless it exits 0, for "no difference".
+        ways = {
+            "ours": lambda: ours(our_cluster, "plan", folder),
+            "kubectl": lambda: kubectl(their_cluster, "diff", "--server-side", "-R", "-f", folder),
+        }
+        assert [way() for way in ways.values()] == ["", ""]
+        seconds = race(ways, rounds=5)
+    compare(
+        "Plan what is settled, whole process",
+        "kubectl diff --server-side",
+        seconds["ours"],
+        seconds["kubectl"],
+        at_least=2,
+    )
