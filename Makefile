@@ -5,13 +5,19 @@ BIN := $(VENV)/bin
 CORPUS ?=
 WITH_CORPUS := $(if $(CORPUS),--corpus=$(CORPUS))
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench soak
 
 demo: $(VENV)/.dev
 	$(BIN)/reconcilekit demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 3 --dist loadfile $(WITH_CORPUS) $(ARGS)
+
+bench: $(VENV)/.bench
+	$(BIN)/pytest benchmarks --timeout 1800 --report docs/benchmarks $(WITH_CORPUS) $(ARGS)
+
+soak: $(VENV)/.dev
+	$(BIN)/pytest tests/test_soak.py -s --soak-rounds 100 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

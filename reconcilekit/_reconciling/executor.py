@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from reconcilekit._clients.api import Api
 from reconcilekit._clients.cancellation import pause
-from reconcilekit._objects.errors import ApiError, ReconcileKitError, RefusedError
+from reconcilekit._objects.errors import ApiError, ReconcileKitError, RefusedError, RunawayError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj
 from reconcilekit._planning import readiness
@@ -25,7 +25,7 @@ from reconcilekit._reconciling.records import Records
 from reconcilekit._reconciling.verdicts import Verdicts
 from reconcilekit._reconciling.work import Step, Work
 from reconcilekit._reconciling.writer import Writer
-from reconcilekit._telemetry import log, measure
+from reconcilekit._telemetry import Level, log, measure
 from reconcilekit._watching.cache import Cache
 from reconcilekit._watching.store import Store
 
@@ -120,7 +120,9 @@ class _Run:
             measure("writes", verb=action.verb, kind=action.ref.kind, result=outcome.status)
             context = {"verb": action.verb, "object": str(action.ref), "reason": action.reason}
             if outcome.error:
-                log("warning", "action.failed", **context, error=str(outcome.error))
+                # The breaker logs each hold once; a hot caller must not repeat it on every pass.
+                level: Level = "debug" if isinstance(outcome.error, RunawayError) else "warning"
+                log(level, "action.failed", **context, error=str(outcome.error))
             else:
                 fields = [change.path for change in outcome.changes[:10]]
                 log("info", "action.done", **context, fields=fields, managers=list(action.managers))
