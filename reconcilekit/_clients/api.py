@@ -133,8 +133,8 @@ class Api:
     def apply(
         self, resource: Resource, body: Obj, manager: str, *, dry_run: bool = False, subresource: str = ""
     ) -> Obj:
-        """A forced server-side apply."""
-        query = _write_query(manager, dry_run) | {"force": "true"}
+        """A forced server-side apply. It rejects unknown fields anyway, and strictness would parse it twice."""
+        query = _write_query(manager, dry_run) | {"force": "true", "fieldValidation": ""}
         path = resource.path_of(ref_of(body), subresource)
         return self.request("PATCH", path, query, body, content_type="application/apply-patch+yaml")
 

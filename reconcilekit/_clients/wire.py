@@ -20,6 +20,8 @@ _SCHEMA_ERRORS = (
     "failed to convert new object",
     "failed to create manager",
 )
+RETIRED_VERSION = "request to convert CR to an invalid group/version"
+_LASTING = ("request is too large", "larger than max", RETIRED_VERSION)
 _MESSAGE_LIMIT = 2**16
 
 
@@ -81,5 +83,7 @@ def is_passing(error: Exception) -> bool:
     """Whether the same request may well succeed a moment later."""
     if not isinstance(error, ApiError):
         return isinstance(error, UnreachableError)
-    too_large = "request is too large" in str(error) or "larger than max" in str(error)
-    return error.status in (408, 429, 500, 502, 503, 504) and not (is_schema_error(error) or too_large)
+    if is_schema_error(error) or any(text in str(error) for text in _LASTING):
+        return False
+    # A new quota refuses everything until its controller has counted.
+    return error.status in (408, 429, 500, 502, 503, 504) or "status unknown for quota" in str(error)

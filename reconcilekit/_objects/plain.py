@@ -19,6 +19,8 @@ from reconcilekit._objects.yaml_scalars import key_text
 
 _T = TypeVar("_T")
 _PLAIN_TYPES = frozenset({dict, list, str, int, bool, float, type(None)})
+# The server takes these only with six decimals.
+_MICRO_TIMES = ("acquireTime", "renewTime", "pingTime", "eventTime", "lastObservedTime")
 _TOO_LARGE = f"larger than the limit of {MAX_OBJECT_VALUES:,} values or {MAX_OBJECT_SIZE >> 20} MiB"
 
 
@@ -147,7 +149,8 @@ def _text(value: str, path: Path) -> str:
 def _scalar(value: int | float | Decimal | datetime.date, path: Path) -> Any:
     if isinstance(value, datetime.datetime):
         moment = value.astimezone(datetime.UTC) if value.tzinfo else value
-        return moment.replace(tzinfo=None).isoformat() + "Z"
+        is_micro = bool(path) and path[-1] in _MICRO_TIMES
+        return moment.replace(tzinfo=None).isoformat(timespec="microseconds" if is_micro else "auto") + "Z"
     if isinstance(value, datetime.date):
         return value.isoformat()
     if isinstance(value, int):

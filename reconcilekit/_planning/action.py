@@ -10,7 +10,7 @@ from reconcilekit._planning.changes import Change
 from reconcilekit._planning.render import change_lines
 
 Verb = Literal["create", "update", "recreate", "delete"]
-Reason = Literal["missing", "intent", "drift", "differs", "adoption", "ownership", "removed"]
+Reason = Literal["missing", "intent", "drift", "differs", "adoption", "ownership", "removed", "kept"]
 
 SIGNS: dict[Verb, str] = {"create": "+", "update": "~", "recreate": "!", "delete": "-"}
 REASONS: dict[Reason, str] = {
@@ -20,6 +20,7 @@ REASONS: dict[Reason, str] = {
     "differs": "differs from live",
     "adoption": "adopted",
     "ownership": "taking back ownership of its fields",
+    "kept": "kept, so it must outlive its owner",
     "removed": "no longer desired",
 }
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from reconcilekit._objects.frozen import FrozenMap
-from reconcilekit._objects.paths import ABSENT, format_path
-from reconcilekit._planning.diff import Edit, find_edits, hide_secret, is_secret
+from reconcilekit._objects.paths import ABSENT, Path, format_path
+from reconcilekit._planning.diff import Edit, find_edits, hide_secret, is_secret, is_shown_of_secret
 from reconcilekit._planning.marks import ANNOTATIONS, LABELS
 
 HIDDEN = "(hidden)"
@@ -66,17 +66,15 @@ def _shown(value: Any) -> Any:
         return tuple(map(_shown, value))
     if type(value) is not dict:
         return None if value is ABSENT else value
-    if is_secret(value):
-        value = _hiding(value, "data", "stringData")
-        if isinstance(value.get("metadata"), dict):
-            value["metadata"] = _hiding(value["metadata"], "annotations")
+    value = _hiding(value, ()) if is_secret(value) else value
     return FrozenMap({key: _shown(item) for key, item in value.items()})
 
 
-def _hiding(value: dict[str, Any], *names: str) -> dict[str, Any]:
-    hidden = {
-        name: dict.fromkeys(value[name], HIDDEN) if isinstance(value[name], dict) else HIDDEN
-        for name in names
-        if name in value
-    }
-    return value | hidden
+def _hiding(value: Any, path: Path) -> Any:
+    if path and is_shown_of_secret(path):
+        return value
+    return (
+        {key: _hiding(item, (*path, key)) for key, item in value.items()}
+        if isinstance(value, dict)
+        else HIDDEN
+    )

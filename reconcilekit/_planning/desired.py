@@ -14,8 +14,8 @@ from reconcilekit._planning.diff import find_edits
 from reconcilekit._planning.kinds import Kinds
 from reconcilekit._planning.marks import strip_marks
 from reconcilekit._planning.normalise import (
+    check_placement,
     check_texts,
-    check_top_level,
     drop_nulls,
     strip_server_fields,
     tidy_metadata,
@@ -36,14 +36,13 @@ class Desired:
         with source:
             obj = source.copy()
             self.traits = traits = kinds.of(ref.group, ref.kind)
-            if traits.built_in:
-                check_top_level(obj)
             strip_server_fields(obj)
-            drop_nulls(obj["metadata"], ())
+            drop_nulls(obj["metadata"], (), built_in=True)
             tidy_metadata(obj, ())
             strip_marks(obj)
             self.policy = policy = read_policy(obj)
-            drop_nulls(obj, policy.nullable)
+            drop_nulls(obj, policy.nullable, built_in=traits.built_in)
+            check_placement(obj, built_in=traits.built_in)
             for normaliser in traits.normalisers:
                 normaliser(obj)
             if traits.has_user_code:

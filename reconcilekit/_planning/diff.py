@@ -10,6 +10,8 @@ from reconcilekit._planning.lists import Fields, display_key, in_order, item_key
 
 # Up to this length, a list of scalars reads best as a whole.
 _SHORT_LIST = 8
+_SHOWN_OF_SECRET = ("apiVersion", "kind", "type", "immutable")
+_SHOWN_METADATA = ("name", "namespace", "labels", "ownerReferences", "finalizers", "uid", "resourceVersion")
 
 
 class Edit(NamedTuple):
@@ -94,14 +96,19 @@ def _compare_sequences(before: list[Any], after: list[Any], path: Path, edits: l
 
 
 def is_secret(value: dict[str, Any]) -> bool:
-    return value.get("kind") == "Secret"
+    """A mere reference to one is none."""
+    return value.get("kind") == "Secret" and ("metadata" in value or "data" in value or "stringData" in value)
+
+
+def is_shown_of_secret(path: Path) -> bool:
+    """Annotations are not, because kubectl and kopf keep copies of the whole object there."""
+    return path[0] in _SHOWN_OF_SECRET or (
+        len(path) > 1 and path[0] == "metadata" and path[1] in _SHOWN_METADATA
+    )
 
 
 def hide_secret(edits: list[Edit], depth: int = 0) -> Iterator[Edit]:
-    """Mark the edits that hold values of the Secret that stands `depth` segments down their paths.
-
-    Its annotations count, because kubectl and kopf keep copies of the whole object there.
-    """
+    """Mark the edits that hold values of the Secret that stands `depth` segments down their paths."""
     for edit in edits:
         whole = edit.after if edit.before is ABSENT else edit.before if edit.after is ABSENT else None
         inside = edit.path[depth:]
@@ -109,5 +116,4 @@ def hide_secret(edits: list[Edit], depth: int = 0) -> Iterator[Edit]:
             before, after = ({}, whole) if edit.before is ABSENT else (whole, {})
             yield from hide_secret(find_edits(before, after, edit.path), depth)
         else:
-            is_value = inside[0] in ("data", "stringData") or inside[:2] == ("metadata", "annotations")
-            yield edit._replace(hidden=edit.hidden or is_value or inside == ("metadata",))
+            yield edit._replace(hidden=edit.hidden or not is_shown_of_secret(inside))

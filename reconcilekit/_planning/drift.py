@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from reconcilekit._objects.paths import ABSENT, Obj, Path
 from reconcilekit._planning.diff import Edit, find_edits
+from reconcilekit._planning.equality import identical
 from reconcilekit._planning.lists import Fields, in_order, item_key, pair_items
 from reconcilekit._planning.merge import Merge
-from reconcilekit._planning.ownership import Owners
+from reconcilekit._planning.ownership import NOBODY, Owners
 
 _IDENTITY = frozenset({("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace")})
 _UNORDERED = frozenset({("metadata", "ownerReferences")})
@@ -21,6 +22,7 @@ class Sign(Enum):
     LOST = "we lost the field, and its value differs"
     SHARED = "we lost the field, and its value is the one that we want"
     INTRUDED = "someone added to what is ours alone; an apply would leave it there"
+    RENAMED = "someone else's item is our missing one under another key"
     DOUBTFUL = "the value differs while we own it, which admission could explain"
 
 
@@ -28,6 +30,7 @@ class Finding(NamedTuple):
     sign: Sign
     managers: set[str]
     edits: list[Edit]
+    path: Path = ()
 
 
 def find_drift(desired: Obj, live: Obj, owners: Owners, *, built_in: bool) -> list[Finding]:
@@ -101,6 +104,7 @@ class _Search:
 
     def _items(self, desired: list[Any], live: list[Any], fields: Fields, owners: Owners, path: Path) -> None:
         pairs = pair_items(desired, live, fields)
+        missing = []
         all_owners = owners.items(desired, fields)
         for index, (item, match, item_owners) in enumerate(zip(desired, pairs, all_owners, strict=True)):
             place = (*path, item_key(item, fields) or index)
@@ -108,12 +112,44 @@ class _Search:
             if item_owners.ours is None and match is None:
                 # Whoever holds the list's other items may have renamed this one.
                 self.findings.append(Finding(Sign.LOST, owners.managers, [Edit(place, ABSENT, item)]))
+                missing.append((index, item))
             elif fields and isinstance(item, dict):
                 self._map(item, present, item_owners, place)
+        if missing and fields and path not in _UNORDERED:
+            self._renamed(missing, len(desired), live, set(pairs), fields, owners, path)
         if fields and path not in _UNORDERED and not in_order(pairs):
             found = [index for index in pairs if index is not None]
             old, new = ([live[index].get(fields[0]) for index in order] for order in (sorted(found), found))
             self.findings.append(Finding(Sign.DOUBTFUL, set(), [Edit(path, old, new, reorder=True)]))
+
+    def _renamed(
+        self,
+        missing: list[tuple[int, Any]],
+        wanted: int,
+        live: list[Any],
+        paired: set[int | None],
+        fields: Fields,
+        owners: Owners,
+        path: Path,
+    ) -> None:
+        """Editing a key, such as a mount's path, reads as a removal and an addition of all the rest."""
+        holders = enumerate(owners.items(live, fields))
+        theirs = {
+            index: here
+            for index, here in holders
+            if index not in paired and here.others and here.ours is None
+        }
+        for position, item in missing:
+            rest = {name: value for name, value in item.items() if name not in fields}
+            for index in theirs:
+                is_in_its_place = index == position and len(live) == wanted
+                if (rest or is_in_its_place) and identical(
+                    self._merge(live[index], rest, NOBODY, (*path, index)) if rest else live[index],
+                    live[index],
+                ):
+                    edit = Edit((*path, item_key(live[index], fields)), live[index], ABSENT)
+                    self.findings.append(Finding(Sign.RENAMED, theirs.pop(index).managers, [edit]))
+                    break
 
     def _lost(self, desired: Any, live: Any, owners: Owners, path: Path) -> None:
         self._report(Sign.LOST, desired, ABSENT if live is None else live, owners, path)
@@ -122,4 +158,4 @@ class _Search:
         edits = find_edits(live, self._merge(live, desired, owners, path), path) or find_edits(
             live, desired, path
         )
-        self.findings.append(Finding(sign if edits else Sign.SHARED, owners.managers, edits))
+        self.findings.append(Finding(sign if edits else Sign.SHARED, owners.managers, edits, path))

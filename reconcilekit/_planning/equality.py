@@ -8,7 +8,10 @@ from reconcilekit._objects.paths import Path
 from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.quantity import nano_units
 
-_QUANTITY_MAPS = frozenset({"limits", "requests", "hard", "capacity", "overhead", "podFixed"})
+_QUANTITY_MAPS = frozenset(
+    {("resources", "limits"), ("resources", "requests"), ("overhead", "podFixed")}
+    | {("spec", "hard"), ("spec", "capacity"), ("spec", "overhead")}
+)
 _LIMIT_RANGE_MAPS = frozenset({"default", "defaultRequest", "max", "min", "maxLimitRequestRatio"})
 _QUANTITY_FIELDS = frozenset({"sizeLimit", "divisor", "averageValue"})
 # Maps whose keys the user chooses: a key in them means nothing to Kubernetes.
@@ -44,8 +47,9 @@ def _holds_quantity(path: Path) -> bool:
     if parent in TEXT_MAPS:
         return False
     return (
-        parent in _QUANTITY_MAPS
+        path[-3:-1] in _QUANTITY_MAPS
+        or (parent in ("limits", "requests") and name in ("cpu", "memory", "storage"))
         or name in _QUANTITY_FIELDS
-        or (parent in _LIMIT_RANGE_MAPS and "limits" in path)
+        or (parent in _LIMIT_RANGE_MAPS and path[-4:-3] == ("limits",))
         or (parent, name) == ("target", "value")
     )

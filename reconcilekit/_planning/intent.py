@@ -26,14 +26,26 @@ def private_hash(content: bytes) -> bytes:
 class Intent:
     """`digest` is stored, and leaves a Secret's values out. `token` covers them, and stays in memory."""
 
-    __slots__ = ("_marks", "body", "desired", "digest", "policy", "ref", "set", "token", "traits")
+    __slots__ = (
+        "_marks",
+        "body",
+        "desired",
+        "digest",
+        "outlives_set",
+        "policy",
+        "ref",
+        "set",
+        "token",
+        "traits",
+    )
 
-    def __init__(self, desired: Desired, object_set: ObjectSet) -> None:
+    def __init__(self, desired: Desired, object_set: ObjectSet, *, delete_protected: bool) -> None:
         self.desired, self.set = desired, object_set
         self.ref, self.policy, self.traits = desired.ref, desired.policy, desired.traits
         self._marks: Obj = {"labels": object_set.labels}
+        self.outlives_set = self.policy.keep or (self.traits.protected and not delete_protected)
         parent = object_set.parent
-        if parent and parent.can_own(self.ref.namespace) and not self.policy.keep:
+        if parent and parent.can_own(self.ref.namespace) and not self.outlives_set:
             self._marks["ownerReferences"] = self._references(parent.reference())
         self._marks["annotations"] = {marks.SEAL_ANNOTATION: marks.seal(object_set.id, self.ref)}
         if entries := our_entries(desired.body, self.traits.appended):

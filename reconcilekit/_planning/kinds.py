@@ -47,6 +47,8 @@ class Traits:
     protected: bool = False
     orphans: bool = False  # its dependents outlive a recreate
     unchangeable: Callable[[Obj, Obj], str | None] | None = None  # a change that is accepted and ignored
+    beside: Callable[[Obj, Obj], Obj] | None = None  # a new object, less what the old one still holds
+    caveat: Callable[[Obj], str | None] | None = None  # what to warn of on create
 
     def readiness(self, live: Obj, *, has_status: bool) -> Readiness:
         if live["metadata"].get("deletionTimestamp"):
@@ -95,7 +97,7 @@ _BUILT_IN: dict[tuple[str, str], Traits] = {
     (_RBAC, "ClusterRoleBinding"): Traits(30, normalisers=(normalise.binding,)),
     (_RBAC, "RoleBinding"): Traits(30, normalisers=(normalise.binding,)),
     ("", "ConfigMap"): Traits(30, normalisers=(normalise.config_map,)),
-    # stringData is never stored, so a key dropped from it would stay.
+    # stringData is never stored, so a key dropped from it would stay. A token Secret's empty keys are placeholders.
     SECRET: Traits(30, normalisers=(normalise.secret,)),
     # Empty addresses and ports ask for an allocation. A headless Service stays headless.
     ("", "Service"): Traits(
@@ -103,13 +105,19 @@ _BUILT_IN: dict[tuple[str, str], Traits] = {
         normalisers=(normalise.service,),
         ready=readiness.service,
         unchangeable=normalise.headless_is_dropped,
+        beside=normalise.without_held_addresses,
     ),
-    # Pods should not start before the policies that guard them.
-    ("networking.k8s.io", "NetworkPolicy"): Traits(30),
-    # These hold data. The binder fills an empty volumeName.
-    ("", "PersistentVolume"): Traits(30, protected=True),
+    # Pods should not start before the policies that guard them. policyTypes is defaulted only once, so it
+    # would not follow rules that come and go.
+    ("networking.k8s.io", "NetworkPolicy"): Traits(30, normalisers=(normalise.network_policy,)),
+    # These hold data. What binds them is the binder's to fill, and never ours to take away.
+    ("", "PersistentVolume"): Traits(30, handed_over=(("spec", "claimRef"),), protected=True),
     ("", "PersistentVolumeClaim"): Traits(
-        30, normalisers=(normalise.claim,), ready=readiness.claim, protected=True
+        30,
+        normalisers=(normalise.claim,),
+        ready=readiness.claim,
+        handed_over=(("spec", "volumeName"),),
+        protected=True,
     ),
     # Admission adds tolerations, and they cannot be removed.
     ("", "Pod"): Traits(40, pod=(), ready=readiness.pod, appended=(("spec", "tolerations"),)),
@@ -123,7 +131,9 @@ _BUILT_IN: dict[tuple[str, str], Traits] = {
     ),
     ("apps", "DaemonSet"): Traits(40, pod=_TEMPLATE, ready=readiness.daemon_set),
     # An export's selector holds the UID of the Job that it came from.
-    ("batch", "Job"): Traits(40, normalisers=(normalise.job,), pod=_TEMPLATE, ready=readiness.job),
+    ("batch", "Job"): Traits(
+        40, normalisers=(normalise.job,), pod=_TEMPLATE, ready=readiness.job, caveat=normalise.expiring_job
+    ),
     ("batch", "CronJob"): Traits(
         40, normalisers=(normalise.cron_job,), pod=("spec", "jobTemplate", *_TEMPLATE)
     ),

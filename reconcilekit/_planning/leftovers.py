@@ -1,9 +1,10 @@
 """What stands in an object beside our fields: candidates for the cause of a rejected apply."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from reconcilekit._objects.errors import Cause
 from reconcilekit._objects.paths import Obj, Path, remove
 from reconcilekit._objects.plain import clone
 from reconcilekit._planning.lists import item_key, pair_items
@@ -37,14 +38,15 @@ def _each_within(value: Any, key: str) -> list[Path]:
     return [(key, name) for name in sorted(value)] if isinstance(value, dict) else [(key,)]
 
 
-def suspects(candidates: Sequence[Path], blamed: Iterable[str]) -> Iterator[list[Path]]:
+def suspects(candidates: Sequence[Path], causes: Sequence[Cause]) -> Iterator[list[Path]]:
     """Ever wider selections around the fields that an error names.
 
     Indexes are left aside: they count in the server's merged list, which we never see.
     """
-    scopes = [
-        tuple(_SUBSCRIPT.sub("", field).split(".")) if field not in ("", "<nil>") else () for field in blamed
-    ]
+    fields = [_SUBSCRIPT.sub("", cause.field) for cause in causes]
+    scopes = [tuple(field.split(".")) if field not in ("", "<nil>") else () for field in fields]
+    # The other half of a conflict at the top is named only in the text: "duplicate of key in binaryData".
+    scopes += [(word,) for cause in causes for word in cause.message[-200:].split()[-1:]]
     tried = 0
     for cut in range(_WIDENINGS):
         near = [scope[: max(len(scope) - cut, 1)] for scope in scopes]
@@ -71,6 +73,17 @@ def fewest(
             return fewest(half, suffices, anyway)
     of_first = fewest(first, suffices, [*anyway, *second])
     return of_first + fewest(second, suffices, [*anyway, *of_first])
+
+
+def empties_ours(desired: Any, owners: Owners) -> bool:
+    """Whether we now state as empty a map or list that we had filled. An apply would remove it altogether."""
+    if not owners.ours or not isinstance(desired, dict | list):
+        return False
+    if not desired:
+        return True
+    if isinstance(desired, dict):
+        return any(empties_ours(value, owners.field(key)) for key, value in desired.items())
+    return any(map(empties_ours, desired, owners.items(desired, owners.key_fields() or ())))
 
 
 def without(obj: Obj, paths: Sequence[Path]) -> Obj:

@@ -127,6 +127,11 @@ class ObjectSet:
     def __str__(self) -> str:
         return str(self.parent.ref if self.parent else ObjectRef("", "set", self.namespace, self.name))
 
+    def reference_in(self, live: Obj) -> Obj | None:
+        """An object's reference to this set's owner."""
+        references: list[Obj] = live["metadata"].get("ownerReferences") or []
+        return next((each for each in references if self.parent and each.get("uid") == self.parent.uid), None)
+
     def holds(self, live: Obj, owners: Owners) -> bool:
         """Whether an object is a member, even if someone stripped some of its marks."""
         controller = controller_of(live)

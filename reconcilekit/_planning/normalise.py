@@ -9,17 +9,21 @@ import orjson
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import not_text
 from reconcilekit._objects.paths import Obj, Path, dig, format_path, locate, maps_in
+from reconcilekit._objects.plain import clone
+from reconcilekit._objects.text import clip
 from reconcilekit._planning.equality import TEXT_MAPS
 
 _SERVER_METADATA = (
     *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
-    *("deletionTimestamp", "deletionGracePeriodSeconds", "generateName"),
+    *("deletionTimestamp", "deletionGracePeriodSeconds", "generateName", "clusterName"),
 )
 # Exports carry these, and their real writers would fight us for them.
 SERVER_ANNOTATIONS = (
     "kubectl.kubernetes.io/last-applied-configuration",
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
+    "pv.kubernetes.io/bind-completed",
+    "pv.kubernetes.io/bound-by-controller",
 )
 JOB_LABELS = (
     "controller-uid",
@@ -41,6 +45,11 @@ _NEVER_AT_THE_TOP = frozenset(
         "env",
     }
 )
+_METADATA = frozenset(
+    {"name", "namespace", "labels", "annotations", "ownerReferences", "finalizers", *_SERVER_METADATA}
+)
+_OF_DATA = frozenset({"apiVersion", "kind", "metadata", "status", "immutable", "data"})
+_TOP_LEVEL = {"ConfigMap": _OF_DATA | {"binaryData"}, "Secret": _OF_DATA | {"stringData", "type"}}
 _CA_PLACEHOLDERS = ("", "Cg==")
 
 
@@ -56,30 +65,40 @@ def strip_server_fields(obj: Obj) -> None:
             metadata["annotations"].pop(name, None)
 
 
-def check_top_level(obj: Obj) -> None:
-    """A line that lost its indent is still valid YAML. In a built-in kind, it cannot hide at the top."""
-    for name in sorted(obj.keys() & _NEVER_AT_THE_TOP):
-        raise InputError(f"{name}: does not belong at the top of the object. Check its indentation")
+def check_placement(obj: Obj, *, built_in: bool) -> None:
+    """A line with a wrong indent is still valid YAML, and may put a Secret's value where it would be shown."""
+    known = _TOP_LEVEL.get(obj["kind"]) if built_in else None
+    strays = obj.keys() - known if known else obj.keys() & (_NEVER_AT_THE_TOP if built_in else ())
+    paths = [
+        *((name,) for name in strays),
+        *(("metadata", name) for name in obj["metadata"].keys() - _METADATA),
+    ]
+    if paths:
+        raise InputError(
+            f"{clip(format_path(min(paths)), 200)}: no such field here. Check its spelling and indentation"
+        )
 
 
-def drop_nulls(obj: Obj, nullable: tuple[Path, ...]) -> None:
+def drop_nulls(obj: Obj, nullable: tuple[Path, ...], *, built_in: bool) -> None:
     """None means "unset". An apply that sends null for a typed field of a custom resource is rejected."""
     if b":null" in orjson.dumps(obj):
         spared = {(id(container), slot) for path in nullable for container, slot in locate(obj, path)}
-        _drop_nulls(obj, None, spared)
+        _drop_nulls(obj, None, spared, TEXT_MAPS - {"parameters"} if built_in else frozenset())
 
 
-def _drop_nulls(value: Any, name: str | None, spared: set[tuple[int, Any]]) -> None:
+def _drop_nulls(
+    value: Any, name: str | None, spared: set[tuple[int, Any]], text_maps: frozenset[str]
+) -> None:
     if isinstance(value, list):
         for item in value:
-            _drop_nulls(item, None, spared)
+            _drop_nulls(item, None, spared, text_maps)
     elif isinstance(value, dict):
         for key, item in list(value.items()):
             if spared and (id(value), key) in spared:
                 continue
             if item is not None:
-                _drop_nulls(item, key, spared)
-            elif name in TEXT_MAPS - {"parameters"}:
+                _drop_nulls(item, key, spared, text_maps)
+            elif name in text_maps:
                 value[key] = ""  # as the server reads `key:` in a map of texts
             else:
                 del value[key]
@@ -130,6 +149,9 @@ def secret(obj: Obj) -> None:
     _canonical_base64(obj, "data")
     for key, text in obj.pop("stringData", {}).items():
         obj.setdefault("data", {})[key] = base64.b64encode(text.encode()).decode()
+    if obj.get("type") == "kubernetes.io/service-account-token":
+        drop_unset(obj.get("data"), "token", "ca.crt", "namespace")
+        drop_unset(obj, "data")
 
 
 def _canonical_base64(obj: Obj, name: str) -> None:
@@ -161,6 +183,37 @@ def headless_is_dropped(live: Obj, desired: Obj) -> str | None:
         if is_headless and wants_address and dig(desired, "spec", "type") != "ExternalName"
         else None
     )
+
+
+def without_held_addresses(new: Obj, old: Obj) -> Obj:
+    """While the old Service holds them, the server stops at "already allocated" and validates nothing."""
+    new, held = clone(new), old.get("spec") or {}
+    spec = new.get("spec") or {}
+    ports = {held.get("healthCheckNodePort"), *(port.get("nodePort") for port in maps_in(held.get("ports")))}
+    for holder, name in (
+        (spec, "healthCheckNodePort"),
+        *((port, "nodePort") for port in maps_in(spec.get("ports"))),
+    ):
+        if isinstance(holder.get(name), int) and holder[name] in ports:
+            del holder[name]
+    if held.get("clusterIP") != "None" and held.get("clusterIP") in (
+        spec.get("clusterIP"),
+        *spec.get("clusterIPs", ()),
+    ):
+        spec.pop("clusterIP", None)
+        spec.pop("clusterIPs", None)
+    return new
+
+
+def network_policy(obj: Obj) -> None:
+    if isinstance(spec := obj.get("spec"), dict) and not spec.get("policyTypes"):
+        spec["policyTypes"] = ["Ingress", "Egress"] if spec.get("egress") else ["Ingress"]
+
+
+def expiring_job(obj: Obj) -> str | None:
+    if dig(obj, "spec", "ttlSecondsAfterFinished") is None:
+        return None
+    return "ttlSecondsAfterFinished deletes it, and while it is desired it will then run again"
 
 
 def cluster_role(obj: Obj) -> None:

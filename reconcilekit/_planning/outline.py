@@ -41,6 +41,14 @@ def content_hash(live: Obj) -> bytes:
     return private_hash(canonical(content_of(live)) + repr(owners).encode())
 
 
+def intent_stamp(live: Obj) -> str | None:
+    """What tells one applied intent from another: the digest, and the values that it leaves out."""
+    digest = marks.annotation(live, marks.DIGEST_ANNOTATION)
+    return (
+        f"{digest}{private_hash(canonical(live.get('data'))).hex()}" if live["kind"] == "Secret" else digest
+    )
+
+
 def outline(live: Obj, manager: str) -> Obj:
     owners = Owners.of(live, manager)
     shape, inside_ours = _shape(live, owners)
@@ -68,7 +76,8 @@ def proves_settled(intent: Intent, shape: Obj) -> bool:
     if not marks.is_sealed(shape, intent.set.id) or not intent.set.holds(shape, owners):
         return False
     if intent.policy.create_only:
-        return _has_marks(shape["metadata"], only_marks(intent)["metadata"])
+        is_tied_rightly = intent.is_collected == (intent.set.reference_in(shape) is not None)
+        return is_tied_rightly and _has_marks(shape["metadata"], only_marks(intent)["metadata"])
     if intent.policy.exclusive or owners.ours is None:
         return False
     if marks.annotation(shape, marks.DIGEST_ANNOTATION) != intent.digest:
@@ -79,12 +88,7 @@ def proves_settled(intent: Intent, shape: Obj) -> bool:
 
 
 def _has_marks(present: Obj, wanted: Obj) -> bool:
-    owners, wanted_owners = (
-        {item["uid"] for item in side.get("ownerReferences", ())} for side in (present, wanted)
-    )
-    return wanted_owners <= owners and all(
-        wanted[field].items() <= present[field].items() for field in ("labels", "annotations")
-    )
+    return all(wanted[field].items() <= present[field].items() for field in ("labels", "annotations"))
 
 
 def _hashed(values: dict[str, str | None]) -> dict[str, str]:

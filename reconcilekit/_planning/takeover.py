@@ -19,6 +19,7 @@ from reconcilekit._planning.ownership import (
 )
 
 _KUBECTL = frozenset({"kubectl", "kubectl-client-side-apply", "kubectl-create", "kubectl-replace"})
+_CONTROL_PLANE = frozenset({"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"})
 _NEVER_TAKEN = (("f:metadata", "f:finalizers"), ("f:metadata", "f:ownerReferences"), ("f:status",))
 
 
@@ -29,6 +30,12 @@ def repair_manager(manager: str) -> str:
 
 def is_half_repaired(live: Obj, manager: str) -> bool:
     return any(entry.get("manager") == repair_manager(manager) for entry in entries_of(live))
+
+
+def in_own_version(live: Obj) -> Obj:
+    """An entry in a version that a CRD has dropped makes every apply fail."""
+    entries = [entry | {"apiVersion": live["apiVersion"]} for entry in entries_of(live)]
+    return live | {"metadata": live["metadata"] | {"managedFields": entries}}
 
 
 def moved_ownership(live: Obj, intent: Intent, *, adopting: bool) -> Obj:
@@ -78,7 +85,7 @@ def _spared(intent: Intent) -> tuple[tuple[str, ...], ...]:
 
 def _is_predecessor(entry: Obj, live: Obj, intent: Intent) -> bool:
     """Whether this manager did our job before us: it has our name or kubectl's, or most of our fields."""
-    if entry.get("subresource"):
+    if entry.get("subresource") or entry.get("manager") in _CONTROL_PLANE:
         return False
     if entry.get("manager") in (intent.set.manager, *_KUBECTL):
         return True

@@ -13,10 +13,13 @@ from reconcilekit._planning.diff import Edit, find_edits
 from reconcilekit._planning.drift import Finding, Sign, find_drift
 from reconcilekit._planning.exclusive import intrusions_at, is_spared
 from reconcilekit._planning.intent import Intent
+from reconcilekit._planning.leftovers import empties_ours
 from reconcilekit._planning.merge import Merge
-from reconcilekit._planning.ownership import NOBODY, Owners
+from reconcilekit._planning.ownership import NOBODY, Owners, entries_of, is_our_apply
 from reconcilekit._planning.policy import KEEP_ANNOTATION
 from reconcilekit._planning.takeover import is_half_repaired, moved_ownership
+
+_EVICTED = (Sign.INTRUDED, Sign.RENAMED)
 
 
 @dataclass(slots=True)
@@ -28,8 +31,13 @@ class Verdict:
     managers: set[str] = field(default_factory=set)
     evictions: list[Path] = field(default_factory=list)  # foreign fields that an apply would leave there
     moves_ownership: bool = False
+    empties: bool = False  # a custom resource's map or list, which an apply would remove instead
     doubtful: bool = False  # admission may explain it all, and only the server can tell
     inexact: bool = False  # only the server can tell exactly what would change
+
+    @property
+    def needs_patch(self) -> bool:
+        return bool(self.evictions) or self.empties
 
 
 def judge(intent: Intent, live: Obj, *, adopt: bool) -> Verdict | None:
@@ -46,14 +54,15 @@ def judge(intent: Intent, live: Obj, *, adopt: bool) -> Verdict | None:
     findings = find_all_drift(intent, live, owners) + _secret_findings(intent, live, owners)
     drifts = [finding for finding in findings if finding.sign is not Sign.SHARED]
     digest = marks.annotation(live, marks.DIGEST_ANNOTATION)
-    if digest is None:
-        return _predict(intent, live, "drift", drifts)
     if digest != intent.digest:
-        verdict = _predict(intent, live, "intent", drifts)
+        # An item may be missing because it is new, and then what resembles it is no renaming.
+        drifts = [finding for finding in drifts if finding.sign is not Sign.RENAMED]
+        verdict = _predict(intent, live, "intent" if digest else "drift", drifts)
         # The same state, spelt otherwise or digested by another release, is no reason to write.
-        return verdict if verdict.edits or verdict.inexact or _beyond_digest(findings) else None
+        is_needed = verdict.edits or verdict.inexact or findings or not _is_in_our_version(intent, live)
+        return verdict if is_needed else None
     if not drifts:
-        return None
+        return Verdict("ownership", []) if _has_lost_hold(intent, live, findings) else None
     edits = sorted((edit for finding in drifts for edit in finding.edits), key=lambda edit: repr(edit.path))
     doubtful = all(finding.sign is Sign.DOUBTFUL for finding in drifts)
     reason: Reason = "intent" if doubtful and intent.is_secret else "drift"
@@ -86,9 +95,16 @@ def _secret_findings(intent: Intent, live: Obj, owners: Owners) -> list[Finding]
     return [Finding(Sign.DOUBTFUL, set(), edits)] if edits else []
 
 
-def _beyond_digest(findings: list[Finding]) -> bool:
-    """Whether we want a field that we do not own yet. Owning it is what lets us remove it later."""
-    return any(f.sign is Sign.SHARED or f.edits[0].path[-1] != marks.DIGEST_ANNOTATION for f in findings)
+def _is_in_our_version(intent: Intent, live: Obj) -> bool:
+    """An entry that stayed in an old version would block every apply once that version is retired."""
+    ours = (entry for entry in entries_of(live) if is_our_apply(entry, intent.set.manager))
+    return all(entry.get("apiVersion") == intent.desired.api_version for entry in ours)
+
+
+def _has_lost_hold(intent: Intent, live: Obj, findings: list[Finding]) -> bool:
+    """Whether someone edited a field and put it back. Unless we own it again, we could never remove it."""
+    shared = (*intent.desired.left_to_others, *intent.traits.appended, *intent.traits.handed_over)
+    return any(finding.managers and not is_spared(finding.path, live, shared) for finding in findings)
 
 
 def _predict(intent: Intent, live: Obj, reason: Reason, drifts: list[Finding]) -> Verdict:
@@ -105,7 +121,7 @@ def _predict(intent: Intent, live: Obj, reason: Reason, drifts: list[Finding]) -
         ]
         for literal in (False, True)
     )
-    removes = any(edit.after is ABSENT for edit in literal)
+    removes = any(edit.after is ABSENT or edit.after == [] for edit in literal)
     evicted = [edit for finding in drifts if finding.sign is Sign.INTRUDED for edit in finding.edits]
     return Verdict(
         reason,
@@ -113,6 +129,7 @@ def _predict(intent: Intent, live: Obj, reason: Reason, drifts: list[Finding]) -
         _managers(drifts),
         _evictions(drifts),
         moves_ownership=moved is not live and (removes or reason in ("adoption", "ownership")),
+        empties=removes and not intent.traits.built_in and empties_ours(body, owners),
         inexact=likely != literal or (removes and reason == "adoption"),
     )
 
@@ -121,7 +138,17 @@ def _judge_marks(intent: Intent, live: Obj, adopting: bool) -> Verdict | None:
     """A create-only object gets nothing from us but its marks."""
     wanted = only_marks(intent)
     edits = find_edits(live, Merge(built_in=True)(live, wanted, NOBODY))
+    edits += [] if intent.is_collected else release_edits(live, intent.set)
     return Verdict("adoption" if adopting else "drift", edits) if edits else None
+
+
+def release_edits(live: Obj, object_set: marks.ObjectSet) -> list[Edit]:
+    reference = object_set.reference_in(live)
+    return (
+        [Edit(("metadata", "ownerReferences", (("uid", reference["uid"]),)), reference, ABSENT)]
+        if reference
+        else []
+    )
 
 
 def only_marks(intent: Intent) -> Obj:
@@ -140,7 +167,7 @@ def _managers(findings: list[Finding]) -> set[str]:
 
 
 def _evictions(findings: list[Finding]) -> list[Path]:
-    return [edit.path for finding in findings if finding.sign is Sign.INTRUDED for edit in finding.edits]
+    return [edit.path for finding in findings if finding.sign in _EVICTED for edit in finding.edits]
 
 
 def _check_adoptable(intent: Intent, live: Obj, adopt: bool) -> None:

@@ -29,6 +29,8 @@ from reconcilekit._telemetry import Level, log, measure
 from reconcilekit._watching.cache import Cache
 from reconcilekit._watching.store import Store
 
+_SCHEMA_RELOAD = 2.0
+
 Progress = Callable[[Outcome, int, int], None]
 
 
@@ -144,7 +146,7 @@ class _Run:
         if not self._dry_run:
             tools.breaker.admit(step, intent, self._work.request)
         with tools.cache.writing((step.resource, action.ref.namespace), action.ref) as store:
-            reply = tools.writer.write(step, intent, dry_run=self._dry_run)
+            reply = self._write_patiently(step, intent)
             if reply is None and self._dry_run:
                 return Outcome(action, "done", action.changes)
             if reply is None:
@@ -163,6 +165,19 @@ class _Run:
             tools.breaker.count(step, intent, outcome)
         return outcome
 
+    def _write_patiently(self, step: Step, intent: Intent) -> Obj | None:
+        """A changed CRD is established all along, and the server takes a moment to serve what is new in it."""
+        follows_its_crd = self._work.definitions.get(intent.ref) in self._outcomes and not self._dry_run
+        deadline = time.monotonic() + _SCHEMA_RELOAD * follows_its_crd
+        while True:
+            try:
+                return self._tools.writer.write(step, intent, dry_run=self._dry_run)
+            except ReconcileKitError:
+                if time.monotonic() >= deadline:
+                    raise
+            self._tools.writer.forget_refusal(intent.ref)
+            pause(0.3)
+
     def _take_in(self, step: Step, intent: Intent, reply: Obj, store: Store | None) -> None:
         self._readiness[intent.ref] = intent.traits.readiness(reply, has_status=step.resource.has_status)
         # Someone may have added what only a patch removes, just before our apply.
@@ -178,8 +193,10 @@ class _Run:
             if self._has_failed(needed):
                 return Outcome(step.action, "skipped", note=f"{needed} failed")
             is_new = needed in self._outcomes and self._outcomes[needed].action.verb == "create"
-            if self._dry_run and is_new and needed[:2] in (NAMESPACE, CRD):
-                note = f"not checked by the server, because {needed} does not exist yet"
+            if self._dry_run and (
+                (is_new and needed[:2] == NAMESPACE) or (needed == definition and needed in self._outcomes)
+            ):
+                note = f"not checked by the server, because {needed} is not as planned yet"
                 return Outcome(step.action, "done", step.action.changes, note=note)
         if definition and not self._dry_run and not self._readiness[definition]:
             raise RefusedError(
@@ -219,8 +236,10 @@ class _Run:
     def _delete(self, step: Step) -> Outcome:
         ref, tools = step.action.ref, self._tools
         with tools.cache.writing((step.resource, ref.namespace), ref) as store:
-            tools.writer.delete(step, self._work.request.set, dry_run=self._dry_run)
-            if store and not self._dry_run:
+            kept = tools.writer.remove(step, self._work.request.set, dry_run=self._dry_run)
+            if store and not self._dry_run and kept:
+                store.remember(kept)
+            elif store and not self._dry_run:
                 store.forget(ref, step.action.uid or "")
         tools.breaker.forget(ref)
-        return Outcome(step.action, "done")
+        return Outcome(step.action, "done", step.action.changes)

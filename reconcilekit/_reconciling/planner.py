@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass, replace
 
+from reconcilekit._clients.discovery import defined_by
 from reconcilekit._objects.errors import ApiError, RefusedError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj
-from reconcilekit._planning import marks
 from reconcilekit._planning.action import Action
 from reconcilekit._planning.changes import object_changes
 from reconcilekit._planning.intent import Intent
+from reconcilekit._planning.outline import intent_stamp
 from reconcilekit._planning.readiness import Readiness
 from reconcilekit._planning.reply import confirmed, happened
-from reconcilekit._planning.verdict import judge
+from reconcilekit._planning.verdict import Verdict, judge
 from reconcilekit._reconciling.breaker import Breaker
 from reconcilekit._reconciling.parallel import map_parallel
 from reconcilekit._reconciling.reader import Reader
@@ -40,12 +41,28 @@ class Planner:
         found = self._reader.read(
             {ref: work.resources[ref] for ref in unsettled}, unlabelled, work.request.set
         )
+        found |= self._in_older_versions(work, [ref for ref in unsettled if ref not in found], found)
         steps = [step for ref in unsettled if (step := self._step(work, work.intents[ref], found.get(ref)))]
         # Only now, so that one object that is not ours stops the plan before any dry run.
         asked = [step for step in steps if _needs_the_server(step) and not self._breaker.is_holding(step)]
         answers = map_parallel(lambda step: self._ask_the_server(work, step), asked, self._width)
         settled = {step.action.ref for step, is_needed in zip(asked, answers, strict=True) if not is_needed}
         work.writes = [step for step in steps if step.action.ref not in settled]
+
+    def _in_older_versions(
+        self, work: Work, missing: list[ObjectRef], found: dict[ObjectRef, Obj]
+    ) -> dict[ObjectRef, Obj]:
+        """An object is not absent just because its CRD is yet to serve the version that we want."""
+        older = {}
+        for ref in missing:
+            crd = found.get(work.definitions.get(ref, ref))
+            if crd and not defined_by(crd, work.resources[ref].api_version, ref.kind):
+                versions = (f"{ref.group}/{version['name']}" for version in crd["spec"]["versions"])
+                if served := next(
+                    filter(None, (defined_by(crd, version, ref.kind) for version in versions)), None
+                ):
+                    older[ref] = served
+        return self._reader.read(older, (), work.request.set)
 
     def _sift(self, work: Work) -> tuple[list[ObjectRef], set[ObjectRef]]:
         """The objects that the cache cannot prove settled, and those of them that it does not hold."""
@@ -68,11 +85,16 @@ class Planner:
         ref, resource = intent.ref, work.resources[intent.ref]
         if live is None:
             work.readiness[ref] = _MISSING
+            if caveat := intent.traits.caveat and intent.traits.caveat(intent.body):
+                work.warnings.append(f"{ref}: {caveat}")
             changes = intent.desired.creation_changes()
             return Step(Action("create", ref, resource.api_version, "missing", changes), resource, intent)
         is_known = self._verdicts.by_object(intent, live)
         verdict = None if is_known else judge(intent, live, adopt=work.request.adopt)
-        if verdict is None or live["metadata"].get("deletionTimestamp"):
+        if verdict and live["metadata"].get("deletionTimestamp") and not _frees_finalizer(verdict):
+            work.warnings.append(f"{ref} is being deleted, so its changes wait until it has gone")
+            verdict = None
+        if verdict is None:
             self._settle(work, intent, live)
             return None
         work.readiness[ref] = _OUTDATED
@@ -86,7 +108,7 @@ class Planner:
             live["metadata"].get("uid"),
             live["metadata"].get("resourceVersion"),
         )
-        return Step(action, resource, intent, live, verdict, marks.annotation(live, marks.DIGEST_ANNOTATION))
+        return Step(action, resource, intent, live, verdict, intent_stamp(live))
 
     def _settle(self, work: Work, intent: Intent, live: Obj) -> None:
         resource = work.resources[intent.ref]
@@ -100,7 +122,11 @@ class Planner:
         try:
             after = self._writer.preview(step, intent, live, verdict)
         except RefusedError:
-            if intent.policy.recreate and self._writer.can_create(step.resource, intent, live):
+            if (
+                intent.policy.recreate
+                and not intent.outlives_set
+                and self._writer.can_create(step.resource, intent, live)
+            ):
                 step.action = replace(step.action, verb="recreate")
             return True
         except ApiError:
@@ -116,6 +142,13 @@ class Planner:
             step.action, changes=object_changes(verdict.edits, intent.ref.kind, verdict.reason)
         )
         return True
+
+
+def _frees_finalizer(verdict: Verdict) -> bool:
+    return (
+        any(edit.path[:2] == ("metadata", "finalizers") for edit in verdict.edits)
+        and verdict.reason == "intent"
+    )
 
 
 def _needs_the_server(step: Step) -> bool:

@@ -35,7 +35,7 @@ def prepare(objects: list[Any], request: Request, kinds: Kinds, discovery: Disco
             if key not in resources:
                 resources[key] = (crd and defined_by(crd.body, *key)) or discovery.require(*key)
         desired.place_in((ref.namespace or request.namespace) if resources[key].namespaced else "")
-        intent = Intent(desired, request.set)
+        intent = Intent(desired, request.set, delete_protected=request.delete_protected)
         if work.intents.setdefault(intent.ref, intent) is not intent:
             raise repeated(intent.ref, work.intents[intent.ref].desired.source, desired.source)
         work.resources[intent.ref] = resources[key]

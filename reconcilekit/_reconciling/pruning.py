@@ -11,11 +11,13 @@ from reconcilekit._objects.identity import ObjectRef, controller_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._planning import marks
 from reconcilekit._planning.action import Action
+from reconcilekit._planning.changes import object_changes
 from reconcilekit._planning.kinds import CRD, NAMESPACE, Kinds
 from reconcilekit._planning.policy import REVISION_NUMBER_ANNOTATION, is_kept
 from reconcilekit._planning.record import Reach
 from reconcilekit._planning.result import Outcome
 from reconcilekit._planning.revisions import earlier_revisions, revision_number
+from reconcilekit._planning.verdict import release_edits
 from reconcilekit._reconciling.parallel import map_parallel
 from reconcilekit._reconciling.reader import Reader
 from reconcilekit._reconciling.records import Records
@@ -60,6 +62,11 @@ class Pruner:
             elif self._is_protected(work, ref, live):
                 work.lingering[ref] = live
                 work.kept.insert(0, ref)
+                if changes := object_changes(release_edits(live, request.set), ref.kind):
+                    action = Action(
+                        "update", ref, resource.api_version, "kept", changes, uid=live["metadata"]["uid"]
+                    )
+                    work.deletions.append(Step(action, resource))
             else:
                 action = Action("delete", ref, resource.api_version, "removed", uid=live["metadata"]["uid"])
                 work.deletions.append(Step(action, resource))
@@ -83,7 +90,7 @@ class Pruner:
         before = work.recorded.including(left)
         if (before == left and left.kinds) or not self._records.narrow(work, before, left):
             return
-        gone = {step.action.uid for step in work.deletions}
+        gone = {step.action.uid for step in work.deletions if step.action.verb == "delete"}
         doubted = (
             before
             if before.namespaces != left.namespaces

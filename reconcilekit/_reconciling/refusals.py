@@ -16,9 +16,9 @@ from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.text import clip, inert
 from reconcilekit._planning.changes import HIDDEN, Change
 
-_IMMUTABLE = re.compile(
-    "immutable|may not change|updates to statefulset spec|cannot be changed", re.IGNORECASE
-)
+_IMMUTABLE = re.compile(r"immutable|(may not|cannot)( be)? change|updates to .*are forbidden", re.IGNORECASE)
+# These are about the cluster as it is now, not about the object.
+_CIRCUMSTANTIAL = ("already allocated", "denied request", "denied the request")
 # The cluster's own rules can change too, so even the same input is tried again after this long.
 _ASK_AGAIN_AFTER = 600
 _MESSAGE_LIMIT = 400
@@ -41,12 +41,14 @@ def is_for_good(error: ApiError) -> bool:
 
 
 def is_immutable(error: ApiError) -> bool:
-    return any(_IMMUTABLE.search(cause.message[:200] + cause.message[-200:]) for cause in error.causes)
+    return any(_IMMUTABLE.search(cause.message[:400] + cause.message[-200:]) for cause in error.causes)
 
 
 def refusal(ref: ObjectRef, error: ApiError, changes: Sequence[Change]) -> RefusedError:
     causes = [f"{cause.field}: {_shortened(cause.message)}" for cause in dict.fromkeys(error.causes)]
     message = "; ".join(causes[:_NAMED_AT_MOST]) or _shortened(str(error))
+    if "already allocated" in message:
+        message += ". If an object that has left the set holds it, prune that first"
     if changes:  # the server may name no more than "spec"
         message += (
             f". The plan changes {', '.join(clip(change.path, 200) for change in changes[:_NAMED_AT_MOST])}"
@@ -97,12 +99,14 @@ class Refusals:
             return ref in self._last
 
     def remember(self, ref: ObjectRef, circumstances: Hashable, error: RefusedError) -> None:
+        if any(text in str(error) for text in _CIRCUMSTANTIAL):
+            return
         with self._lock:
             self._last[ref] = (circumstances, str(error))
 
     def check(self, ref: ObjectRef, circumstances: Hashable) -> None:
         with self._lock:
             earlier, message = self._last.get(ref, (None, ""))
-            if earlier == circumstances:
+            if message and earlier == circumstances:
                 raise RefusedError(message)
             self._last.pop(ref, None)

@@ -12,6 +12,7 @@ from reconcilekit._clients.resource import Resource
 from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.paths import Obj, Path
 from reconcilekit._planning.equality import identical
+from reconcilekit._planning.exclusive import is_spared
 from reconcilekit._planning.intent import Intent
 from reconcilekit._planning.leftovers import fewest, leftovers, suspects, without
 from reconcilekit._planning.merge import Merge
@@ -25,17 +26,23 @@ class Repair:
         self, api: Api, resource: Resource, intent: Intent, live: Obj, evictions: Sequence[Path]
     ) -> None:
         self._api, self._resource, self._live, self._manager = api, resource, live, intent.set.manager
+        self._spared = (*intent.desired.left_to_others, *intent.traits.handed_over, ("spec", "replicas"))
         self._owners = Owners.of(live, self._manager)
         self._body = intent.for_update(live, self._owners)
         merged = Merge(built_in=intent.traits.built_in, literal=True)(live, self._body, self._owners)
         self._target = without(merged, evictions)
 
-    def find_obstacles(self, error: ApiError) -> list[Path] | None:
+    def find_obstacles(self, error: ApiError, *, after_apply: bool) -> list[Path] | None:
         """What must go to make the object valid. None if the fault is in the desired object itself."""
         if not is_invalid(error) or is_immutable(error):
             return None
-        candidates = list(leftovers(self._target, self._body, self._owners))
-        for selection in suspects(candidates, (cause.field for cause in error.causes)):
+        if any(cause.message.startswith(("Too long", "Too many")) for cause in error.causes):
+            return None  # making room is no reason to take what others put there
+        if after_apply and self._suffices([]):
+            return []
+        found = leftovers(self._target, self._body, self._owners)
+        candidates = [path for path in found if not is_spared(path, self._target, self._spared)]
+        for selection in suspects(candidates, error.causes):
             if self._suffices(selection):
                 return fewest(selection, self._suffices)
         return None
@@ -50,6 +57,8 @@ class Repair:
         for name in ("labels", "annotations", "ownerReferences", "finalizers"):
             if target["metadata"].get(name) != live["metadata"].get(name):
                 fields[f"/metadata/{name}"] = target["metadata"].get(name)
+        if entries := live["metadata"].get("managedFields"):  # with whatever ownership is to move
+            fields["/metadata/managedFields"] = entries
         return self._api.replace_fields(
             self._resource, live, fields, repair_manager(self._manager), dry_run=dry_run
         )

@@ -2,11 +2,13 @@
 
 from reconcilekit._clients.api import Api, guarded
 from reconcilekit._clients.resource import Resource
+from reconcilekit._clients.wire import RETIRED_VERSION
 from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.paths import Obj
 from reconcilekit._planning.intent import Intent
+from reconcilekit._planning.marks import ObjectSet
 from reconcilekit._planning.ownership import Owners
-from reconcilekit._planning.takeover import moved_ownership, repair_manager
+from reconcilekit._planning.takeover import in_own_version, moved_ownership, repair_manager
 from reconcilekit._planning.verdict import Verdict, only_marks
 from reconcilekit._reconciling.refusals import immutable
 from reconcilekit._reconciling.repair import Repair
@@ -19,27 +21,43 @@ def update(
     return _Update(api, resource, intent, dry_run).run(live, verdict)
 
 
+def release(api: Api, resource: Resource, live: Obj, object_set: ObjectSet, *, dry_run: bool) -> Obj:
+    """Take the owner's reference off an object that is to outlive it."""
+    ours = object_set.reference_in(live)
+    if ours is None:
+        return live
+    rest = [reference for reference in live["metadata"]["ownerReferences"] if reference is not ours]
+    fields = {"/metadata/ownerReferences": rest or None}
+    return api.replace_fields(resource, live, fields, repair_manager(object_set.manager), dry_run=dry_run)
+
+
 class _Update:
     def __init__(self, api: Api, resource: Resource, intent: Intent, dry_run: bool) -> None:
         self._api, self._resource, self._intent, self._dry_run = api, resource, intent, dry_run
         self._manager = intent.set.manager
 
     def run(self, live: Obj, verdict: Verdict) -> Obj:
-        intent = self._intent
-        if intent.policy.create_only:
-            # Under a name of its own, or the apply would remove every field that we created.
-            marks = guarded(only_marks(intent), resourceVersion=live["metadata"]["resourceVersion"])
-            return self._api.apply(self._resource, marks, f"{self._manager}/marks", dry_run=self._dry_run)
+        if self._intent.policy.create_only:
+            return self._mark(live)
         adopting = verdict.reason == "adoption"
-        moved = moved_ownership(live, intent, adopting=adopting) if verdict.moves_ownership else live
+        moved = moved_ownership(live, self._intent, adopting=adopting) if verdict.moves_ownership else live
         self._check_changeable(moved)
-        if verdict.evictions or (self._dry_run and moved is not live):
+        # One patch moves ownership and makes the change, so that a refusal leaves the object as it was.
+        if verdict.needs_patch or moved is not live:
             return self._repair(moved, verdict, None)
-        live = self._store_ownership(live, moved)
         try:
             return self._apply(live, exactly=adopting)
         except ApiError as error:
+            if RETIRED_VERSION in str(error) and not self._dry_run:
+                return self._apply(self._store_ownership(live, in_own_version(live)))
             return self._repair(live, verdict, error)
+
+    def _mark(self, live: Obj) -> Obj:
+        if self._intent.set.parent and not self._intent.is_collected:
+            live = release(self._api, self._resource, live, self._intent.set, dry_run=self._dry_run)
+        # Under a name of its own, or the apply would remove every field that we created.
+        marks = guarded(only_marks(self._intent), resourceVersion=live["metadata"]["resourceVersion"])
+        return self._api.apply(self._resource, marks, f"{self._manager}/marks", dry_run=self._dry_run)
 
     def _check_changeable(self, live: Obj) -> None:
         rule, left = self._intent.traits.unchangeable, self._intent.desired.left_to_others
@@ -61,12 +79,13 @@ class _Update:
 
     def _repair(self, live: Obj, verdict: Verdict, error: ApiError | None) -> Obj:
         repair = Repair(self._api, self._resource, self._intent, live, verdict.evictions)
+        after_apply = error is not None
         if error is None:
             try:
                 return self._finish(repair.send(dry_run=self._dry_run))
             except ApiError as rejected:
                 error = rejected
-        obstacles = repair.find_obstacles(error)
+        obstacles = repair.find_obstacles(error, after_apply=after_apply)
         if obstacles is None:
             raise error
         return self._finish(repair.send(obstacles, dry_run=self._dry_run))

@@ -74,7 +74,7 @@ class Step:
     intent: Intent | None = None
     live: Obj | None = None
     verdict: Verdict | None = None
-    digest: str | None = None  # the live object's, when this was planned
+    stamp: str | None = None  # the live object's, when this was planned
 
 
 @dataclass(slots=True)
@@ -105,11 +105,4 @@ class Work:
         """Whether deleting the owner would leave behind a member that `delete` would remove."""
         if self.request.set.parent is None:
             return False
-        return any(
-            not (
-                intent.is_collected
-                or intent.policy.keep
-                or (intent.traits.protected and not self.request.delete_protected)
-            )
-            for intent in self.intents.values()
-        )
+        return not all(intent.is_collected or intent.outlives_set for intent in self.intents.values())

@@ -15,11 +15,11 @@ from reconcilekit._planning import marks
 from reconcilekit._planning.intent import Intent, private_hash
 from reconcilekit._planning.kinds import CRD
 from reconcilekit._planning.marks import ObjectSet
-from reconcilekit._planning.outline import content_hash
+from reconcilekit._planning.outline import content_hash, intent_stamp
 from reconcilekit._planning.policy import is_kept
 from reconcilekit._planning.verdict import Verdict, judge
 from reconcilekit._reconciling import refusals
-from reconcilekit._reconciling.updating import update
+from reconcilekit._reconciling.updating import release, update
 from reconcilekit._reconciling.work import Step
 
 _ATTEMPTS = 5
@@ -57,35 +57,39 @@ class Writer:
 
     def can_create(self, resource: Resource, intent: Intent, live: Obj) -> bool:
         """Whether the server finds the new object valid. It validates before it finds the name taken."""
+        body = intent.for_recreation(live)
+        body = intent.traits.beside(body, live) if intent.traits.beside else body
         try:
-            self._api.create(resource, intent.for_recreation(live), intent.set.manager, dry_run=True)
+            self._api.create(resource, body, intent.set.manager, dry_run=True)
         except ApiError as error:
-            held_by_the_old = bool(error.causes) and all(
-                "already allocated" in c.message for c in error.causes
-            )
-            return error.reason == "AlreadyExists" or held_by_the_old
+            return error.reason == "AlreadyExists"
         return True
 
-    def delete(self, step: Step, object_set: ObjectSet, *, dry_run: bool) -> None:
-        ref = step.action.ref
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            live = self._api.get(step.resource, ref)
-            if live is None:
-                return
-            if (
-                live["metadata"]["uid"] != step.action.uid
-                or not marks.is_sealed(live, object_set.id)
-                or is_kept(live)
-            ):
+    def remove(self, step: Step, object_set: ObjectSet, *, dry_run: bool) -> Obj | None:
+        """Delete a member that has left, or let go of one that is kept, and return that."""
+        ref, is_deletion = step.action.ref, step.action.verb == "delete"
+        attempts_left = _ATTEMPTS
+        while (live := self._api.get(step.resource, ref)) is not None:
+            is_as_planned = live["metadata"]["uid"] == step.action.uid and marks.is_sealed(
+                live, object_set.id
+            )
+            if not is_as_planned or (is_deletion and is_kept(live)):
                 raise StalePlanError(
                     f"{ref} was replaced, moved to another set or marked to keep after planning"
                 )
             try:
+                if not is_deletion:
+                    return release(self._api, step.resource, live, object_set, dry_run=dry_run)
                 self._api.delete(step.resource, ref, _preconditions(live), dry_run=dry_run)
-                return
+                break
             except ApiError as error:
+                attempts_left -= 1
                 if error.status != 409 or not attempts_left:
                     raise
+        return None
+
+    def forget_refusal(self, ref: ObjectRef) -> None:
+        self._refusals.check(ref, None)
 
     def _create(self, resource: Resource, intent: Intent, body: Obj, dry_run: bool) -> Obj:
         try:
@@ -119,9 +123,10 @@ class Writer:
         live = self._api.get(step.resource, intent.ref)
         if live is None or live["metadata"]["uid"] != step.action.uid:
             raise StalePlanError(f"{intent.ref} was deleted or replaced after planning")
-        if marks.annotation(live, marks.DIGEST_ANNOTATION) not in (step.digest, intent.digest):
+        verdict = judge(intent, live, adopt=step.action.reason == "adoption")
+        if verdict is not None and intent_stamp(live) not in (step.stamp, intent.digest):
             raise StalePlanError(f"{intent.ref} was given another intent after planning")
-        return live, judge(intent, live, adopt=step.action.reason == "adoption")
+        return live, verdict
 
     def _recreate(self, resource: Resource, intent: Intent, live: Obj, dry_run: bool) -> Obj | None:
         if not self.can_create(resource, intent, live):

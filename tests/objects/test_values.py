@@ -41,7 +41,9 @@ def test_models_are_read_in_wire_form_even_without_their_type():
     lease = client.V1Lease(
         metadata=client.V1ObjectMeta(name="demo"), spec=client.V1LeaseSpec(renew_time=moment)
     )
-    wire = manifest("coordination.k8s.io/v1", "Lease", "demo", spec={"renewTime": "2030-01-01T00:00:00Z"})
+    wire = manifest(
+        "coordination.k8s.io/v1", "Lease", "demo", spec={"renewTime": "2030-01-01T00:00:00.000000Z"}
+    )
     assert not rk.ActionPlan.between([wire], [lease])
     assert not rk.ActionPlan.against(client.V1LeaseList(items=[lease]), [wire])
 
@@ -86,6 +88,11 @@ def nested(depth, width=1):
         (
             [manifest("v1", "Secret", "a", data={"a": "hunter2!"})],
             "data.a: not valid base64. Plain text goes in stringData$",
+        ),
+        ([secret() | {"stringdata": {"a": "x"}}], "Secret demo: stringdata: no such field here"),
+        (
+            [secret() | {"metadata": {"name": "a", "stringData": {"a": "x"}}}],
+            "metadata.stringData: no such field",
         ),
         ([config_map(a=b"bytes")], "data.a: a value of type bytes"),
         ([config_map(a="\ud800")], "data.a: text with a lone surrogate"),

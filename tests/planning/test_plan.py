@@ -278,3 +278,11 @@ class TestDiff:
     def test_values_that_differ_have_a_diff(self, before, after):
         assert not rk.diff(before, shuffled(before, random.Random(0)))
         assert before == after or str(rk.diff(before, after))
+
+
+def test_only_known_fields_of_a_secret_show_and_a_reference_to_one_is_not_hidden():
+    odd = {"kind": "Secret", "metadata": {"name": "a", "stringData": {"k": "hunter2"}}, "spec": "hunter2"}
+    assert "hunter2" not in f"{rk.diff([], [odd])} {rk.diff({}, odd)}"
+    assert (
+        str(rk.diff({"kind": "Secret", "name": "a"}, {"kind": "Secret", "name": "b"})) == '~ name: "a" -> "b"'
+    )

@@ -2,7 +2,7 @@ import pytest
 
 import reconcilekit as rk
 from tests.generated import application
-from tests.support import config_map, deployment, secret
+from tests.support import config_map, deployment, manifest, secret
 
 
 def test_a_strangers_object_is_refused_before_anything_is_written(reconciler, other, audit):
@@ -132,3 +132,29 @@ def test_a_field_that_another_applier_shares_on_purpose_stays(direct, other):
     result = direct.reconcile([config_map(a="1")], name="set")
     assert [change for action in result.plan.actions for change in action.changes] == []
     assert other.get(config_map())["data"] == {"a": "1", "b": "2"}
+
+
+def test_a_refused_adoption_leaves_the_object_as_it_was(direct, other):
+    theirs = other.create(deployment(), manager="kubectl-create")
+    with pytest.raises(rk.ApplyError, match="imagePullPolicy"):
+        direct.reconcile([deployment(imagePullPolicy="Sometimes")], name="set", adopt=True)
+    assert other.get(theirs) == theirs
+
+
+def test_adopting_a_bound_claim_leaves_it_bound(direct, other):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = manifest("v1", "PersistentVolumeClaim", "demo", spec=spec)
+    other.create(claim | {"spec": spec | {"volumeName": "volume"}}, manager="kube-controller-manager")
+    assert direct.reconcile([claim], name="set", adopt=True).outcomes[0].changes == ()
+    assert other.get(claim)["spec"]["volumeName"] == "volume"
+
+
+def test_a_field_that_someone_edited_and_put_back_can_still_be_removed(direct, other):
+    direct.reconcile([config_map(a="1", debug="off")], name="set")
+    for value in ("on", "off"):
+        other.patch(config_map(), {"data": {"debug": value}})
+    assert (
+        direct.reconcile([config_map(a="1", debug="off")], name="set").plan.actions[0].reason == "ownership"
+    )
+    direct.reconcile([config_map(a="1")], name="set")
+    assert other.get(config_map())["data"] == {"a": "1"}

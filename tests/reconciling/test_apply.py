@@ -179,6 +179,39 @@ def test_a_stale_plan_is_not_applied(direct, other, meanwhile):
     assert other.get(config_map())["data"] == {"a": "theirs"}
 
 
+def test_a_stale_plan_does_not_roll_a_secret_back(direct):
+    direct.reconcile([secret(a="1")], name="set")
+    plan = direct.plan([secret(a="2")], name="set")
+    direct.reconcile([secret(a="3")], name="set")
+    with pytest.raises(rk.ApplyError, match="another intent"):
+        direct.apply(plan)
+
+
+def test_a_refusal_for_what_another_object_holds_is_not_remembered(direct, other):
+    theirs = other.create(
+        manifest("v1", "Service", "theirs", spec={"type": "NodePort", "ports": [{"port": 80}]})
+    )
+    ours = manifest("v1", "Service", "ours", spec={name: theirs["spec"][name] for name in ("type", "ports")})
+    with pytest.raises(rk.ApplyError, match="already allocated"):
+        direct.reconcile([ours], name="set")
+    other.delete(theirs)
+    assert direct.reconcile([ours], name="set").changed
+
+
+def test_a_repair_does_not_make_room_by_removing_what_others_put_there(direct, other):
+    direct.reconcile([config_map(ours="x")], name="set")
+    before = other.patch(config_map(), {"data": {"theirs": "x" * 600_000}})
+    with pytest.raises(rk.ApplyError, match="Too long"):
+        direct.reconcile([config_map(ours="x" * 600_000)], name="set")
+    assert other.get(before) == before
+
+
+def test_a_job_that_deletes_itself_gets_a_warning(direct):
+    pod = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "example.invalid/a"}]}
+    job = manifest("batch/v1", "Job", "demo", spec={"ttlSecondsAfterFinished": 0, "template": {"spec": pod}})
+    assert "will then run again" in direct.reconcile([job], name="set").warnings[0]
+
+
 def test_applying_a_plan_twice_writes_once(direct, audit):
     direct.reconcile([config_map(a="1")], name="set")
     plan = direct.plan([config_map(a="2")], name="set")

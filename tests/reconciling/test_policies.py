@@ -135,6 +135,37 @@ class TestRecreate:
             self.reconcile(direct, job(""))
         assert "delete" not in [request.verb for request in audit.requests]
 
+    def test_a_service_is_not_deleted_for_a_port_that_another_holds(self, direct, other):
+        def service(name, address=None, **port):
+            spec = {"type": "NodePort", "ports": [{"port": 80, **port}], "clusterIP": address}
+            return manifest("v1", "Service", name, spec=spec)
+
+        taken = other.create(service("theirs"))["spec"]["ports"][0]["nodePort"]
+        self.reconcile(direct, service("ours"))
+        ours = other.get(service("ours"))
+        with pytest.raises(rk.ApplyError, match="already allocated"):
+            self.reconcile(direct, service("ours", nodePort=taken))
+        assert other.get(ours) == ours
+
+        held = ours["spec"]["ports"][0]["nodePort"]
+        assert (
+            self.reconcile(direct, service("ours", "10.96.0.77", nodePort=held)).plan.actions[0].verb
+            == "recreate"
+        )
+
+    def test_a_claim_is_not_recreated_unless_the_caller_asks(self, direct):
+        def claim(mode):
+            spec = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}}
+            return rk.with_policy(
+                manifest("v1", "PersistentVolumeClaim", "demo", spec=spec), on_immutable="recreate"
+            )
+
+        direct.reconcile([claim("ReadWriteOnce")], name="set")
+        plans = [
+            direct.plan([claim("ReadWriteMany")], name="set", delete_protected=asks) for asks in (False, True)
+        ]
+        assert [plan.actions[0].verb for plan in plans] == ["update", "recreate"]
+
     def test_a_change_that_the_server_would_ignore_recreates(self, direct, other):
         service = manifest("v1", "Service", "demo", spec={"ports": [{"port": 80}]})
         self.reconcile(direct, service | {"spec": service["spec"] | {"clusterIP": "None"}})
@@ -232,3 +263,23 @@ def test_a_bad_policy_is_an_error(annotation, message):
     obj["metadata"]["annotations"] = annotation
     with pytest.raises(rk.InputError, match=message):
         rk.ActionPlan.between([], [obj])
+
+
+def test_a_repair_never_removes_an_ignored_field(direct, other):
+    group, number = unique("g") + ".example.com", {"type": "integer"}
+    rule = {"rule": "!has(self.size) || self.size <= self.most"}
+    schema = {
+        "type": "object",
+        "properties": {"size": number, "most": number},
+        "x-kubernetes-validations": [rule],
+    }
+
+    def desired(most):
+        pool = manifest(f"{group}/v1", "Pool", "demo", spec={"most": most})
+        return [crd("Pool", group, schema), rk.with_policy(pool, ignore=["spec.size"])]
+
+    direct.reconcile(desired(9), name="set")
+    scaled_up = other.patch(desired(9)[1], {"spec": {"size": 8}})
+    with pytest.raises(rk.ApplyError, match="size <= self"):
+        direct.reconcile(desired(3), name="set")
+    assert other.get(scaled_up) == scaled_up

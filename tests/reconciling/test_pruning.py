@@ -178,3 +178,22 @@ def test_revisions_are_named_for_their_template_and_keep_a_bounded_history(prune
     assert [action.verb for action in result.plan.actions] == ["update"]
     names = {obj["metadata"]["name"] for obj in other.list("apps/v1", "ReplicaSet")}
     assert names == {revision(tag)["metadata"]["name"] for tag in "cba"}
+
+
+@pytest.mark.parametrize("kept_by", ["its kind", "a later policy", "a later policy, create-only", "hand"])
+def test_what_is_kept_has_no_reference_for_the_garbage_collector_to_follow(pruner, other, kept_by):
+    owner = other.create(config_map("owner"))
+    obj = (
+        claim()
+        if kept_by == "its kind"
+        else rk.with_policy(secret(a="1"), create_only="create-only" in kept_by)
+    )
+    pruner.reconcile([obj], owner=owner)
+    if kept_by == "hand":
+        other.patch(obj, {"metadata": {"annotations": {"reconcilekit/keep": "true"}}})
+        assert [ref.kind for ref in pruner.delete(owner=owner).plan.kept] == ["Secret"]
+        assert not pruner.delete(owner=owner).outcomes
+    elif kept_by != "its kind":
+        pruner.reconcile([rk.with_policy(obj, keep=True)], owner=owner)
+        assert not pruner.plan([rk.with_policy(obj, keep=True)], owner=owner)
+    assert "ownerReferences" not in other.get(obj)["metadata"]

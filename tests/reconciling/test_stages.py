@@ -86,3 +86,13 @@ def test_an_object_that_is_being_deleted_is_waited_for(direct, other, audit):
     assert audit.writes == []
     other.patch(config_map(), {"metadata": {"finalizers": None}})
     assert direct.reconcile([config_map(a="new")], name="set").plan.actions[0].verb == "create"
+
+
+def test_our_own_finalizer_can_be_dropped_while_the_object_is_being_deleted(reconciler, direct, other):
+    held = config_map() | {"metadata": {"name": "demo", "finalizers": ["example.com/ours"]}}
+    reconciler.reconcile([held], name="set")
+    other.delete(held)
+    assert "is being deleted" in direct.reconcile([held | {"data": {}}], name="set").warnings[0]
+    reconciler.reconcile([config_map()], name="set")
+    assert other.get(held) is None
+    eventually(lambda: reconciler.reconcile([config_map()], name="set").ready and other.get(held))

@@ -45,7 +45,7 @@ def checksums(objects: tuple[Any, ...], key: str | bytes | None, namespace: str 
 
 def _content(obj: Obj) -> list[Obj]:
     """What a pod would see, however it is spelt."""
-    normalise.drop_nulls(obj, ())
+    normalise.drop_nulls(obj, (), built_in=True)
     (normalise.secret if obj["kind"] == "Secret" else normalise.config_map)(obj)
     policy = read_policy(obj)
     is_left_to_others = policy.create_only or any(
