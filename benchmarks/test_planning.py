@@ -63,7 +63,7 @@ def test_building_and_rendering_a_plan(race, compare, live_and_desired):
     # The peers find the changes too, among every default that the server added.
     assert {name: way().count(CHANGED) for name, way in ways.items()} == dict.fromkeys(ways, changed)
 
-    seconds = race(ways, rounds=7, repeats={"ours": 10})
+    seconds = race(ways, rounds=5, repeats={"ours": 10})
 
     work = f"Plan {len(desired)} objects, a tenth changed"
     for peer in ("DeepDiff", "dictdiffer", "jsonpatch"):

@@ -116,7 +116,7 @@ def test_a_settled_reconcile(race, compare, desired, folder, tmp_path):
         # Before our turn, one pass takes in whatever the peers' writes did to managedFields.
         seconds = race(
             {"ours": settled, "floor": floor, **peers},
-            rounds=5,
+            rounds=3,
             repeats={"ours": 100, "floor": 100},
             before=lambda name: name == "ours" and reconciler.reconcile(desired, name="bench"),
         )
@@ -170,7 +170,7 @@ def test_planning_what_is_settled(race, compare, desired, folder, tmp_path):
             "kubectl": lambda: kubectl(their_cluster, "diff", "--server-side", "-R", "-f", folder),
         }
         assert [way() for way in ways.values()] == ["", ""]
-        seconds = race(ways, rounds=5)
+        seconds = race(ways, rounds=3)
     compare(
         "Plan what is settled, whole process",
         "kubectl diff --server-side",

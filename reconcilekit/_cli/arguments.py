@@ -68,7 +68,7 @@ def parser() -> argparse.ArgumentParser:
         "--wait", action="store_true", help="go through every stage, and wait until all is ready"
     )
     apply.add_argument(
-        "--timeout", type=duration, default=300.0, metavar="DURATION", help="for --wait (default: 5m)"
+        "--timeout", type=duration, metavar="DURATION", help="how long to wait (default: 5m); implies --wait"
     )
 
     doctor = command(

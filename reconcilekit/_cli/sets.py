@@ -9,12 +9,14 @@ from reconcilekit._cli.connection import credentials_from
 from reconcilekit._cli.terminal import Progress, note, paint, paint_plan
 from reconcilekit._objects.errors import ApplyError, InputError, NotReadyError
 from reconcilekit._objects.manifests import load_manifests
+from reconcilekit._objects.text import inert
 from reconcilekit._planning.action import SIGNS
 from reconcilekit._planning.plan import ActionPlan
 from reconcilekit._planning.render import change_lines
 from reconcilekit._planning.result import Outcome, Result
 from reconcilekit._reconciling.reconciler import Reconciler
 
+_DEFAULT_WAIT = 300.0
 _PAST = {"create": "created", "update": "updated", "recreate": "recreated", "delete": "deleted"}
 
 
@@ -55,7 +57,7 @@ def _carry_out(arguments: Namespace, progress: Progress) -> ActionPlan | Result:
         options |= {"prune": arguments.prune, "adopt": arguments.adopt, "allow_empty": arguments.allow_empty}
         if arguments.command == "plan":
             return reconciler.plan(objects, **options)
-        wait = arguments.timeout if arguments.wait else None
+        wait = _DEFAULT_WAIT if arguments.wait and arguments.timeout is None else arguments.timeout
         return reconciler.reconcile(
             objects, **options, dry_run=bool(arguments.dry_run), wait=wait, progress=report
         )
@@ -90,6 +92,13 @@ def _show_result(result: Result, arguments: Namespace) -> None:
         note(f"warning: {warning}")
     if arguments.output == "json":
         print(result.to_json())
+        return
+    if not result.outcomes and not result.plan.kept and arguments.command == "delete":
+        note(
+            inert(
+                f"No set {arguments.name} of the field manager {arguments.field_manager} has members in this namespace."
+            )
+        )
         return
     if not result.outcomes:
         _note_nothing_to_do(result.plan)

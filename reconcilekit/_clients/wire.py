@@ -1,7 +1,7 @@
 """Request bodies, URLs and error replies."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -22,6 +22,7 @@ _SCHEMA_ERRORS = (
 )
 RETIRED_VERSION = "request to convert CR to an invalid group/version"
 _LASTING = ("request is too large", "larger than max", RETIRED_VERSION)
+_LONGEST_LINE = 64 * 2**20
 _MESSAGE_LIMIT = 2**16
 
 
@@ -40,6 +41,21 @@ def decode(data: bytes, what: str) -> Obj:
     if not isinstance(document, dict):
         raise UnreachableError(f"The reply to {what} is not a JSON object. Is this a Kubernetes API server?")
     return document
+
+
+def lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Whole lines only: a resume brings a cut one again."""
+    pending = bytearray()
+    for chunk in chunks:
+        pending += chunk
+        if b"\n" in chunk:
+            *whole, rest = pending.split(b"\n")
+            pending = rest
+            yield from (bytes(line) for line in whole if line.strip())
+        elif len(pending) > _LONGEST_LINE:
+            raise UnreachableError(f"The watch sent a line of over {_LONGEST_LINE >> 20} MiB.")
+    if pending.strip():
+        raise UnreachableError("The watch ended inside an event.")
 
 
 def target(path: str, query: Mapping[str, Any] | None) -> str:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from reconcilekit._clients.api import Api
 from reconcilekit._clients.resource import Resource
+from reconcilekit._clients.wire import lines as split_lines
 from reconcilekit._objects.errors import ReconcileKitError
 from reconcilekit._objects.text import inert
-from reconcilekit._watching.machine import _lines
 
 _LABEL = re.compile(r'(\w+)="([^"]*)"')
 _LEAST_WRITES, _LEAST_RATE, _MOST_NOTES = 20, 1.0, 10
@@ -26,7 +26,7 @@ def read_counts(api: Api) -> Counts | None:
         with api.stream("/metrics", {}, api.timeout) as stream:
             if stream.open().status != 200:
                 return None
-            for line in _lines(stream.chunks()):
+            for line in split_lines(stream.chunks()):
                 if line.startswith(b"process_start_time_seconds "):
                     process = line
                 elif line.startswith(b"apiserver_request_total{"):

@@ -34,10 +34,10 @@ def ref_of(obj: Obj) -> ObjectRef:
 
 def checked_ref(obj: Obj) -> ObjectRef:
     """The identity of an object from a caller."""
-    check_text("kind", obj.get("kind"))
     api_version = obj.get("apiVersion")
     if api_version is None and "api_version" in obj:
         raise InputError("apiVersion: missing. Pass the model itself: its to_dict() has snake_case keys")
+    check_text("kind", obj.get("kind"))
     check_text("apiVersion", api_version)
     if not all(map(_is_path_segment, str(api_version).split("/", 1))):
         raise InputError("apiVersion: must be a version, or a group and a version, such as apps/v1")

@@ -7,7 +7,7 @@ from typing import Any
 from reconcilekit._objects.builtin_kinds import BUILT_IN_GROUPS
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, Path, parse_path
-from reconcilekit._planning import normalise, readiness
+from reconcilekit._planning import quirks, readiness
 from reconcilekit._planning.readiness import READY, Readiness
 
 
@@ -68,9 +68,7 @@ _TEMPLATE: Path = ("spec", "template")
 # Without its owner the field would fall back to 1, under an autoscaler's feet.
 _SCALED = Traits(40, pod=_TEMPLATE, handed_over=(("spec", "replicas"),))
 _CLASS = Traits(10)
-_WEBHOOKS = Traits(
-    60, normalisers=(normalise.injected_ca,)
-)  # last, so that they cannot block their own backend
+_WEBHOOKS = Traits(60, normalisers=(quirks.injected_ca,))  # last, so that they cannot block their own backend
 _RBAC = "rbac.authorization.k8s.io"
 _ADMISSION = "admissionregistration.k8s.io"
 
@@ -80,7 +78,7 @@ SECRET = ("", "Secret")
 
 _BUILT_IN: dict[tuple[str, str], Traits] = {
     # Deleting one of these deletes all that it holds. A CA injector fills an empty caBundle.
-    CRD: Traits(0, normalisers=(normalise.injected_ca,), ready=readiness.definition, protected=True),
+    CRD: Traits(0, normalisers=(quirks.injected_ca,), ready=readiness.definition, protected=True),
     NAMESPACE: Traits(0, protected=True),
     ("scheduling.k8s.io", "PriorityClass"): _CLASS,
     ("storage.k8s.io", "StorageClass"): _CLASS,
@@ -89,32 +87,32 @@ _BUILT_IN: dict[tuple[str, str], Traits] = {
     ("", "ResourceQuota"): _CLASS,
     ("", "LimitRange"): _CLASS,
     # The aggregation controller writes an aggregated role's rules.
-    (_RBAC, "ClusterRole"): Traits(20, normalisers=(normalise.cluster_role,)),
+    (_RBAC, "ClusterRole"): Traits(20, normalisers=(quirks.cluster_role,)),
     (_RBAC, "Role"): Traits(20),
     # Platforms add their own pull secret.
     ("", "ServiceAccount"): Traits(20, appended=(("imagePullSecrets",),)),
     # A binding's role must exist first, unless we may bind any role. An empty apiGroup is defaulted.
-    (_RBAC, "ClusterRoleBinding"): Traits(30, normalisers=(normalise.binding,)),
-    (_RBAC, "RoleBinding"): Traits(30, normalisers=(normalise.binding,)),
-    ("", "ConfigMap"): Traits(30, normalisers=(normalise.config_map,)),
+    (_RBAC, "ClusterRoleBinding"): Traits(30, normalisers=(quirks.binding,)),
+    (_RBAC, "RoleBinding"): Traits(30, normalisers=(quirks.binding,)),
+    ("", "ConfigMap"): Traits(30, normalisers=(quirks.config_map,)),
     # stringData is never stored, so a key dropped from it would stay. A token Secret's empty keys are placeholders.
-    SECRET: Traits(30, normalisers=(normalise.secret,)),
+    SECRET: Traits(30, normalisers=(quirks.secret,)),
     # Empty addresses and ports ask for an allocation. A headless Service stays headless.
     ("", "Service"): Traits(
         30,
-        normalisers=(normalise.service,),
+        normalisers=(quirks.service,),
         ready=readiness.service,
-        unchangeable=normalise.headless_is_dropped,
-        beside=normalise.without_held_addresses,
+        unchangeable=quirks.headless_is_dropped,
+        beside=quirks.without_held_addresses,
     ),
     # Pods should not start before the policies that guard them. policyTypes is defaulted only once, so it
     # would not follow rules that come and go.
-    ("networking.k8s.io", "NetworkPolicy"): Traits(30, normalisers=(normalise.network_policy,)),
+    ("networking.k8s.io", "NetworkPolicy"): Traits(30, normalisers=(quirks.network_policy,)),
     # These hold data. What binds them is the binder's to fill, and never ours to take away.
     ("", "PersistentVolume"): Traits(30, handed_over=(("spec", "claimRef"),), protected=True),
     ("", "PersistentVolumeClaim"): Traits(
         30,
-        normalisers=(normalise.claim,),
+        normalisers=(quirks.claim,),
         ready=readiness.claim,
         handed_over=(("spec", "volumeName"),),
         protected=True,
@@ -127,16 +125,14 @@ _BUILT_IN: dict[tuple[str, str], Traits] = {
     ("apps", "Deployment"): replace(_SCALED, ready=readiness.deployment),
     # A new StatefulSet takes over the pods of the old, so they need not stop.
     ("apps", "StatefulSet"): replace(
-        _SCALED, normalisers=(normalise.stateful_set,), ready=readiness.stateful_set, orphans=True
+        _SCALED, normalisers=(quirks.stateful_set,), ready=readiness.stateful_set, orphans=True
     ),
     ("apps", "DaemonSet"): Traits(40, pod=_TEMPLATE, ready=readiness.daemon_set),
     # An export's selector holds the UID of the Job that it came from.
     ("batch", "Job"): Traits(
-        40, normalisers=(normalise.job,), pod=_TEMPLATE, ready=readiness.job, caveat=normalise.expiring_job
+        40, normalisers=(quirks.job,), pod=_TEMPLATE, ready=readiness.job, caveat=quirks.expiring_job
     ),
-    ("batch", "CronJob"): Traits(
-        40, normalisers=(normalise.cron_job,), pod=("spec", "jobTemplate", *_TEMPLATE)
-    ),
+    ("batch", "CronJob"): Traits(40, normalisers=(quirks.cron_job,), pod=("spec", "jobTemplate", *_TEMPLATE)),
     ("policy", "PodDisruptionBudget"): Traits(40, ready=readiness.disruption_budget),
     ("apiregistration.k8s.io", "APIService"): replace(_WEBHOOKS, ready=readiness.by_conditions),
     (_ADMISSION, "MutatingWebhookConfiguration"): _WEBHOOKS,

@@ -13,8 +13,8 @@ from reconcilekit._planning.desired import Desired
 from reconcilekit._planning.diff import find_edits
 from reconcilekit._planning.kinds import SECRET, Kinds
 from reconcilekit._planning.merge import Merge
-from reconcilekit._planning.normalise import secret
 from reconcilekit._planning.ownership import Owners
+from reconcilekit._planning.quirks import secret
 from reconcilekit._planning.shared_fields import keep_appended
 from reconcilekit._planning.sifting import sift, without_settled_bulk
 

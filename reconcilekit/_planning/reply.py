@@ -9,9 +9,10 @@ from reconcilekit._planning.equality import identical
 from reconcilekit._planning.intent import Intent
 from reconcilekit._planning.lists import item_key, merge_key
 from reconcilekit._planning.merge import Merge
-from reconcilekit._planning.normalise import JOB_LABELS, SERVER_ANNOTATIONS
+from reconcilekit._planning.normalise import SERVER_ANNOTATIONS
 from reconcilekit._planning.outline import content_of
 from reconcilekit._planning.ownership import Owners
+from reconcilekit._planning.quirks import JOB_LABELS
 
 _SERVERS_OWN = frozenset({"kubernetes.io/metadata.name", *JOB_LABELS, *SERVER_ANNOTATIONS})
 

@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from reconcilekit._objects.errors import OwnershipError
-from reconcilekit._objects.identity import controller_of
 from reconcilekit._objects.paths import ABSENT, Obj, Path
-from reconcilekit._objects.text import inert
 from reconcilekit._planning import marks
 from reconcilekit._planning.action import Reason
+from reconcilekit._planning.adoptable import check_adoptable
 from reconcilekit._planning.desired import identity_of
 from reconcilekit._planning.diff import Edit, find_edits
 from reconcilekit._planning.drift import Finding, Sign, find_drift
@@ -45,7 +43,7 @@ def judge(intent: Intent, live: Obj, *, adopt: bool) -> Verdict | None:
     owners = Owners.of(live, intent.set.manager)
     adopting = not intent.set.holds(live, owners)
     if adopting:
-        _check_adoptable(intent, live, adopt)
+        check_adoptable(intent, live, adopt)
     if intent.policy.create_only:
         return _judge_marks(intent, live, adopting)
     if adopting or owners.ours is None or is_half_repaired(live, intent.set.manager):
@@ -168,20 +166,3 @@ def _managers(findings: list[Finding]) -> set[str]:
 
 def _evictions(findings: list[Finding]) -> list[Path]:
     return [edit.path for finding in findings if finding.sign in _EVICTED for edit in finding.edits]
-
-
-def _check_adoptable(intent: Intent, live: Obj, adopt: bool) -> None:
-    controller, parent = controller_of(live), intent.set.parent
-    if controller:
-        named = (controller.get("kind"), controller.get("name"))
-        stated = controller_of(intent.body) or {}
-        is_namesake = parent is not None and named == (parent.ref.kind, parent.ref.name)
-        if not is_namesake and controller.get("uid") != stated.get("uid"):
-            raise OwnershipError(inert(f"{intent.ref} exists and is controlled by {named[0]} {named[1]}"))
-    if not adopt:
-        whose = "belongs to another set than" if marks.label(live, marks.SET_LABEL) else "is not part of"
-        if controller and parent and controller.get("uid") != parent.uid:
-            whose = "belongs to an earlier owner of the same name as"
-        raise OwnershipError(
-            f"{intent.ref} exists and {whose} {intent.set}. To take it over, pass adopt=True (--adopt)"
-        )

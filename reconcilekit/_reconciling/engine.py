@@ -32,6 +32,7 @@ from reconcilekit._watching.cache import Cache
 from reconcilekit._watching.subscription import Subscribers
 
 _FAILURES_IN_MESSAGE = 50
+_FIRST_CLEAN_UP = 256
 
 
 class Engine:
@@ -67,6 +68,7 @@ class Engine:
         self._executor = Executor(api, self.cache, writer, records, verdicts, self._breaker, kinds, width)
         self._turns: weakref.WeakValueDictionary[str, threading.Semaphore] = weakref.WeakValueDictionary()
         self._lock = threading.Lock()
+        self._next_clean_up = _FIRST_CLEAN_UP
 
     @contextmanager
     def turn_of(self, request: Request) -> Iterator[None]:
@@ -86,6 +88,7 @@ class Engine:
             # The garbage collector is deleting the children. Making them again would fight it for ever.
             warning = f"{request.set} is being deleted, so its children are left alone"
             return Work(request._replace(prune=False), {}, {}, {}, warnings=[warning], evidence=None)
+        self._forget_vanished_sets()
         self.subscribers.track(request.set)
         self._planner.plan_writes(work)
         self._pruner.plan_deletions(work)
@@ -93,6 +96,7 @@ class Engine:
 
     def apply(self, work: Work, plan: ActionPlan, *, dry_run: bool, progress: Progress | None) -> Result:
         if not dry_run:
+            self.subscribers.track(work.request.set)  # a plan may have been kept for long
             self._breaker.begin(work)
             work.warnings += self._unstable.warnings(work)
         outcomes = self._executor.run(work, dry_run=dry_run, progress=progress)
@@ -115,6 +119,15 @@ class Engine:
         if result.failures:
             raise apply_error(result)
         return result
+
+    def _forget_vanished_sets(self) -> None:
+        """Owners come and go without a word to us. Look whenever the number of sets has doubled."""
+        with self._lock:
+            if self.subscribers.tracked >= self._next_clean_up:
+                alive = self.cache.set_ids() | set(self._turns)
+                for memory in (self.subscribers, self.quiet, self._pruner):
+                    memory.retain(alive)
+                self._next_clean_up = max(2 * self.subscribers.tracked, _FIRST_CLEAN_UP)
 
     def close(self) -> None:
         self.subscribers.close()

@@ -104,6 +104,11 @@ class Pruner:
         ]
         self._records.cover(work, Reach.of(latecomers, work.request.set), from_cache=False)
 
+    def retain(self, set_ids: set[str]) -> None:
+        with self._lock:
+            for set_id in self._last_members.keys() - set_ids:
+                del self._last_members[set_id]
+
     def _is_protected(self, work: Work, ref: ObjectRef, live: Obj) -> bool:
         if is_kept(live) or (
             self._kinds.of(ref.group, ref.kind).protected and not work.request.delete_protected
@@ -162,14 +167,18 @@ class Pruner:
     def _unlabelled_strays(
         self, work: Work, found: dict[ObjectRef, Obj], resources: dict[tuple[str, str], Resource]
     ) -> dict[ObjectRef, Obj]:
-        """No list finds a member that lost its label just before it left the set, but we may remember it."""
+        """No list finds a member that lost its label just before it left the set, but we may remember it.
+
+        Its kind joins `resources`: another process may have dropped it from the record.
+        """
         with self._lock:
             missing = self._last_members.get(work.request.set.id, set()) - work.intents.keys() - found.keys()
+        resources |= self._resources(work, Reach.of(missing, work.request.set))
         wanted = {ref: resources[ref[:2]] for ref in sorted(missing) if ref[:2] in resources}
         if not wanted:
             return {}
         work.evidence = None
-        present = self._reader.read(wanted, missing, work.request.set)
+        present = self._reader.read(wanted, wanted.keys(), work.request.set)
         return {ref: live for ref, live in present.items() if _is_member(work, live)}
 
     def _list(self, work: Work, resource: Resource, namespaces: list[str]) -> dict[ObjectRef, Obj]:

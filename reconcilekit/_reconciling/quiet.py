@@ -55,6 +55,12 @@ class QuietSets:
             if len(self._answers) > MAX_SETS:
                 self._answers = dict(list(self._answers.items())[MAX_SETS // 10 :])
 
+    def retain(self, set_ids: set[str]) -> None:
+        with self._lock:
+            self._answers = {
+                key: answer for key, answer in list(self._answers.items()) if answer.set_id in set_ids
+            }
+
     def forget(self, key: Hashable) -> None:
         self._answers.pop(key, None)
 

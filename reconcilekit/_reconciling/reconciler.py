@@ -148,6 +148,8 @@ class Reconciler:
         It does not wait for readiness: later stages are deferred to a later call. With `wait`, it goes on
         until the set is ready, and raises NotReadyError after that many seconds or when an object has failed.
         """
+        if isinstance(wait, bool):
+            raise InputError("wait: must be a number of seconds, such as 300")
         began, engine, objects = time.monotonic(), self._engine, as_list(desired)
         owned_by = None if owner is None else owner_fields(owner)
         key = _key(name, namespace, owned_by)

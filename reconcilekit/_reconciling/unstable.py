@@ -10,13 +10,14 @@ from reconcilekit._telemetry import log
 
 _PASSES = 3
 _FIELDS_TRACKED = 32
+# For each field: how many passes in a row have wanted something new, and the last one's intent.
+_Runs = dict[tuple[ObjectRef, str], tuple[int, str]]
 
 
 class UnstableIntents:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        # For each set: the owner's generation, and for each field how many passes in a row have changed it.
-        self._runs: LRUCache[str, tuple[int | None, dict[tuple[ObjectRef, str], int]]] = LRUCache(10_000)
+        self._runs: LRUCache[str, tuple[int | None, _Runs]] = LRUCache(10_000)  # with the owner's generation
 
     def warnings(self, work: Work) -> list[str]:
         """A set with no owner has no generation to tell real changes by, so it gets no warning."""
@@ -33,11 +34,15 @@ class UnstableIntents:
             generation, earlier = self._runs.pop(request.set.id, (None, {}))
             earlier = earlier if generation == request.generation else {}
             fields.sort(key=lambda field: field not in earlier)
-            runs = {field: earlier.get(field, 0) + 1 for field in fields[:_FIELDS_TRACKED]}
+            runs: _Runs = {}
+            for field in fields[:_FIELDS_TRACKED]:
+                (passes, last), token = earlier.get(field, (0, "")), work.intents[field[0]].token
+                # A change that was deferred or refused is planned again, and is no new one.
+                runs[field] = (1 if token == last else passes + 1, token)
             if runs:
                 self._runs[request.set.id] = (request.generation, runs)
         found = []
-        for (ref, path), passes in runs.items():
+        for (ref, path), (passes, _) in runs.items():
             if passes >= _PASSES:
                 found.append(
                     f"{ref}: the desired {path} has differed on {passes} passes in a row, while {request.set} "

@@ -63,6 +63,11 @@ class Cache:
         """The store that must hear of a write, current or not."""
         return self._stores.get((scope[0], "")) or self._stores.get(scope)
 
+    def set_ids(self) -> set[str]:
+        """The sets of which it holds anything."""
+        with self._lock:
+            return {set_id for store in self._stores.values() for set_id in store.set_ids()}
+
     @contextmanager
     def writing(self, scope: Scope, ref: ObjectRef) -> Iterator[Store | None]:
         """Write inside this block, and tell the store of the reply before it ends."""

@@ -35,7 +35,6 @@ _HEALTHY_AFTER = 30.0
 # After this many broken streams in a row, a list gets further than another resume.
 _BREAKS_BEFORE_LIST = 3
 _NEVER, _UNTIL_IT_ENDS = float("-inf"), float("inf")
-_LONGEST_LINE = 64 * 2**20
 
 
 class WatchState(Enum):
@@ -213,7 +212,7 @@ class WatchMachine:
                 if not self._on_trial:
                     self._current_until, self.error = _UNTIL_IT_ENDS, None
                     self._on_progress()
-                for line in _lines(stream.chunks()):
+                for line in wire.lines(stream.chunks()):
                     yield from self._take(wire.decode(line, "a watch"))
         finally:
             was_current, self._current_until = self.current, _NEVER
@@ -267,18 +266,3 @@ def _identify(obj: Obj) -> tuple[tuple[str, str], tuple[str, str]]:
         dig(obj, "metadata", field) or "" for field in ("namespace", "name", "uid", "resourceVersion")
     )
     return (namespace, name), (uid, version)
-
-
-def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Whole lines only: a resume brings a cut one again."""
-    pending = bytearray()
-    for chunk in chunks:
-        pending += chunk
-        if b"\n" in chunk:
-            *lines, rest = pending.split(b"\n")
-            pending = rest
-            yield from (bytes(line) for line in lines if line.strip())
-        elif len(pending) > _LONGEST_LINE:
-            raise UnreachableError(f"The watch sent a line of over {_LONGEST_LINE >> 20} MiB.")
-    if pending.strip():
-        raise UnreachableError("The watch ended inside an event.")

@@ -133,6 +133,10 @@ class Store:
         with self._lock:
             return {ref: self._entries[ref] for ref in self._members.get(set_id, ())}
 
+    def set_ids(self) -> set[str]:
+        with self._lock:
+            return set(self._members)
+
     def version(self, set_id: str) -> int | None:
         """It moves whenever a member's content or readiness does."""
         return self._set_versions.get(set_id)
@@ -256,6 +260,7 @@ class Store:
     def _put(self, ref: ObjectRef, entry: Entry) -> None:
         known = self._entries.get(ref)
         if known is not None and known.set_id != entry.set_id:
+            self._notify(Stirring(known.set_id, ref, True))  # news to the set that lost it, whoever wrote
             self._drop(ref)
             known = None
         if known is None:

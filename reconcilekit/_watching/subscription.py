@@ -112,9 +112,14 @@ class Subscribers:
         with self._lock:
             self._sets[object_set.id] = object_set
 
-    def untrack(self, object_set: ObjectSet) -> None:
+    @property
+    def tracked(self) -> int:
+        return len(self._sets)
+
+    def retain(self, set_ids: set[str]) -> None:
         with self._lock:
-            self._sets.pop(object_set.id, None)
+            for set_id in self._sets.keys() - set_ids:
+                del self._sets[set_id]
 
     def notify(self, stirring: Stirring) -> None:
         with self._lock:

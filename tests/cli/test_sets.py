@@ -118,6 +118,7 @@ def test_prune_adopt_dry_run_and_delete(run, other):
     assert "--allow-empty" in run("apply", "", "--prune").stderr
     assert run("delete", "").returncode == 0
     assert other.list("v1", "ConfigMap") == []
+    assert "No set set of the field manager reconcilekit" in run("delete", "").stderr
 
 
 def test_wait_fails_at_its_deadline_with_the_reason(run):

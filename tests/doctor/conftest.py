@@ -33,6 +33,7 @@ def shop(other):
     definition = other.create(crd("Shop", group))
     eventually(lambda: other.send("GET", f"/apis/{group}/v1/shops")[0] == 200)
     aggregated = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+    aggregated += "," + aggregated.replace("v2", "v2beta1")  # before 1.30
     headers = {"Authorization": f"Bearer {other._token}", "Accept": aggregated}
     eventually(
         lambda: group.encode() in other._http.request("GET", f"{other._url}/apis", headers=headers).data

@@ -158,3 +158,17 @@ def test_a_field_that_someone_edited_and_put_back_can_still_be_removed(direct, o
     )
     direct.reconcile([config_map(a="1")], name="set")
     assert other.get(config_map())["data"] == {"a": "1"}
+
+
+def test_an_owner_cannot_adopt_a_siblings_cluster_scoped_child(direct, other):
+    role = manifest("rbac.authorization.k8s.io/v1", "ClusterRole", other.namespace)
+    direct.reconcile([role], owner=other.create(config_map("first")), adopt=True)
+    with pytest.raises(rk.OwnershipError, match="a child of its own name"):
+        direct.plan([role], owner=other.create(config_map("second")), adopt=True)
+
+
+def test_a_set_is_told_when_another_of_the_same_process_takes_its_member(reconciler):
+    reconciler.reconcile([config_map()], name="first")
+    with reconciler.subscribe() as notices:
+        reconciler.reconcile([config_map()], name="second", adopt=True)
+        assert notices.get(30).name == "first"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from kubernetes import client
 
 import reconcilekit as rk
-from reconcilekit.testing import FaultyProxy
+from reconcilekit.testing import FaultyProxy, Webhook
 from tests.generated import application
 from tests.support import config_map, crd, deployment, eventually, manifest, secret, unique
 
@@ -233,6 +233,7 @@ def test_a_plan_from_json_cannot_be_applied(direct):
         ({}, "either owner= or name="),
         ({"name": "a", "owner": config_map()}, "either owner= or name="),
         ({"owner": config_map()}, "owner: metadata.uid: missing"),
+        ({"name": "a", "wait": True}, "wait: must be a number of seconds"),
         ({"owner": "text"}, "expected a Kubernetes object"),
         ({"name": "a", "namespace": "../x"}, "namespace: may not"),
     ],
@@ -284,34 +285,17 @@ def test_secret_values_show_nowhere(direct, other):
     assert other.get(secret())["metadata"]["annotations"] == digest
 
 
-def test_a_secret_value_that_the_server_quotes_is_hidden(direct, other, namespace):
-    name, api = unique("quote"), "admissionregistration.k8s.io/v1"
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]}
-    check = {"expression": "false", "messageExpression": "'weak: ' + string(object.data.password)"}
-    only_here = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}}
-    policy = {"matchConstraints": {"resourceRules": [rule], **only_here}, "validations": [check]}
-    if other.send("GET", f"/apis/{api}/validatingadmissionpolicies")[0] == 404:
-        api += "beta1"
-    other.create(manifest(api, "ValidatingAdmissionPolicy", name, spec=policy))
-    other.create(
-        manifest(
-            api,
-            "ValidatingAdmissionPolicyBinding",
-            name,
-            spec={"policyName": name, "validationActions": ["Deny"]},
-        )
-    )
-    weak = secret(password="hunter2")
-    eventually(
-        lambda: (
-            "aHVudGVyMg"
-            in other.send("POST", other.path(weak, named=False), weak, dryRun="All")[1].get("message", "")
-        )
-    )
+def test_a_secret_value_that_a_webhook_quotes_is_hidden(plane, direct, namespace):
+    def deny(review):
+        encoded = review.object["data"]["password"]
+        return review.deny(f"weak: {encoded} {base64.b64decode(encoded).decode()}")
 
-    with pytest.raises(rk.ApplyError, match=r"weak: \(hidden\)") as caught:
+    weak = secret(password="hunter2")
+    with Webhook(plane, namespace, ["secrets"], validate=deny), pytest.raises(rk.ApplyError) as caught:
         direct.reconcile([weak], name="set")
-    assert "aHVudGVyMg" not in "".join(traceback.format_exception(caught.value))
+    shown = "".join(traceback.format_exception(caught.value))
+    assert "weak: (hidden) (hidden)" in shown
+    assert "aHVudGVyMg" not in shown
 
 
 class TestFaults:

@@ -7,7 +7,7 @@ import pytest
 import structlog
 
 import reconcilekit as rk
-from tests.support import config_map, crd, eventually, manifest, unique
+from tests.support import config_map, crd, deployment, eventually, manifest, unique
 
 
 class VirtualTime:
@@ -138,3 +138,9 @@ def test_a_desired_state_that_differs_on_every_pass_gets_a_warning(reconciler, o
     assert results[1].warnings == ()
     [warning] = results[-1].warnings
     assert "the desired data.at has differed on 3 passes" in warning
+
+
+def test_a_change_that_waits_for_its_stage_gets_no_such_warning(reconciler, owner):
+    reconciler.reconcile([config_map(a="1")], owner=owner)
+    desired = [deployment(), rk.with_policy(config_map(a="2"), stage=1)]
+    assert [reconciler.reconcile(desired, owner=owner).warnings for _ in range(4)] == [()] * 4

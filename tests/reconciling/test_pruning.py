@@ -125,6 +125,12 @@ def test_a_kind_that_another_process_creates_while_the_record_narrows_stays_reco
     assert other.list("v1", "Secret") == []
 
 
+def test_a_kind_that_another_process_pruned_first_is_no_trouble(pruner, new_reconciler):
+    pruner.reconcile([config_map(), secret(a="1")], name="set", prune=True)
+    new_reconciler(cache=False).reconcile([config_map()], name="set", prune=True)
+    eventually(lambda: not pruner.plan([config_map()], name="set", prune=True))
+
+
 def test_an_empty_set_is_refused_unless_allowed(pruner, other):
     pruner.reconcile([config_map()], name="set")
     with pytest.raises(rk.InputError, match="allow_empty=True"):

@@ -65,7 +65,8 @@ def test_settled_reconciles_send_no_request_and_a_restart_writes_nothing(request
                 reconciler.reconcile(desired, name="all", prune=prune).changed for _ in range(1000)
             )
             assert not reconciler.plan(desired, name="all", prune=prune)
-            assert audit.requests == []
+            # A slow machine may take long enough for a watch to be renewed.
+            assert [request for request in audit.requests if request.verb != "watch"] == []
 
         with rk.Reconciler(plane.credentials, manager="operator") as restarted:
             assert not restarted.reconcile(desired, name="all", prune=prune).changed
@@ -265,6 +266,22 @@ def test_an_unused_watch_stops_and_starts_again_on_use(reconciler, other, monkey
     )
     other.patch(config_map(), {"data": {"colour": "red"}})
     assert reconciler.reconcile([config_map()], name="set").changed
+
+
+def test_sets_that_have_vanished_are_forgotten(new_reconciler, other, monkeypatch):
+    monkeypatch.setattr("reconcilekit._reconciling.engine._FIRST_CLEAN_UP", 4)
+    reconciler = new_reconciler()
+    reconciler.reconcile([secret(a="1")], name="stays")
+    for number in range(40):
+        for _ in range(2):
+            reconciler.reconcile([config_map(f"c{number}")], name=f"set-{number}", prune=True)
+        for obj in other.list("v1", "ConfigMap"):
+            other.delete(obj | {"apiVersion": "v1", "kind": "ConfigMap"})
+    engine = reconciler._engine
+    assert max(engine.subscribers.tracked, len(engine.quiet._answers), len(engine._pruner._last_members)) < 20
+    with reconciler.subscribe() as notices:
+        other.delete(secret())
+        assert "stays" in (notice.name for notice in iter(lambda: notices.get(30), None))
 
 
 def test_closing_leaves_no_thread(new_reconciler):

@@ -12,7 +12,7 @@ from reconcilekit._objects.identity import check_name, checked_ref
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.reading import Source, as_list, repeated, sources
-from reconcilekit._planning import normalise
+from reconcilekit._planning import normalise, quirks
 from reconcilekit._planning.kinds import SECRET
 from reconcilekit._planning.marks import readable_name, short_hash
 from reconcilekit._planning.policy import PREFIX, read_policy
@@ -46,7 +46,7 @@ def checksums(objects: tuple[Any, ...], key: str | bytes | None, namespace: str 
 def _content(obj: Obj) -> list[Obj]:
     """What a pod would see, however it is spelt."""
     normalise.drop_nulls(obj, (), built_in=True)
-    (normalise.secret if obj["kind"] == "Secret" else normalise.config_map)(obj)
+    (quirks.secret if obj["kind"] == "Secret" else quirks.config_map)(obj)
     policy = read_policy(obj)
     is_left_to_others = policy.create_only or any(
         path[0] in _CONTENT for path in policy.ignore + policy.initial

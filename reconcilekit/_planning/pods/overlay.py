@@ -137,7 +137,13 @@ def _check_allowed(before: Obj, after: Obj, allow: list[str]) -> None:
     for edit in find_edits(_without_empty(before), _without_empty(after)):
         if edit.reorder and edit.path == ("spec", "containers"):
             continue  # they start together, and merely naming two of them may swap them
-        raise _error(edit.path, f"may not be changed. Allowed: {clip(', '.join(allow), 500) or 'nothing'}")
+        allowed = clip(", ".join(allow), 500) or "nothing"
+        hint = (
+            ". Every item of a list is written [*]"
+            if allow and "[" not in allowed and "[" in format_path(edit.path)
+            else ""
+        )
+        raise _error(edit.path, f"may not be changed. Allowed: {allowed}{hint}")
 
 
 def _without_empty(value: Any) -> Any:

@@ -12,7 +12,7 @@ from reconcilekit._objects.errors import InputError, OwnershipError
 from reconcilekit._objects.identity import ObjectRef, check_name, check_text, ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import canonical, to_plain
-from reconcilekit._planning import marks, normalise
+from reconcilekit._planning import marks, quirks
 from reconcilekit._planning.pods import edits, output
 from reconcilekit._planning.pods.source import read_source
 from reconcilekit._planning.pods.template import PodTemplate
@@ -109,7 +109,7 @@ def _body(source: Any) -> Obj:
     obj = source.clone() if isinstance(source, PodTemplate) else read_source(source)
     template = PodTemplate(obj)
     if obj.get("kind") == "Job" and obj.get("apiVersion", "batch/v1") == "batch/v1":
-        normalise.job(obj)
+        quirks.job(obj)
         spec = {name: value for name, value in obj["spec"].items() if name != "template"}
         body = template.as_job("unnamed", namespace=dig(obj, "metadata", "namespace"), spec=spec)
         for field in ("labels", "annotations"):
