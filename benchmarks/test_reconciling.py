@@ -1,10 +1,12 @@
 """Reconciling on a real API server, beside the official client, lightkube and kubectl."""
 
+import compileall
 import hashlib
 import json
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import lightkube
 import orjson
@@ -21,6 +23,12 @@ from tests.generated import corpus_or_generated
 from tests.support import Other
 
 FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compiled():
+    """As pip leaves an installed package, also where Python is told to write no bytecode."""
+    compileall.compile_dir(Path(rk.__file__).parent, quiet=1)
 
 
 @pytest.fixture(scope="module")

@@ -29,6 +29,11 @@ def canonical(value: Any) -> bytes:
     return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
 
 
+def canonical_items(items: list[Any]) -> list[str]:
+    """As text, because each of orjson's results holds on to a buffer far larger than a small item."""
+    return [orjson.dumps(item, option=orjson.OPT_SORT_KEYS).decode() for item in items]
+
+
 def clone(value: _T) -> _T:
     """A copy of a plain value in which nothing is shared."""
     return cast(_T, orjson.loads(orjson.dumps(value)))

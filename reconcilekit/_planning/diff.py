@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from reconcilekit._objects.paths import ABSENT, Path
-from reconcilekit._objects.plain import canonical
+from reconcilekit._objects.plain import canonical_items
 from reconcilekit._planning.equality import identical, same_scalar
 from reconcilekit._planning.lists import Fields, display_key, in_order, item_key, pair_items
 
@@ -46,10 +46,9 @@ def _compare(before: Any, after: Any, path: Path, edits: list[Edit]) -> None:
 
 def _compare_maps(before: dict[str, Any], after: dict[str, Any], path: Path, edits: list[Edit]) -> None:
     start = len(edits)
-    for key in sorted(before.keys() | after.keys()):
-        old, new = before.get(key, ABSENT), after.get(key, ABSENT)
-        if old is not new:
-            _compare(old, new, (*path, key), edits)
+    touched = [key for key, old in before.items() if after.get(key, ABSENT) is not old]
+    for key in sorted([*touched, *(after.keys() - before.keys())]):
+        _compare(before.get(key, ABSENT), after.get(key, ABSENT), (*path, key), edits)
     if is_secret(before) or is_secret(after):
         edits[start:] = hide_secret(edits[start:], len(path))
 
@@ -79,7 +78,7 @@ def _compare_sequences(before: list[Any], after: list[Any], path: Path, edits: l
         if len(before) != len(after) or not all(map(same_scalar, before, after, [()] * len(after))):
             edits.append(Edit(path, before, after))
         return
-    old, new = [canonical(item) for item in before], [canonical(item) for item in after]
+    old, new = canonical_items(before), canonical_items(after)
     in_old, in_new = set(old), set(new)
     i = j = 0
     while i < len(old) or j < len(new):

@@ -12,6 +12,7 @@ _QUANTITY_MAPS = frozenset(
     {("resources", "limits"), ("resources", "requests"), ("overhead", "podFixed")}
     | {("spec", "hard"), ("spec", "capacity"), ("spec", "overhead")}
 )
+_ONLY_TEXT = frozenset({str})
 _LIMIT_RANGE_MAPS = frozenset({"default", "defaultRequest", "max", "min", "maxLimitRequestRatio"})
 _QUANTITY_FIELDS = frozenset({"sizeLimit", "divisor", "averageValue"})
 # Maps whose keys the user chooses: a key in them means nothing to Kubernetes.
@@ -27,6 +28,8 @@ def identical(one: Any, other: Any) -> bool:
     if type(one) is not type(other) or one != other:
         return False
     if type(one) is dict or type(one) is list:
+        if _ONLY_TEXT.issuperset(map(type, one.values() if type(one) is dict else one)):
+            return True
         return orjson.dumps(one) == orjson.dumps(other) or canonical(one) == canonical(other)
     return True
 

@@ -19,7 +19,7 @@ _MERGE_KEYS: dict[object, Fields] = {
     "conditions": ("type",),
     "topologySpreadConstraints": ("topologyKey", "whenUnsatisfiable"),
 }
-_KEY_TYPES = (str, int, float)
+_KEY_TYPES = (str, int, float, bool)
 
 
 def merge_key(path: Path, *lists: Sequence[Any]) -> Fields | None:
@@ -37,18 +37,26 @@ def display_key(path: Path, *lists: Sequence[Any]) -> Fields | None:
 
 def _identifies(fields: Fields, lists: Sequence[Sequence[Any]]) -> bool:
     for items in lists:
-        keys = {key_values(item, fields) for item in items}
-        if len(keys) < len(items) or any(None in key for key in keys):
+        columns = [_column(items, field) for field in fields]
+        if any(None in column for column in columns) or len(set(_keys(columns))) < len(items):
             return False
     return True
 
 
+def _column(items: Sequence[Any], field: str) -> list[Any]:
+    """None stands for a key field that an item leaves out."""
+    default = KEY_DEFAULTS.get(field)
+    values = [item.get(field, default) if hasattr(item, "get") else None for item in items]
+    return [value if type(value) in _KEY_TYPES else None for value in values]
+
+
+def _keys(columns: list[list[Any]]) -> list[Any]:
+    """A key of one field is the bare value: a tuple for each item of a long list keeps the collector busy."""
+    return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+
+
 def key_values(item: Any, fields: Fields) -> tuple[Any, ...]:
-    """None stands for a key field that the item leaves out."""
-    if not hasattr(item, "get"):
-        return (None,) * len(fields)
-    values = [item.get(field, KEY_DEFAULTS.get(field)) for field in fields]
-    return tuple([value if isinstance(value, _KEY_TYPES) else None for value in values])
+    return tuple([_column((item,), field)[0] for field in fields])
 
 
 def item_key(item: Any, fields: Fields) -> ItemKey:
@@ -60,9 +68,16 @@ def pair_items(wanted: Sequence[Any], present: Sequence[Any], fields: Fields) ->
     if not fields:
         indexes = {item: index for index, item in enumerate(present) if isinstance(item, _KEY_TYPES)}
         return [indexes.pop(item, None) if isinstance(item, _KEY_TYPES) else None for item in wanted]
-    free = {key_values(item, fields): index for index, item in enumerate(present)}
-    keys = [key_values(item, fields) for item in wanted]
+    free = {key: index for index, key in enumerate(_keys([_column(present, field) for field in fields]))}
+    keys = _keys([_column(wanted, field) for field in fields])
     pairs = [free.pop(key, None) for key in keys]
+    if len(fields) == 1:
+        # With its only key field left to a default, an item can only be the one that nothing else claims.
+        unclaimed = iter(free.values())
+        return [
+            next(unclaimed, None) if key is None and match is None else match
+            for key, match in zip(keys, pairs, strict=True)
+        ]
     # A custom resource may leave a key field to its schema's default.
     by_stated: dict[tuple[bool, ...], dict[tuple[Any, ...], tuple[Any, ...]]] = {}
     for position, key in enumerate(keys):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from reconcilekit._objects.paths import ABSENT, Path
-from reconcilekit._objects.plain import canonical
+from reconcilekit._objects.plain import canonical_items
 from reconcilekit._planning.equality import TEXT_MAPS, identical, same_scalar
 from reconcilekit._planning.lists import Fields, display_key, merge_key, pair_items
 from reconcilekit._planning.ownership import NOBODY, Owners
@@ -145,8 +145,8 @@ class Merge:
 
 def _pair_by_content(desired: list[Any], live: list[Any]) -> list[int | None]:
     """Pair unchanged items first, then the rest in order."""
-    unchanged = {canonical(item): index for index, item in enumerate(live)}
-    pairs = [unchanged.pop(canonical(item), None) for item in desired]
+    unchanged = {text: index for index, text in enumerate(canonical_items(live))}
+    pairs = [unchanged.pop(text, None) for text in canonical_items(desired)]
     taken = set(pairs)
     rest = (index for index in range(len(live)) if index not in taken)
     return [next(rest, None) if match is None else match for match in pairs]

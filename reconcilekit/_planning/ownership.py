@@ -55,7 +55,7 @@ class Owners:
         return cls(ours, others)
 
     def field(self, name: str) -> "Owners":
-        return self._child("f:" + name)
+        return self._child("f:" + name) if self.ours or self.others else NOBODY
 
     def _child(self, key: str) -> "Owners":
         others = [(manager, node[key]) for manager, node in self.others if key in node] if self.others else ()
@@ -87,6 +87,8 @@ class Owners:
     def items(self, values: Sequence[Any], fields: Fields) -> list["Owners"]:
         """The owners of each of these items of this list."""
         keys = self._item_keys()
+        if not keys:
+            return [NOBODY] * len(values)
         pairs = pair_items(values, [_parse(key) for key in keys], fields)
         return [NOBODY if index is None else self._child(keys[index]) for index in pairs]
 
