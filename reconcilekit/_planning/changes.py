@@ -14,6 +14,7 @@ _BOOKKEEPING = [("metadata", "annotations", name) for name in ANNOTATIONS]
 _OUR_LABELS = [("metadata", "labels", name) for name in LABELS]
 _MARKED = (("metadata", "labels"), ("metadata", "annotations"))
 _ACCOUNT = ("spec", "serviceAccountName")  # its alias changes with it
+_PLAIN_SECRETS = "stringData"  # secret wherever it stands: under a misspelt kind, or in a custom resource
 Operation = Literal["add", "remove", "change", "reorder"]
 
 
@@ -38,7 +39,7 @@ def to_changes(edits: Iterable[Edit]) -> tuple[Change, ...]:
 def object_changes(edits: list[Edit], kind: str, reason: str = "") -> tuple[Change, ...]:
     """As `to_changes`, for one object, less our own bookkeeping. Our labels are no news in an adoption."""
     edits = [part for edit in edits for part in (_key_by_key(edit) if edit.path in _MARKED else (edit,))]
-    if kind == "Secret":
+    if kind.lower() == "secret":
         edits = list(hide_secret(edits))
     noise = {(*edit.path[:-1], "serviceAccount") for edit in edits if edit.path[-2:] == _ACCOUNT}
     noise.update(_BOOKKEEPING, _OUR_LABELS if reason == "adoption" else ())
@@ -55,7 +56,7 @@ def _change(edit: Edit) -> Change:
     op: Operation = "reorder" if edit.reorder else "change"
     if edit.before is ABSENT or edit.after is ABSENT:
         op = "add" if edit.before is ABSENT else "remove"
-    if edit.hidden:
+    if edit.hidden or _PLAIN_SECRETS in edit.path:
         return Change(format_path(edit.path), op, hidden=True)
     return Change(format_path(edit.path), op, _shown(edit.before), _shown(edit.after))
 
@@ -66,8 +67,11 @@ def _shown(value: Any) -> Any:
         return tuple(map(_shown, value))
     if type(value) is not dict:
         return None if value is ABSENT else value
-    value = _hiding(value, ()) if is_secret(value) else value
-    return FrozenMap({key: _shown(item) for key, item in value.items()})
+    hiding = is_secret(value)
+    value = _hiding(value, ()) if hiding else value
+    return FrozenMap(
+        {key: HIDDEN if key == _PLAIN_SECRETS and not hiding else _shown(item) for key, item in value.items()}
+    )
 
 
 def _hiding(value: Any, path: Path) -> Any:

@@ -280,6 +280,14 @@ class TestDiff:
         assert before == after or str(rk.diff(before, after))
 
 
+def test_string_data_is_hidden_in_any_kind():
+    things = [
+        secret(a="hunter2") | {"kind": "Secrett"},
+        manifest("a.example.com/v1", "B", "c", spec={"stringData": "hunter2"}),
+    ]
+    assert "hunter2" not in between([], things).to_json()
+
+
 def test_only_known_fields_of_a_secret_show_and_a_reference_to_one_is_not_hidden():
     odd = {"kind": "Secret", "metadata": {"name": "a", "stringData": {"k": "hunter2"}}, "spec": "hunter2"}
     assert "hunter2" not in f"{rk.diff([], [odd])} {rk.diff({}, odd)}"
