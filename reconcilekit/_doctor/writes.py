@@ -9,7 +9,7 @@ from reconcilekit._objects.identity import ObjectRef, controller_of
 from reconcilekit._objects.paths import ABSENT, Obj, Path, slots
 from reconcilekit._planning import marks
 from reconcilekit._planning.changes import to_changes
-from reconcilekit._planning.diff import Edit, find_edits
+from reconcilekit._planning.diff import Edit, find_edits, key_by_key
 from reconcilekit._planning.ownership import Owners, entries_of, fields_of
 
 UNKNOWN = ""
@@ -70,10 +70,8 @@ def _is_echo(edit: Edit) -> bool:
 def _leaves(edits: Iterable[Edit]) -> Iterator[Edit]:
     """A label is the same field whether or not its map comes and goes with it."""
     for edit in edits:
-        whole = edit.after if edit.before is ABSENT else edit.before if edit.after is ABSENT else None
-        if isinstance(whole, dict) and whole and isinstance(edit.path[-1], str) and not edit.hidden:
-            before, after = ({}, whole) if edit.before is ABSENT else (whole, {})
-            yield from _leaves(find_edits(before, after, edit.path))
+        if isinstance(edit.path[-1], str) and not edit.hidden and (parts := key_by_key(edit)):
+            yield from _leaves(parts)
         else:
             yield edit
 

@@ -6,7 +6,13 @@ from typing import Any, Literal
 
 from reconcilekit._objects.frozen import FrozenMap
 from reconcilekit._objects.paths import ABSENT, Path, format_path
-from reconcilekit._planning.diff import Edit, find_edits, hide_secret, is_secret, is_shown_of_secret
+from reconcilekit._planning.diff import (
+    Edit,
+    hide_secret,
+    is_secret,
+    is_shown_of_secret,
+    key_by_key,
+)
 from reconcilekit._planning.marks import ANNOTATIONS, LABELS
 
 HIDDEN = "(hidden)"
@@ -38,7 +44,7 @@ def to_changes(edits: Iterable[Edit]) -> tuple[Change, ...]:
 
 def object_changes(edits: list[Edit], kind: str, reason: str = "") -> tuple[Change, ...]:
     """As `to_changes`, for one object, less our own bookkeeping. Our labels are no news in an adoption."""
-    edits = [part for edit in edits for part in (_key_by_key(edit) if edit.path in _MARKED else (edit,))]
+    edits = [part for edit in edits for part in (key_by_key(edit) if _adds_marked_map(edit) else (edit,))]
     if kind.lower() == "secret":
         edits = list(hide_secret(edits))
     noise = {(*edit.path[:-1], "serviceAccount") for edit in edits if edit.path[-2:] == _ACCOUNT}
@@ -46,10 +52,8 @@ def object_changes(edits: list[Edit], kind: str, reason: str = "") -> tuple[Chan
     return to_changes(edit for edit in edits if edit.path not in noise)
 
 
-def _key_by_key(edit: Edit) -> list[Edit]:
-    if edit.before is ABSENT and isinstance(edit.after, dict):
-        return find_edits({}, edit.after, edit.path)
-    return [edit]
+def _adds_marked_map(edit: Edit) -> bool:
+    return edit.path in _MARKED and edit.before is ABSENT and isinstance(edit.after, dict)
 
 
 def _change(edit: Edit) -> Change:

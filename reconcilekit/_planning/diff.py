@@ -94,6 +94,15 @@ def _compare_sequences(before: list[Any], after: list[Any], path: Path, edits: l
             i, j = i + 1, j + 1
 
 
+def key_by_key(edit: Edit) -> list[Edit]:
+    """An edit that adds or removes a whole map, as one edit for each key. Empty for any other."""
+    if edit.before is ABSENT and isinstance(edit.after, dict):
+        return find_edits({}, edit.after, edit.path)
+    if edit.after is ABSENT and isinstance(edit.before, dict):
+        return find_edits(edit.before, {}, edit.path)
+    return []
+
+
 def is_secret(value: dict[str, Any]) -> bool:
     """A mere reference to one is none."""
     return value.get("kind") == "Secret" and ("metadata" in value or "data" in value or "stringData" in value)
@@ -109,10 +118,8 @@ def is_shown_of_secret(path: Path) -> bool:
 def hide_secret(edits: list[Edit], depth: int = 0) -> Iterator[Edit]:
     """Mark the edits that hold values of the Secret that stands `depth` segments down their paths."""
     for edit in edits:
-        whole = edit.after if edit.before is ABSENT else edit.before if edit.after is ABSENT else None
         inside = edit.path[depth:]
-        if isinstance(whole, dict) and whole and len(inside) < 3:
-            before, after = ({}, whole) if edit.before is ABSENT else (whole, {})
-            yield from hide_secret(find_edits(before, after, edit.path), depth)
+        if len(inside) < 3 and (parts := key_by_key(edit)):
+            yield from hide_secret(parts, depth)
         else:
             yield edit._replace(hidden=edit.hidden or not is_shown_of_secret(inside))

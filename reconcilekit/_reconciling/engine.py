@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from reconcilekit._clients.api import Api
-from reconcilekit._clients.cancellation import pause
+from reconcilekit._clients.cancellation import holding
 from reconcilekit._clients.discovery import Discovery
 from reconcilekit._objects.errors import ApiError, ApplyError, ReconcileKitError
 from reconcilekit._objects.selectors import Selector
@@ -75,12 +75,8 @@ class Engine:
         """One pass at a time for each set, so that threads do not plan against each other's half-done work."""
         with self._lock:
             turn = self._turns.setdefault(request.set.id, threading.Semaphore())
-        while not turn.acquire(timeout=0.1):
-            pause()
-        try:
+        with holding(turn):
             yield
-        finally:
-            turn.release()
 
     def plan(self, objects: list[Any], request: Request) -> Work:
         work = prepare(objects, request, self._kinds, self.discovery)

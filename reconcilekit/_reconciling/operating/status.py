@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from cachetools import LRUCache
 
-from reconcilekit._clients.cancellation import pause
+from reconcilekit._clients.cancellation import holding
 from reconcilekit._clients.resource import CONFIG_MAPS
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, check_text
@@ -168,12 +168,8 @@ class StatusWriter:
     @contextmanager
     def _turn(self, owner: Obj) -> Iterator[_Memory]:
         memory = self._memory(owner["metadata"]["uid"])
-        while not memory.lock.acquire(timeout=0.1):
-            pause()
-        try:
+        with holding(memory.lock):
             yield memory
-        finally:
-            memory.lock.release()
 
 
 def check_plan_place(plan: object) -> None:

@@ -4,7 +4,7 @@ import threading
 from typing import Any, Self
 
 from reconcilekit._clients.api import Api
-from reconcilekit._clients.cancellation import pause
+from reconcilekit._clients.cancellation import holding
 from reconcilekit._clients.credentials import Credentials
 from reconcilekit._clients.pool import ClientPool
 from reconcilekit._objects.errors import ClosedError, InputError
@@ -26,12 +26,8 @@ class _ThrottledApi(Api):
         self._slots = threading.Semaphore(_IN_FLIGHT)
 
     def request(self, *arguments: Any, **options: Any) -> Obj:
-        while not self._slots.acquire(timeout=0.2):
-            pause()
-        try:
+        with holding(self._slots):
             return super().request(*arguments, **options)
-        finally:
-            self._slots.release()
 
 
 class PodRunner:
