@@ -1,7 +1,10 @@
 import contextlib
+import gc
+import logging
 
 import hypothesis
 import pytest
+import structlog
 
 import reconcilekit as rk
 from tests.support import Other, unique
@@ -15,6 +18,23 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def process_settings():
+    """Undo what a test sets for the whole process.
+
+    `capture_logs` leaves structlog configured, which takes our events away from `logging`. The command and the
+    manual's code change our logger, and the command tunes the garbage collector.
+    """
+    logger = logging.getLogger("reconcilekit")
+    level, filters, thresholds = logger.level, list(logger.filters), gc.get_threshold()
+    yield
+    structlog.reset_defaults()
+    structlog.contextvars.clear_contextvars()
+    logger.setLevel(level)
+    logger.filters = filters
+    gc.set_threshold(*thresholds)
 
 
 @pytest.fixture

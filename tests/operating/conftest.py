@@ -21,7 +21,6 @@ def new_owner(other):
 def logs():
     with structlog.testing.capture_logs() as captured:
         yield captured
-    structlog.reset_defaults()
 
 
 @pytest.fixture(scope="session")
