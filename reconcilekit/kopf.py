@@ -8,7 +8,9 @@ from typing import Any, TypeVar, Unpack
 
 from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.identity import check_text, ref_of
+from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.selectors import Selector
+from reconcilekit._reconciling.operating.functions import TryLaterError
 from reconcilekit._reconciling.operating.loop import Loop
 from reconcilekit._reconciling.operating.options import LoopOptions, Settings, read_options
 from reconcilekit._reconciling.reconciler import Reconciler
@@ -65,10 +67,6 @@ def children(
     return register
 
 
-class _TryLaterError(ReconcileKitError):
-    retry_after: float | None = None
-
-
 @dataclass
 class _Operator:
     api_version: str
@@ -98,7 +96,7 @@ class _Operator:
         def desired(owner: dict[str, Any]) -> Any:
             with _kopf_errors_translated():
                 returned = function(owner)
-                return list(returned) if isinstance(returned, Iterator) else returned
+                return as_list(returned) if isinstance(returned, Iterator) else returned
 
         self._loop = Loop(reconciler, self.api_version, self.kind, desired, options)
         self._loop.start()
@@ -139,7 +137,7 @@ def _kopf_errors_translated() -> Iterator[None]:
     try:
         yield
     except kopf.TemporaryError as error:
-        later = _TryLaterError(str(error))
+        later = TryLaterError(str(error))
         later.retry_after = error.delay
         raise later from None
     except kopf.PermanentError as error:

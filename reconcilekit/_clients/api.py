@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from reconcilekit._clients import wire
@@ -13,6 +14,7 @@ from reconcilekit._clients.pool import ClientPool
 from reconcilekit._clients.resource import Resource
 from reconcilekit._objects.errors import ApiError, InputError, UnreachableError
 from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.nesting import shallow
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.text import clip, inert
 from reconcilekit._telemetry import log, measure
@@ -25,6 +27,9 @@ METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 PAGE_SIZE = 500
 # An apply that carries a version which no object has creates an absent object, and fails on a present one.
 ONLY_IF_ABSENT = "1"
+
+# Set by a worker of the loop. Its queue brings failed work back, and a sleep would hold up other owners.
+requeueing: ContextVar[bool] = ContextVar("reconcilekit_requeueing", default=False)
 
 _ATTEMPTS = 5
 _FIRST_DELAY = 0.2
@@ -75,6 +80,10 @@ class Api:
                 attempt += 1
                 if not wire.is_passing(error) or attempt == _ATTEMPTS or time.monotonic() + delay > deadline:
                     raise
+                if requeueing.get():
+                    if attempt > 1 or isinstance(error, ApiError):
+                        raise
+                    delay = 0  # an idle connection may have been closed, and a new one needs no wait
                 log("debug", "request.retry", method=method, path=path, status=getattr(error, "status", None))
             pause(delay)
 
@@ -91,7 +100,7 @@ class Api:
                 path=target.partition("?")[0],
                 warning=inert(clip(warning, 1000)),
             )
-        return wire.decode(reply.data, f"{method} {target.partition('?')[0]}")
+        return shallow(wire.decode(reply.data, f"{method} {target.partition('?')[0]}"))
 
     @contextmanager
     def stream(self, path: str, query: Mapping[str, Any], read_timeout: float) -> Iterator["Stream"]:

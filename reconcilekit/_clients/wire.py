@@ -7,7 +7,8 @@ from urllib.parse import urlencode
 
 import orjson
 
-from reconcilekit._objects.errors import ApiError, Cause, UnreachableError
+from reconcilekit._objects.errors import ApiError, Cause, InputError, UnreachableError
+from reconcilekit._objects.nesting import readable, was_cut
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.text import clip, inert
 
@@ -28,6 +29,8 @@ _MESSAGE_LIMIT = 2**16
 
 def encode(body: Any) -> bytes:
     encoded = orjson.dumps(body)
+    if was_cut(encoded):  # writing it back would destroy what was cut off
+        raise InputError("the live object is nested too deeply to be written back")
     if encoded.isascii() and b"\x7f" not in encoded:
         return encoded
     return _UNSAFE_IN_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded.decode()).encode()
@@ -37,7 +40,10 @@ def decode(data: bytes, what: str) -> Obj:
     try:
         document = orjson.loads(data)
     except orjson.JSONDecodeError:
-        document = None
+        try:
+            document = orjson.loads(readable(data))
+        except orjson.JSONDecodeError:
+            document = None
     if not isinstance(document, dict):
         raise UnreachableError(f"The reply to {what} is not a JSON object. Is this a Kubernetes API server?")
     return document

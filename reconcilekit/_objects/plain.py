@@ -2,10 +2,14 @@
 
 import datetime
 import gc
+import io
+import marshal
 import math
+import pickle
 from collections.abc import Mapping
 from decimal import Decimal
 from enum import Enum
+from itertools import chain
 from operator import length_hint
 from typing import Any, TypeVar, cast
 
@@ -61,26 +65,71 @@ def model_fields(value: Any) -> dict[str, Any] | None:
 
 
 def is_plain(value: Any) -> bool:
-    """Check types and limits a level at a time, so that no Python code runs per value.
+    return extent(value) is not None
 
-    A serialiser alone would not do: shared lists can expand without bound, and NaN would become null.
+
+def extent(value: Any) -> tuple[int, int] | None:
+    """How many values a plain value holds, and its size. None if it is not plain, or past a limit.
+
+    It goes a level at a time, so that little Python code runs per value. A serialiser alone would not do:
+    shared lists can expand without bound, and NaN would become null.
     """
     level = [value]
     values = size = 0
     for _ in range(MAX_DEPTH):
         types = set(map(type, level))
         if not types <= _PLAIN_TYPES:
-            return False
+            return None
         if float in types and not all(math.isfinite(item) for item in level if type(item) is float):
-            return False
+            return None
         values += len(level)
         size += sum(map(length_hint, level))
+        if dict in types and size <= MAX_OBJECT_SIZE:
+            size += sum(map(length_hint, chain.from_iterable([item for item in level if type(item) is dict])))
         if values > MAX_OBJECT_VALUES or size > MAX_OBJECT_SIZE:
-            return False
-        level = gc.get_referents(*level)  # the items of every list and dict
+            return None
+        level = gc.get_referents(*level)  # the items of every list and dict, without the keys
         if not level:
-            return True
-    return False
+            return values, size
+    return None
+
+
+def snapshot(value: Any) -> bytes | None:
+    """Bytes that differ whenever the content does, or None. They are for hashing, and are never loaded.
+
+    Unlike JSON, a pickle holds a shared value once, so this is safe before any limit has been checked.
+    """
+    written = io.BytesIO()
+    try:
+        _Snapshot(written, pickle.HIGHEST_PROTOCOL).dump(value)
+    except (TypeError, RecursionError, pickle.PicklingError):
+        return None
+    return written.getvalue()
+
+
+def quick_snapshot(value: Any) -> bytes | None:
+    """As `snapshot` and over twice as fast, but only for built-in types, and it varies with reference counts."""
+    try:
+        return marshal.dumps(value)
+    except ValueError:
+        return None
+
+
+class _Snapshot(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """Called for all but the built-in types. It takes what `to_plain` would, and runs no `__reduce__`."""
+        if value is tuple:
+            return NotImplemented
+        content: Any
+        if isinstance(value, Enum):
+            content = value.value
+        elif isinstance(value, str | int | float | Decimal | datetime.date):
+            content = str.__str__(value) if isinstance(value, str) else f"{value!r} {value}"
+        elif isinstance(value, list | tuple):
+            content = list(value)
+        elif (content := dict(value) if isinstance(value, Mapping) else model_fields(value)) is None:
+            raise TypeError
+        return tuple, ((type(value).__name__, content),)  # a model's class may be all that says its kind
 
 
 class _Converter:
@@ -132,6 +181,7 @@ class _Converter:
             if not isinstance(key, str | int | float):
                 raise _error(path, f"a key must be text, not {type(key).__name__}")
             name = _text(key, path) if isinstance(key, str) else key_text(key)
+            self._count(0, len(name))
             if name in converted:
                 raise _error((*path, name), "given twice, as text and as a number")
             converted[name] = self._value(item, (*path, name))

@@ -7,9 +7,9 @@ from typing import Any
 from reconcilekit._objects.builtin_kinds import type_of_model
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, checked_ref
-from reconcilekit._objects.limits import MAX_DEPTH
+from reconcilekit._objects.limits import MAX_DEPTH, MAX_OBJECTS, MAX_TOTAL_SIZE, MAX_TOTAL_VALUES
 from reconcilekit._objects.paths import Obj, dig
-from reconcilekit._objects.plain import model_fields, to_plain
+from reconcilekit._objects.plain import extent, model_fields, quick_snapshot, snapshot, to_plain
 from reconcilekit._objects.text import clip, inert
 
 
@@ -23,12 +23,35 @@ class Located(dict[str, Any]):
         self.origin = origin
 
 
+class Tally:
+    """Holds the objects of one call to the limits on their number and total size."""
+
+    def __init__(self) -> None:
+        self._objects = self._values = self._size = 0
+
+    def add(self, objects: int = 0, values: int = 0, size: int = 0) -> None:
+        self._objects += objects
+        self._values += values
+        self._size += size
+        if self._objects > MAX_OBJECTS:
+            raise InputError(f"more objects than the limit of {MAX_OBJECTS:,}")
+        if self._values > MAX_TOTAL_VALUES or self._size > MAX_TOTAL_SIZE:
+            limit = f"{MAX_TOTAL_VALUES:,} values or {MAX_TOTAL_SIZE >> 20} MiB"
+            raise InputError(f"the objects together are larger than the limit of {limit}")
+
+    def take(self, given: Any) -> Any:
+        """Count what a generator has just yielded. It may never end, so this cannot wait until it has."""
+        self.add(objects=1, size=len(quick_snapshot(given) or snapshot(given) or b""))
+        return given
+
+
 class Source:
     """One of the caller's objects, not yet copied. In a `with` block, errors get to name it."""
 
-    __slots__ = ("_position", "_ref", "given", "origin")
+    __slots__ = ("_position", "_ref", "_tally", "given", "origin")
 
-    def __init__(self, given: Obj, origin: str, position: int) -> None:
+    def __init__(self, given: Obj, origin: str, position: int, tally: Tally | None = None) -> None:
+        self._tally = tally
         self.given = given
         self.origin = origin
         self._position = position
@@ -44,6 +67,9 @@ class Source:
 
     def copy(self) -> Obj:
         copied: Obj = to_plain(self.given)
+        if self._tally is not None:  # objects that share a value are small until they are copied
+            tally, self._tally = self._tally, None
+            tally.add(0, *extent(copied) or ())
         return copied
 
     @property
@@ -69,21 +95,25 @@ def as_list(objects: Any) -> list[Any]:
         return [objects]
     if isinstance(objects, str | bytes) or not isinstance(objects, Iterable):
         raise InputError(f"expected an iterable of objects, not {type(objects).__name__}")
-    return list(objects)
+    return list(map(Tally().take, objects))
 
 
 def sources(objects: Any) -> Iterator[Source]:
     """Each object in turn. Lists are opened, and None, an empty YAML document, is skipped."""
+    tally = Tally()
     for position, given in enumerate(as_list(objects), 1):
         if type(given) is dict and "items" not in given:
-            yield Source(given, "", position)
+            tally.add(objects=1)
+            yield Source(given, "", position, tally)
         elif given is not None:
-            yield from _open(
-                given, getattr(given, "origin", "") if type(given) is Located else "", position, 0
-            )
+            origin = getattr(given, "origin", "") if type(given) is Located else ""
+            yield from _open(given, origin, position, 0, tally)
 
 
-def _open(given: Any, origin: str, position: int, depth: int, **implied: Any) -> Iterator[Source]:
+def _open(
+    given: Any, origin: str, position: int, depth: int, tally: Tally, **implied: Any
+) -> Iterator[Source]:
+    tally.add(objects=1)  # a List counts too: Lists that share their items can multiply without bound
     place = origin or f"object {position}"
     fields = dict(given) if isinstance(given, Mapping) else model_fields(given)
     if fields is None:
@@ -92,14 +122,14 @@ def _open(given: Any, origin: str, position: int, depth: int, **implied: Any) ->
     kind, items = fields.get("kind"), fields.get("items")
     is_list = isinstance(kind, str) and kind.endswith("List") and (kind == "List" or "items" in fields)
     if not is_list:
-        yield Source(fields, origin, position)
+        yield Source(fields, origin, position, tally)
         return
     if depth >= MAX_DEPTH or not isinstance(items, list | tuple | None):
         raise InputError(f"{place}: items: must be a list of objects that does not contain itself")
     # The items of a typed list, such as a PodList, carry no type of their own.
     implied = {} if kind == "List" else {"apiVersion": fields.get("apiVersion"), "kind": str(kind)[:-4]}
     for index, item in enumerate(items or ()):
-        yield from _open(item, clip(f"{place} items[{index}]", 500), position, depth + 1, **implied)
+        yield from _open(item, clip(f"{place} items[{index}]", 500), position, depth + 1, tally, **implied)
 
 
 def read_object(given: Any, what: str = "object") -> Obj:

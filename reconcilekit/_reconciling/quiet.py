@@ -3,22 +3,23 @@
 import hashlib
 import threading
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-import orjson
-
-from reconcilekit._objects.plain import model_fields
+from reconcilekit._objects.plain import quick_snapshot, snapshot
 from reconcilekit._planning.result import Result
 from reconcilekit._watching.store import Store
 from reconcilekit._watching.subscription import MAX_SETS
 
 
-class _Answer(NamedTuple):
+@dataclass(slots=True)
+class _Answer:
     arguments: Hashable
     fingerprint: bytes
     set_id: str
     evidence: tuple[tuple[Store, int | None], ...]
     result: Result
+    quick: bytes | None = None  # the quick snapshot's digest, of the last input that had the fingerprint
 
 
 class QuietSets:
@@ -36,7 +37,12 @@ class QuietSets:
             if not store.is_current() or store.version(answer.set_id) != version:
                 self._answers.pop(key, None)
                 return None
-        return answer.result if fingerprint(objects) == answer.fingerprint else None
+        quick = _digest(quick_snapshot(objects))
+        if quick is None or quick != answer.quick:
+            if fingerprint(objects) != answer.fingerprint:
+                return None
+            answer.quick = quick
+        return answer.result
 
     def remember(
         self,
@@ -66,16 +72,9 @@ class QuietSets:
 
 
 def fingerprint(objects: list[Any]) -> bytes | None:
-    for option in (0, orjson.OPT_NON_STR_KEYS):  # the second is slower
-        try:
-            return hashlib.sha256(orjson.dumps(objects, _serialisable, option)).digest()
-        except orjson.JSONEncodeError:
-            continue
-    return None
+    """Equal objects that share their parts differently may differ in it. That costs one plan, from the cache."""
+    return _digest(snapshot(objects))
 
 
-def _serialisable(value: Any) -> Any:
-    fields = dict(value) if isinstance(value, Mapping) else model_fields(value)
-    if fields is None:
-        raise TypeError
-    return [type(value).__name__, fields]  # a model's class may be all that says its kind
+def _digest(content: bytes | None) -> bytes | None:
+    return content and hashlib.sha256(content).digest()

@@ -63,6 +63,12 @@ class Cache:
         """The store that must hear of a write, current or not."""
         return self._stores.get((scope[0], "")) or self._stores.get(scope)
 
+    def watches(self, ref: ObjectRef) -> bool:
+        """Whether a change to this object would bring a notice."""
+        with self._lock:
+            stores = list(self._stores.values())
+        return any(store.get(ref) is not None and store.is_current() for store in stores)
+
     def set_ids(self) -> set[str]:
         """The sets of which it holds anything."""
         with self._lock:

@@ -16,11 +16,13 @@ from reconcilekit._clients.api import Api
 from reconcilekit._clients.resource import Resource
 from reconcilekit._objects.errors import ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.nesting import shallow
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._planning import marks
 from reconcilekit._planning.kinds import Traits
 from reconcilekit._planning.outline import content_hash, outline
+from reconcilekit._planning.readiness import Readiness
 from reconcilekit._telemetry import log, measure
 from reconcilekit._watching.machine import WatchMachine
 
@@ -45,7 +47,17 @@ class Entry:
     For an object that its outline cannot prove settled, `sensitive` makes any change count as drift.
     """
 
-    __slots__ = ("_outline", "content", "proven", "readiness", "sensitive", "set_id", "uid", "version")
+    __slots__ = (
+        "_outline",
+        "content",
+        "is_going",
+        "proven",
+        "readiness",
+        "sensitive",
+        "set_id",
+        "uid",
+        "version",
+    )
 
     def __init__(self, live: Obj, manager: str, traits: Traits, resource: Resource) -> None:
         self.uid: str = live["metadata"]["uid"]
@@ -54,7 +66,15 @@ class Entry:
             marks.label(live, marks.SET_LABEL) or marks.label(live, marks.RECORD_LABEL) or ""
         )
         self.content = content_hash(live)
-        self.readiness = traits.readiness(live, has_status=resource.has_status)
+        self.is_going = "deletionTimestamp" in live["metadata"]
+        try:
+            self.readiness = traits.readiness(live, has_status=resource.has_status)
+        except (
+            Exception
+        ) as error:  # a user's rule that fails on one object must not end the watch of them all
+            name = type(error).__name__
+            log("error", "readiness.failed", object=str(ref_of(live)), error=name)
+            self.readiness = Readiness(False, f"its readiness rule raised {name}")
         self._outline = zlib.compress(orjson.dumps(outline(live, manager), option=orjson.OPT_SORT_KEYS), 1)
         self.proven = ""
         self.sensitive = False
@@ -91,7 +111,7 @@ class Store:
         self._set_versions: dict[str, int] = {}
         self._position = 0  # the watch has shown every change up to this version
         self._unechoed: dict[ObjectRef, float] = {}  # entries ahead of the watch, with when it is due
-        self._deleted: set[str] = set()  # UIDs that we deleted, and that the watch has yet to see go
+        self._deleted: dict[str, str] = {}  # UID to set, of what we deleted and the watch has yet to see go
         self._writing: Counter[ObjectRef] = Counter()
         self._held: dict[ObjectRef, Stirring] = {}
         self.last_used = time.monotonic()
@@ -158,12 +178,13 @@ class Store:
             return known if known is not None and known.content == entry.content else None
 
     def forget(self, ref: ObjectRef, uid: str) -> None:
-        """Take in that we deleted an object."""
+        """Take in that we deleted an object. If it lingers, its set hears when it has vanished."""
         with self._lock:
             self._held.pop(ref, None)
             if (known := self._entries.get(ref)) is not None and known.uid == uid:
-                self._deleted.add(uid)
-                self._drop(ref)
+                self._deleted[uid] = known.set_id
+                if not known.is_going:  # else the watch has shown it lingering, and will not do so again
+                    self._drop(ref)
 
     @contextmanager
     def writing(self, ref: ObjectRef) -> Iterator[None]:
@@ -208,7 +229,7 @@ class Store:
         ref, uid, version = ref_of(live), live["metadata"]["uid"], int(live["metadata"]["resourceVersion"])
         known = self._entries.get(ref)
         is_news = not deleted and (known is None or known.version < version)
-        entry = self._make_entry(live) if is_news else None
+        entry = self._make_entry(shallow(live)) if is_news else None
         with self._lock:
             known = self._entries.get(ref)
             if known is None or known.version <= version:
@@ -216,15 +237,16 @@ class Store:
                 if deleted and known is not None:
                     self._vanish(ref)
                 elif entry is not None and (known is None or known.version < version):
-                    self._arrive(ref, entry, known, is_going="deletionTimestamp" in live["metadata"])
-            if deleted:
-                self._deleted.discard(uid)
+                    self._arrive(ref, entry, known)
+            set_id = self._deleted.pop(uid, None) if deleted else None
+            if set_id is not None and known is None and not self._machine.position:
+                self._notify(Stirring(set_id, ref, True))  # it may have lingered while the watch was down
             if self._machine.position:  # the items of a list are in no order
                 self._position = max(self._position, version)
 
-    def _arrive(self, ref: ObjectRef, entry: Entry, known: Entry | None, *, is_going: bool) -> None:
+    def _arrive(self, ref: ObjectRef, entry: Entry, known: Entry | None) -> None:
         if entry.uid in self._deleted:
-            if is_going:
+            if entry.is_going:
                 self._put(ref, entry)
             return
         self._put(ref, entry)
@@ -235,8 +257,10 @@ class Store:
             self._stir(Stirring(known.set_id, ref, drifted))
 
     def _vanish(self, ref: ObjectRef, *, quietly: bool = False) -> None:
+        entry = self._entries[ref]
         if not quietly:
-            self._stir(Stirring(self._entries[ref].set_id, ref, True))
+            # The end of a lingering object is news even during our own write, whose reply cannot tell of it.
+            (self._notify if entry.is_going else self._stir)(Stirring(entry.set_id, ref, True))
         self._drop(ref)
 
     def _advance(self) -> None:

@@ -5,12 +5,14 @@ import concurrent.futures
 import contextlib
 import contextvars
 import inspect
+import signal
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from reconcilekit._clients.cancellation import cancellation, pause
 from reconcilekit._objects.errors import ClosedError
+from reconcilekit._objects.reading import Tally
 
 _Value = TypeVar("_Value")
 _Arguments = ParamSpec("_Arguments")
@@ -103,15 +105,40 @@ def sync_or_async(loop: asyncio.AbstractEventLoop, function: Callable[..., Any])
     def call(*args: Any) -> Any:
         returned = function(*args)
         is_async = inspect.isawaitable(returned) or inspect.isasyncgen(returned)
-        return _wait(loop, _finished(returned)) if is_async else returned
+        return _wait_for_function(loop, returned) if is_async else returned
 
     return call
 
 
 async def _finished(returned: Any) -> Any:
     if inspect.isasyncgen(returned):
-        return [item async for item in returned]
+        tally = Tally()
+        return [tally.take(item) async for item in returned]
     return await returned if isinstance(returned, Awaitable) else returned
+
+
+def _wait_for_function(loop: asyncio.AbstractEventLoop, returned: Any) -> Any:
+    """Errors cross as values, because a SystemExit that leaves a task ends the whole event loop."""
+
+    async def caught() -> tuple[Any, BaseException | None]:
+        try:
+            return await _finished(returned), None
+        except BaseException as error:
+            is_signal = isinstance(error, KeyboardInterrupt) and _may_be_interrupted()
+            if is_signal or isinstance(error, asyncio.CancelledError):
+                raise
+            return None, error
+
+    value, error = _wait(loop, caught())
+    if error is not None:
+        raise error
+    return value
+
+
+def _may_be_interrupted() -> bool:
+    """Whether Ctrl-C raises in this thread. Under `asyncio.run` and kopf it cancels a task instead."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def _wait(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, _Value]) -> _Value:

@@ -234,7 +234,8 @@ def test_children_of_an_owner_whose_deletion_we_missed_are_not_made_again(
         eventually(lambda: events(other, owner))
         other.delete(owner)
         other.delete(config_map("shop"))  # as the garbage collector would
-        eventually(lambda: not controller._loop._tracked)
+        (tracked,) = controller._loop._tracked.values()
+        eventually(lambda: tracked.failures >= 2)  # only the watch may make it forget the owner
     assert colour(other) is None
 
 

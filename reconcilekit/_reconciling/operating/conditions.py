@@ -14,6 +14,7 @@ from reconcilekit._objects.errors import (
     RefusedError,
     RunawayError,
 )
+from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.text import clip, clip_bytes, inert
 from reconcilekit._planning.result import Result
 
@@ -55,6 +56,13 @@ class Condition:
             raise InputError("message: must be text")
 
 
+def checked_conditions(conditions: Iterable[Condition]) -> list[Condition]:
+    given = as_list(conditions) if isinstance(conditions, Iterable) else [conditions]
+    if not all(isinstance(condition, Condition) for condition in given):
+        raise InputError("conditions: each must be a Condition")
+    return given
+
+
 def check_reason(reason: str) -> None:
     if not (isinstance(reason, str) and len(reason) <= 128 and _REASON.fullmatch(reason)):
         raise InputError("reason: must be one CamelCase word of at most 128 characters")
@@ -80,6 +88,14 @@ class Assessment(NamedTuple):
         ]
 
 
+class AssessedError(Exception):
+    """Stands in for an error, with all that the loop needs to know of it."""
+
+    def __init__(self, assessment: Assessment, retry_after: float = 0, *, is_timed: bool = False) -> None:
+        super().__init__(assessment.message)
+        self.assessment, self.retry_after, self.is_timed = assessment, retry_after, is_timed
+
+
 def result_in(outcome: Result | Exception) -> Result | None:
     if isinstance(outcome, ApplyError | NotReadyError):
         return outcome.result
@@ -88,13 +104,12 @@ def result_in(outcome: Result | Exception) -> Result | None:
 
 def assess(outcome: Result | Exception) -> Assessment:
     """The same state of affairs always gives the same words, also in another process."""
+    if isinstance(outcome, AssessedError):
+        return outcome.assessment
     result = result_in(outcome)
     if result is None:
-        if isinstance(outcome, ReconcileKitError):
-            return _failure([(outcome, str(outcome))], "ReconcileFailed")
-        # Its text may hold anything, and more people can read a status than the operator's log.
-        message = f"the operator raised {type(outcome).__name__}; see its log"
-        return Assessment("OperatorError", message, is_trouble=True)
+        assert isinstance(outcome, Exception)
+        return assess_error(outcome, str(outcome) if isinstance(outcome, ReconcileKitError) else "")
     if result.failures:
         found = _failure([(failure.error, str(failure)) for failure in result.failures], "ApplyFailed")
     elif failed := [waiting for waiting in result.waiting if waiting.failed]:
@@ -107,6 +122,14 @@ def assess(outcome: Result | Exception) -> Assessment:
     notes = [f"Warning: {listed(result.warnings)}"] if result.warnings else []
     notes += [f"No longer desired, but kept: {listed(result.plan.kept)}"] if result.plan.kept else []
     return found._replace(message=". ".join([found.message, *notes]))
+
+
+def assess_error(error: BaseException, text: str) -> Assessment:
+    """Only our own errors come with a `text`: another's may hold anything, and many can read a status."""
+    if text and isinstance(error, ReconcileKitError):
+        return _failure([(error, text)], "ReconcileFailed")
+    message = f"the operator raised {type(error).__name__}; see its log"
+    return Assessment("OperatorError", message, is_trouble=True)
 
 
 def listed(items: Iterable[object]) -> str:

@@ -2,28 +2,41 @@
 
 import contextvars
 import random
+import sys
 import threading
+import time
+import traceback
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import orjson
 
+from reconcilekit._clients.api import requeueing
 from reconcilekit._clients.cancellation import cancellation
+from reconcilekit._objects.errors import ClosedError
 from reconcilekit._objects.identity import ObjectRef, group_of, ref_of
+from reconcilekit._objects.nesting import shallow, was_cut
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import canonical
+from reconcilekit._objects.text import inert
 from reconcilekit._planning.result import Result
 from reconcilekit._reconciling.operating.conditions import result_in
+from reconcilekit._reconciling.operating.functions import Children, contained, is_timed, retry_after
 from reconcilekit._reconciling.operating.options import Settings
 from reconcilekit._reconciling.operating.owner import OwnerGoneError, input_digest, version_of
 from reconcilekit._reconciling.operating.queue import WorkQueue, backoff
-from reconcilekit._reconciling.operating.visit import Children, Notes, Visitor
+from reconcilekit._reconciling.operating.visit import Notes, Visitor
 from reconcilekit._reconciling.reconciler import Reconciler
 from reconcilekit._telemetry import bound, log, measure
 
 FIRST_RETRY, LONGEST_RETRY = 0.5, 300.0
 FIRST_POLL, LONGEST_POLL = 1.0, 30.0
+LONGEST_RETRY_AFTER = 3600.0
+HUNG_AFTER = 10.0  # a function that has run for this long is logged, and another worker is started
+SHUTDOWN_SECONDS = 10.0  # how long visits have to end; Python cannot end a thread
 
 
 @dataclass(slots=True)
@@ -54,39 +67,46 @@ class Loop:
         self._queue: WorkQueue[ObjectRef] = WorkQueue(kind)
         self._lock = threading.RLock()
         self._tracked: dict[ObjectRef, _Tracked] = {}
-        self._threads: list[threading.Thread] = []
-        self._stopped = False
+        self._threads: set[threading.Thread] = set()  # without those that were given up as hung
+        self._visits: dict[threading.Thread, tuple[ObjectRef, _Tracked]] = {}
+        self._started = self._stopped = False
+        self._shutdown_deadline = 0.0
 
     def start(self, on_closed: Callable[[], None] = lambda: None) -> None:
         """`on_closed` is called if the Reconciler is closed under the loop."""
         self._notices, self._on_closed = self._reconciler.subscribe(), on_closed
+        self._started = True
         for job in (self._listen, *[self._work] * self._settings.workers):
-            name = f"reconcilekit-controller-{self.kind}"
-            thread = threading.Thread(
-                target=contextvars.copy_context().run, args=[job], name=name, daemon=True
-            )
-            thread.start()
-            self._threads.append(thread)
+            self._spawn(job)
         log("info", "controller.started", kind=self.kind, workers=self._settings.workers)
 
     def stop(self) -> None:
         """Visits end before their next request."""
         with self._lock:
             was_stopped, self._stopped = self._stopped, True
+            self._shutdown_deadline = self._shutdown_deadline or time.monotonic() + SHUTDOWN_SECONDS
             self.forget_all()
         self._queue.close()
-        if self._threads and not was_stopped:
+        if self._started and not was_stopped:
             self._notices.close()
             log("info", "controller.stopped", kind=self.kind)
 
     def join(self) -> None:
-        if threading.current_thread() not in self._threads:
-            for thread in self._threads:
-                thread.join()
+        """After `stop`. The threads are daemons, so one that is left behind does not hold up the process."""
+        with self._lock:
+            threads = set(self._threads)
+        if threading.current_thread() in threads:
+            return
+        for thread in threads:
+            thread.join(max(self._shutdown_deadline - time.monotonic(), 0))
+        with self._lock:
+            left = [ref for ref, _ in self._visits.values()]
+        for ref in left:
+            log("warning", "visit.abandoned", set=str(ref))
 
     def offer(self, owner: Obj) -> None:
         metadata = {key: value for key, value in owner["metadata"].items() if key != "managedFields"}
-        owner = owner | {"metadata": metadata}
+        owner = shallow(owner | {"metadata": metadata})
         ref, stated, body = ref_of(owner), input_digest(owner), canonical(owner)
         with self._lock:
             if self._stopped:
@@ -132,22 +152,65 @@ class Loop:
         if tracked.version > tracked.visited_version and not tracked.failures:
             self._queue.add(ref, backoff(tracked.rewrites, 0.05, LONGEST_RETRY))
 
+    def _spawn(self, job: Callable[[], None]) -> None:
+        name = f"reconcilekit-controller-{self.kind}"
+        thread = threading.Thread(target=contextvars.copy_context().run, args=[job], name=name, daemon=True)
+        with self._lock:
+            thread.start()
+            self._threads.add(thread)
+
     def _listen(self) -> None:
-        for notice in self._notices:
-            if notice.owner is not None:
+        while not self._notices.closed:
+            notice = self._notices.get(timeout=HUNG_AFTER / 10)
+            if notice is not None and notice.owner is not None:
                 # A child may have vanished because its owner did, which our copy need not show yet.
                 self.enqueue(notice.owner, verify=notice.drifted)
+            with suppress(RuntimeError):  # no thread can be started now, so try again later
+                self._replace_hung_workers()
         if not self._stopped:
             self.stop()
             self._on_closed()
 
+    def _replace_hung_workers(self) -> None:
+        """A hung worker keeps its owner, and ends once that visit does. A new one serves the others."""
+        with self._lock:
+            for thread in self._threads & self._visits.keys():
+                ref, tracked = self._visits[thread]
+                since = tracked.notes.caller.since
+                if since is not None and time.monotonic() - since > HUNG_AFTER:
+                    self._spawn(partial(self._take_over, thread, ref, tracked))
+                    self._threads.remove(thread)
+
+    def _take_over(self, hung: threading.Thread, ref: ObjectRef, tracked: _Tracked) -> None:
+        requeueing.set(True)
+        cancellation.set(tracked.cancelled)
+        with bound(set=str(ref)), suppress(Exception):  # the owner is gone, or we are stopping
+            frame = sys._current_frames().get(hung.ident or 0)
+            stack = inert("".join(traceback.format_stack(frame))[-4000:]) if frame else ""
+            log("warning", "function.hung", seconds=HUNG_AFTER, stack=stack)
+            self._visitor.report_hang(orjson.loads(tracked.body), tracked.notes)
+            if tracked.notes.caller.since is None:  # it returned meanwhile, and our report may be the later
+                self.enqueue(ref)
+        self._work()
+
     def _work(self) -> None:
-        while (ref := self._queue.take()) is not None:
+        requeueing.set(True)
+        while self._is_wanted() and (ref := self._queue.take()) is not None:
             try:
                 with bound(set=str(ref)):
                     self._visit(ref)
+            except BaseException as error:  # a fault of ours, or of a log handler, must not cost a worker
+                self._queue.add(ref, LONGEST_POLL)
+                with suppress(Exception):
+                    contained("visit.failed", error)
             finally:
+                with self._lock:
+                    self._visits.pop(threading.current_thread(), None)
                 self._queue.done(ref)
+
+    def _is_wanted(self) -> bool:
+        with self._lock:
+            return threading.current_thread() in self._threads
 
     def _visit(self, ref: ObjectRef) -> None:
         with self._lock:
@@ -155,16 +218,16 @@ class Loop:
                 return
             body, verify, written = tracked.body, tracked.verify, tracked.notes.written_version
             tracked.visited_version, tracked.is_visited, tracked.verify = tracked.version, True, False
+            self._visits[threading.current_thread()] = ref, tracked
         cancellation.set(tracked.cancelled)
         try:
-            outcome = self._visitor.visit(orjson.loads(body), tracked.notes, verify=verify)
-        except OwnerGoneError:
-            self.forget(ref, tracked.uid)
-            return
-        except BaseException as error:  # such as a sys.exit() in the function, which must not cost a worker
-            if not isinstance(error, CancelledError):
-                log("error", "reconcile.failed", error=type(error).__name__)
-            outcome = RuntimeError()
+            outcome = self._visitor.visit(
+                orjson.loads(body), tracked.notes, verify=verify, is_cut=was_cut(body)
+            )
+        except (OwnerGoneError, CancelledError) as error:
+            # A 404 may be a stray one, so only the watch makes us forget an owner. Until then, look first.
+            outcome, verify = error, True
+        is_watched = isinstance(outcome, Result) and self._notices_will_tell(outcome)
         with self._lock:
             if tracked.cancelled.is_set():
                 self._visitor.status._forget(tracked.uid)
@@ -173,24 +236,41 @@ class Loop:
             tracked.verify |= verify and isinstance(outcome, Exception) and result_in(outcome) is None
             tracked.rewrites = tracked.rewrites + 1 if tracked.notes.written_version != written else 0
             tracked.visited_version = max(tracked.visited_version, tracked.notes.written_version)
-            self._queue.add(ref, self._next_visit(tracked, outcome))
+            self._queue.add(ref, self._next_visit(tracked, outcome, is_watched))
             self._follow_others(ref, tracked)
 
-    def _next_visit(self, tracked: _Tracked, outcome: Result | Exception) -> float:
+    def _notices_will_tell(self, result: Result) -> bool:
+        """Whether all that the set waits for is the readiness of objects that the cache watches."""
+        undone = {item.action.ref: item.action.verb for item in result.outcomes if item.status != "done"}
+        awaited = [item.ref for item in result.waiting if item.ref not in undone]
+        if not awaited or not set(undone.values()) <= {"create", "update"}:
+            return False
+        with suppress(ClosedError):
+            return all(map(self._reconciler._engine.cache.watches, awaited))
+        return False
+
+    def _next_visit(self, tracked: _Tracked, outcome: Result | Exception, is_watched: bool) -> float:
         resync = self._settings.resync * random.uniform(0.9, 1)
         if isinstance(outcome, Exception):
-            measure("controller_visits", kind=self.kind, result="failed")
+            if not isinstance(outcome, OwnerGoneError):
+                measure("controller_visits", kind=self.kind, result="failed")
             tracked.failures += 1
-            result = result_in(outcome)
-            errors = [failure.error for failure in result.failures] if result else [outcome]
-            usual = backoff(tracked.failures - 1, FIRST_RETRY, LONGEST_RETRY)
-            return min(max(getattr(error, "retry_after", 0) or usual, FIRST_RETRY / 2) for error in errors)
+            return _retry_delay(outcome, tracked.failures)
         measure("controller_visits", kind=self.kind, result="ready" if outcome.ready else "waiting")
         tracked.failures = 0
         if outcome.ready or outcome.changed:
             tracked.polls = 0
-        if outcome.ready:
+        if outcome.ready or is_watched:
             return resync
-        # Notices tell of readiness sooner, but only for the kinds that are cached.
         tracked.polls += 1
         return min(backoff(tracked.polls - 1, FIRST_POLL, LONGEST_POLL), resync)
+
+
+def _retry_delay(outcome: Exception, failures: int) -> float:
+    """Back off, or come back when a hold ends. A Retry-After only ever makes the wait longer."""
+    result = result_in(outcome)
+    errors = [failure.error for failure in result.failures] if result and result.failures else [outcome]
+    usual = backoff(failures - 1, FIRST_RETRY, LONGEST_RETRY)
+    soonest = min((is_timed(error) and retry_after(error)) or usual for error in errors)
+    floor = max((retry_after(error) for error in errors if not is_timed(error)), default=0)
+    return max(soonest, min(floor, LONGEST_RETRY_AFTER), FIRST_RETRY / 2)

@@ -19,7 +19,14 @@ from reconcilekit._objects.text import clip_bytes
 from reconcilekit._planning.marks import readable_name
 from reconcilekit._planning.plan import ActionPlan
 from reconcilekit._planning.result import Result
-from reconcilekit._reconciling.operating.conditions import Condition, assess, check_reason, listed, result_in
+from reconcilekit._reconciling.operating.conditions import (
+    Condition,
+    assess,
+    check_reason,
+    checked_conditions,
+    listed,
+    result_in,
+)
 from reconcilekit._reconciling.operating.events import EventHistory, record_event
 from reconcilekit._reconciling.operating.owner import Owners, digest
 from reconcilekit._reconciling.operating.status_keeper import StatusKeeper
@@ -85,15 +92,25 @@ class StatusWriter:
         """Turn a reconcile's result, or its error, into the Ready and Stalled conditions, the plan and Events."""
         if not isinstance(outcome, Result | Exception):
             raise InputError(f"outcome: expected a Result or an exception, not {type(outcome).__name__}")
-        owner, result = _read_owner(owner), result_in(outcome)
-        wanted = _wanted(owner, [*assess(outcome).conditions, *conditions], fields)
+        return self._report(_read_owner(owner), outcome, conditions, fields)
+
+    def _report(
+        self,
+        owner: Obj,
+        outcome: Result | Exception,
+        conditions: Iterable[Condition],
+        fields: Mapping[str, Any] | None,
+    ) -> bool:
+        """The loop enters here: an owner that is past the limits on input must still get its status."""
+        result = result_in(outcome)
+        wanted = _wanted(owner, [*assess(outcome).conditions, *checked_conditions(conditions)], fields)
         written = None
         try:
             if result and result.plan and self._plan_place == "status":
                 wanted.fields.setdefault("plan", result.plan.summary())
             try:
                 if result and result.plan and self._plan_place == "configmap":
-                    wanted.fields.setdefault("planConfigMap", self.store_plan(owner, result.plan))
+                    wanted.fields.setdefault("planConfigMap", self._store_plan(owner, result.plan))
             finally:  # the conditions matter more than the plan
                 with self._turn(owner) as memory:
                     written = memory.status.write(self._owners, owner, wanted)
@@ -111,7 +128,10 @@ class StatusWriter:
         """Keep a plan's text in a ConfigMap that is deleted with the owner. Returns the ConfigMap's name."""
         if not isinstance(plan, ActionPlan):
             raise InputError(f"plan: expected an ActionPlan, not {type(plan).__name__}")
-        owner, api, manager = _read_owner(owner), self._reconciler._api, self._reconciler.manager
+        return self._store_plan(_read_owner(owner), plan)
+
+    def _store_plan(self, owner: Obj, plan: ActionPlan) -> str:
+        api, manager = self._reconciler._api, self._reconciler.manager
         metadata = owner["metadata"]
         name = readable_name(metadata["name"], "plan-" + digest([manager, metadata["uid"]]).hex()[:10])
         ref = ObjectRef("", "ConfigMap", metadata.get("namespace") or api.credentials.namespace, name)
@@ -184,9 +204,7 @@ def _read_owner(given: Any) -> Obj:
 
 
 def _wanted(owner: Obj, conditions: Iterable[Condition], fields: Mapping[str, Any] | None) -> Wanted:
-    given = list(conditions) if isinstance(conditions, Iterable) else [conditions]
-    if not all(isinstance(condition, Condition) for condition in given):
-        raise InputError("conditions: each must be a Condition")
+    given = checked_conditions(conditions)
     if not isinstance(fields, Mapping | None):
         raise InputError(f"fields: expected a map, not {type(fields).__name__}")
     if fields and "conditions" in fields:

@@ -1,21 +1,15 @@
 """One visit to one owner: its finalizer, its children, its status."""
 
-import inspect
-import traceback
-from collections.abc import Callable
-from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from reconcilekit._clients.cancellation import pause
-from reconcilekit._objects.errors import InputError, ReconcileKitError, StalePlanError
-from reconcilekit._objects.paths import Obj
-from reconcilekit._objects.plain import clone
-from reconcilekit._objects.reading import as_list
-from reconcilekit._objects.text import clip, inert
+from reconcilekit._clients import wire
+from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError, StalePlanError
+from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._planning.plan import ActionPlan
 from reconcilekit._planning.result import Result
-from reconcilekit._reconciling.operating.conditions import result_in
+from reconcilekit._reconciling.operating.conditions import AssessedError, Assessment, result_in
+from reconcilekit._reconciling.operating.functions import Caller, Children, contained
 from reconcilekit._reconciling.operating.options import Settings
 from reconcilekit._reconciling.operating.owner import OwnerGoneError, Owners, input_digest, version_of
 from reconcilekit._reconciling.operating.status import StatusWriter
@@ -23,8 +17,6 @@ from reconcilekit._reconciling.preparing import prepare
 from reconcilekit._reconciling.quiet import fingerprint
 from reconcilekit._reconciling.reconciler import Reconciler
 from reconcilekit._telemetry import log
-
-Children = Callable[[dict[str, Any]], Any]
 
 
 @dataclass(slots=True)
@@ -36,6 +28,7 @@ class Notes:
     written_version: int = 0  # of the owner, after our last write to it
     # Its version when we last added or removed the finalizer, and which we did. Older copies show otherwise.
     finalizer: tuple[int, bool] = (0, False)
+    caller: Caller = field(default_factory=Caller)
 
 
 class _BehindError(StalePlanError):
@@ -49,41 +42,55 @@ class Visitor:
         self.owners = Owners(reconciler)
         self.status = StatusWriter(reconciler, plan=settings.plan, events=settings.events)
 
-    def visit(self, owner: Obj, notes: Notes, *, verify: bool) -> Result | Exception:
-        """Raises only OwnerGoneError, and CancelledError."""
+    def visit(self, owner: Obj, notes: Notes, *, verify: bool, is_cut: bool = False) -> Result | Exception:
+        """Raises only OwnerGoneError, and CancelledError. `is_cut` says that `owner` lacks its deepest levels."""
         outcome: Result | Exception
-        conditions, fields = (), {}
+        conditions: Any = ()
+        fields: Obj = {}
         try:
             if verify and input_digest(self.owners.read(owner)) != input_digest(owner):
                 raise _BehindError
             if owner["metadata"].get("deletionTimestamp"):
                 return self._clean_up(owner, notes)
+            if is_cut:
+                raise InputError("the owner is nested deeper than the limit of 250 levels")
             outcome = self._reconcile(owner, notes)
             if callable(self._settings.status):
-                fields = dict(self._settings.status(clone(owner), outcome))
-                conditions = fields.pop("conditions", ())
+                conditions, fields = notes.caller.status(self._settings.status, owner, outcome)
         except OwnerGoneError:
             raise
         except _BehindError as error:
             return error
-        except Exception as error:
+        except BaseException as error:
             outcome = _logged("reconcile.failed", error)
+        return self._conclude(owner, notes, outcome, conditions, fields)
+
+    def report_hang(self, owner: Obj, notes: Notes) -> None:
+        """A report on this generation stands, or a function that is merely slow would flip Ready at each visit."""
+        observed = dig(owner, "status", "observedGeneration")
+        if observed is None or observed != owner["metadata"].get("generation"):
+            hang = Assessment("OperatorSlow", "the operator's function has not returned yet", is_trouble=True)
+            self._conclude(owner, notes, AssessedError(hang), (), {})
+
+    def _conclude(
+        self, owner: Obj, notes: Notes, outcome: Result | Exception, conditions: Any, fields: Obj
+    ) -> Result | Exception:
+        """Write the status. Returns the outcome, or the error if only this failed."""
         try:
             self._report(owner, notes, outcome, conditions, fields)
         except OwnerGoneError:
             raise
         except Exception as error:
-            _logged("status.failed", error)
-            return outcome if isinstance(outcome, Exception) else error
+            failure = _logged("status.failed", error)
+            if (conditions or fields) and isinstance(error, ApiError) and not wire.is_passing(error):
+                # The server may be refusing what the status function returned. Without that, we can say so.
+                refusal = InputError(f"what the status function returned: {error}")
+                return self._conclude(owner, notes, refusal, (), {})
+            return outcome if isinstance(outcome, Exception) else failure
         return outcome
 
     def _reconcile(self, owner: Obj, notes: Notes) -> Result:
-        returned = self._children(clone(owner))
-        if returned is None or inspect.iscoroutine(returned):
-            getattr(returned, "close", str)()
-            found = "None" if returned is None else "a coroutine: use reconcilekit.aio.Controller"
-            raise InputError(f"the function must return the desired children, and returned {found}")
-        desired, settings = as_list(returned), self._settings
+        desired, settings = notes.caller.children(self._children, owner), self._settings
         since, is_held = notes.finalizer
         if version_of(owner) >= since:
             is_held = self.owners.has_finalizer(owner)
@@ -137,22 +144,18 @@ class Visitor:
         if self._settings.status is False:
             self.status._announce(owner, outcome, None)
             if self._settings.plan == "configmap" and (result := result_in(outcome)) and result.plan:
-                self.status.store_plan(owner, result.plan)
+                self.status._store_plan(owner, result.plan)
             return
         keeper = self.status._memory(owner["metadata"]["uid"]).status
         keeper.trust(owner)
         try:
-            self.status.report(owner, outcome, conditions, fields)
+            self.status._report(owner, outcome, conditions, fields)
         finally:
             notes.written_version = max(notes.written_version, keeper.written_version)
 
 
-def _logged(event: str, error: Exception) -> Exception:
-    if isinstance(error, CancelledError):
-        pause()  # raises if it is we who are cancelled, and not a future of the user's
-    if isinstance(error, ReconcileKitError):
-        log("warning", event, error=inert(clip(str(error), 4000)))
-    else:
-        trace = inert("".join(traceback.format_exception(error))[-8000:])
-        log("error", event, error=type(error).__name__, traceback=trace)
-    return error
+def _logged(event: str, error: BaseException) -> Exception:
+    if isinstance(error, AssessedError):  # a function's, which is logged already
+        return error
+    stand_in = contained(event, error)
+    return error if isinstance(error, ReconcileKitError) else stand_in  # ours may hold the set's result
