@@ -3,6 +3,7 @@
 import base64
 import secrets
 import string
+from collections.abc import Mapping
 from typing import Any
 
 from reconcilekit._objects.identity import ObjectRef, ref_of
@@ -21,7 +22,7 @@ from reconcilekit._planning.normalise import (
     tidy_metadata,
 )
 from reconcilekit._planning.pod_specs import normalise_pod
-from reconcilekit._planning.policy import REVISION_NUMBER_ANNOTATION, read_policy
+from reconcilekit._planning.policy import REVISION_NUMBER_ANNOTATION, drop_inherited, read_policy
 
 _ALPHABET = string.ascii_letters + string.digits
 
@@ -31,7 +32,9 @@ class Desired:
 
     __slots__ = ("at_creation", "body", "left_to_others", "policy", "source", "traits")
 
-    def __init__(self, source: Source, kinds: Kinds) -> None:
+    def __init__(
+        self, source: Source, kinds: Kinds, *, owner_annotations: Mapping[str, str] | None = None
+    ) -> None:
         ref = source.ref()
         with source:
             obj = source.copy()
@@ -39,6 +42,7 @@ class Desired:
             strip_server_fields(obj)
             drop_nulls(obj["metadata"], (), built_in=True)
             tidy_metadata(obj, ())
+            drop_inherited(obj, owner_annotations or {})
             strip_marks(obj)
             self.policy = policy = read_policy(obj)
             drop_nulls(obj, policy.nullable, built_in=traits.built_in)

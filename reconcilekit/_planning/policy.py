@@ -2,21 +2,25 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
+from urllib.parse import parse_qsl, urlencode
 
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ref_of
-from reconcilekit._objects.paths import Obj, Path, format_path, parse_path
+from reconcilekit._objects.paths import Obj, Path, dig, format_path, parse_path
 from reconcilekit._objects.reading import read_object
 from reconcilekit._objects.text import clip
-from reconcilekit._planning.marks import annotation
+from reconcilekit._planning.marks import SEAL_ANNOTATION, SET_LABEL, annotation, is_sealed, label
 
 PREFIX = "reconcilekit/"
 KEEP_ANNOTATION = PREFIX + "keep"
 REVISION_ANNOTATION = PREFIX + "revision-of"
 REVISION_NUMBER_ANNOTATION = PREFIX + "sequence"
+REVISION_LABEL = PREFIX + "revision"
+# What our functions set on an object, which tells it from a copy of the owner's policy. It is never stored.
+_OWN_ANNOTATION = PREFIX + "own-policy"
 _NAMES = (
     *("ignore", "initial", "exclusive", "nullable", "on-immutable", "create-only", "keep", "stage"),
     *("generate", "generate-length", "revision-of", "revision-history"),
@@ -91,10 +95,63 @@ def generated_secret(name: str, *keys: str, length: int = 32, namespace: str | N
 
 def annotated(obj: Obj, settings: dict[str, str]) -> Obj:
     """Write settings into `obj`, and check them at once, so that the error points at the caller."""
-    added = {PREFIX + name: value for name, value in settings.items() if value}
-    obj["metadata"]["annotations"] = {**(obj["metadata"].get("annotations") or {}), **added}
-    read_policy(obj)
+    added = {name: value for name, value in settings.items() if value}
+    annotations = obj["metadata"]["annotations"] = (obj["metadata"].get("annotations") or {}) | _prefixed(
+        added
+    )
+    if own := _own_settings(annotations) | added:
+        annotations[_OWN_ANNOTATION] = urlencode(own)
+    # Beside a membership mark, the other settings may be an owner's, which will be dropped.
+    checked = _prefixed(added) if SEAL_ANNOTATION in annotations else annotations
+    read_policy(obj | {"metadata": obj["metadata"] | {"annotations": checked}})
     return obj
+
+
+def _prefixed(settings: dict[str, str]) -> dict[str, str]:
+    return {PREFIX + name: value for name, value in settings.items()}
+
+
+def _own_settings(annotations: Mapping[str, str]) -> dict[str, str]:
+    return dict(parse_qsl(str(annotations.get(_OWN_ANNOTATION, ""))))
+
+
+def drop_inherited(obj: Obj, owner_annotations: Mapping[str, str]) -> None:
+    """Take out the policies that came with a copy of the owner's annotations. Call it before `strip_marks`."""
+    annotations = obj["metadata"].get("annotations", {})
+    own = _prefixed(_own_settings(annotations))
+    if annotations.pop(_OWN_ANNOTATION, None) == owner_annotations.get(_OWN_ANNOTATION):
+        own = {}
+    seal = annotations.get(SEAL_ANNOTATION)
+    if (
+        not seal
+        or seal != owner_annotations.get(SEAL_ANNOTATION)
+        or is_sealed(obj, label(obj, SET_LABEL) or "")
+    ):
+        return
+    spared = {KEEP_ANNOTATION}
+    if _relies_on_generation(obj) and PREFIX + "generate" not in own:
+        spared |= {PREFIX + "generate", PREFIX + "generate-length"}
+    for key in {REVISION_NUMBER_ANNOTATION, *(PREFIX + name for name in _NAMES)} - spared:
+        if key not in annotations or annotations[key] != owner_annotations.get(key):
+            continue
+        if key in own:
+            annotations[key] = own[key]  # the copy may have overwritten it
+        else:
+            del annotations[key]
+            if key == REVISION_ANNOTATION:
+                obj["metadata"].get("labels", {}).pop(REVISION_LABEL, None)
+
+
+def _relies_on_generation(obj: Obj) -> bool:
+    """Without its `generate` policy, such a Secret would lose the values that it has in the cluster."""
+    keys = _generated_keys(annotation(obj, PREFIX + "generate") or "")
+    return ref_of(obj)[:2] == ("", "Secret") and any(
+        dig(obj, "data", key) is None and dig(obj, "stringData", key) is None for key in keys
+    )
+
+
+def _generated_keys(setting: str) -> tuple[str, ...]:
+    return tuple(setting.replace(",", " ").split())
 
 
 def is_kept(live: Obj) -> bool:
@@ -121,7 +178,7 @@ def read_policy(obj: Obj) -> Policy:
         create_only=settings.choice("create-only", "false", "true"),
         keep=settings.choice("keep", "false", "true"),
         stage=settings.number("stage", 0, -1000, 1000),
-        generate=tuple(given.get("generate", "").replace(",", " ").split()),
+        generate=_generated_keys(given.get("generate", "")),
         generate_length=settings.number("generate-length", 32, 8, 4096),
         revision_of=given.get("revision-of", ""),
         revision_history=settings.number("revision-history", 0, 0, 1000),

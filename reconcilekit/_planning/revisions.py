@@ -11,9 +11,13 @@ from reconcilekit._objects.reading import Source, read_object
 from reconcilekit._planning import marks
 from reconcilekit._planning.desired import Desired
 from reconcilekit._planning.kinds import BUILT_IN_KINDS, SECRET
-from reconcilekit._planning.policy import REVISION_ANNOTATION, REVISION_NUMBER_ANNOTATION, Policy, annotated
-
-_HASH_LABEL = "reconcilekit/revision"
+from reconcilekit._planning.policy import (
+    REVISION_ANNOTATION,
+    REVISION_LABEL,
+    REVISION_NUMBER_ANNOTATION,
+    Policy,
+    annotated,
+)
 
 
 def revision(obj: Any, *, history: int = 2) -> dict[str, Any]:
@@ -35,11 +39,11 @@ def revision(obj: Any, *, history: int = 2) -> dict[str, Any]:
     obj["metadata"]["name"] = marks.readable_name(name, suffix) if len(name) > 52 else f"{name}-{suffix}"
     labelled = [obj]
     if template and isinstance(selected := dig(obj, "spec", "selector", "matchLabels"), dict):
-        selected[_HASH_LABEL] = digest  # or the revisions would claim each other's pods
+        selected[REVISION_LABEL] = digest  # or the revisions would claim each other's pods
         labelled.append(obj["spec"]["template"])
     for part in labelled:
         metadata = part["metadata"] = part.get("metadata") or {}
-        metadata["labels"] = (metadata.get("labels") or {}) | {_HASH_LABEL: digest}
+        metadata["labels"] = (metadata.get("labels") or {}) | {REVISION_LABEL: digest}
     return annotated(obj, {"revision-of": name, "revision-history": str(history)})
 
 

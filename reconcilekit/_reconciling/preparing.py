@@ -15,7 +15,9 @@ from reconcilekit._reconciling.work import Request, Work
 
 
 def prepare(objects: list[Any], request: Request, kinds: Kinds, discovery: Discovery) -> Work:
-    all_desired = [Desired(source, kinds) for source in sources(objects)]
+    all_desired = [
+        Desired(source, kinds, owner_annotations=request.owner_annotations) for source in sources(objects)
+    ]
     if not all_desired and request.prune and not request.allow_empty:
         raise InputError(
             f"nothing is desired, so pruning would delete all of {request.set}. "

@@ -215,7 +215,10 @@ class Reconciler:
 
     def _request(self, owner: Any, name: str | None, namespace: str | None, *flags: bool) -> Request:
         request = identify(self._manager, owner, name, namespace, self._api.credentials.namespace)
-        return Request(request.set, request.namespace, request.generation, request.owner_is_going, *flags)
+        prune, adopt, allow_empty, delete_protected = flags
+        return request._replace(
+            prune=prune, adopt=adopt, allow_empty=allow_empty, delete_protected=delete_protected
+        )
 
 
 def _key(name: Any, namespace: Any, owned_by: tuple[Any, ...] | None) -> Hashable:

@@ -31,6 +31,7 @@ class Request(NamedTuple):
     adopt: bool = False
     allow_empty: bool = False
     delete_protected: bool = False
+    owner_annotations: Mapping[str, str] | None = None
 
 
 def identify(
@@ -44,6 +45,7 @@ def identify(
         check_text("name", name)
         namespace = namespace or default_namespace
         return Request(ObjectSet(manager, str(name), namespace), namespace)
+    owner = _as_mapping(owner)
     api_version, kind, *values = owner_fields(owner)
     metadata = dict(zip(_OWNER_METADATA, values, strict=True))
     try:
@@ -53,16 +55,25 @@ def identify(
         raise InputError(f"owner: {error}. Pass the object as it was read from the cluster") from None
     home = ref.namespace or namespace or default_namespace
     object_set = ObjectSet(manager, ref.name, home, Parent(api_version, ref, metadata["uid"]))
-    return Request(object_set, namespace or home, metadata["generation"], bool(metadata["deletionTimestamp"]))
+    request = Request(
+        object_set, namespace or home, metadata["generation"], bool(metadata["deletionTimestamp"])
+    )
+    annotations = owner["metadata"].get("annotations")
+    return request._replace(owner_annotations=annotations) if isinstance(annotations, Mapping) else request
 
 
 def owner_fields(owner: Any) -> tuple[Any, ...]:
     """All that we read of an owner, without copying the rest."""
+    owner = _as_mapping(owner)
+    return (owner.get("apiVersion"), owner.get("kind"), *map(owner["metadata"].get, _OWNER_METADATA))
+
+
+def _as_mapping(owner: Any) -> Any:
     if not isinstance(owner, Mapping) or not isinstance(owner.get("metadata"), Mapping):
         found = [source.copy() for source in sources([owner])]
         owner = found[0] if found else {}
         owner["metadata"] = owner["metadata"] if isinstance(dig(owner, "metadata"), dict) else {}
-    return (owner.get("apiVersion"), owner.get("kind"), *map(owner["metadata"].get, _OWNER_METADATA))
+    return owner
 
 
 @dataclass(slots=True)
