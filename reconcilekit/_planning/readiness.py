@@ -4,6 +4,7 @@ Stricter than kstatus: a failed Pod, a running Job, a LoadBalancer with no addre
 whose controller has said nothing are not ready.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,20 @@ class Readiness:
 READY = Readiness(True)
 _UNSEEN = Readiness(False, "its controller has not seen this generation")
 _NO_STATUS = Readiness(False, "its controller has reported no status")
+
+# What custom resources commonly write. A phase is compared in lower case.
+_UNREADY_PHASES = frozenset(
+    {"pending", "waiting", "creating", "provisioning", "initializing", "starting", "installing", "deploying"}
+    | {"progressing", "inprogress", "reconciling", "updating", "upgrading", "deleting", "terminating"}
+    | {"failed", "failure", "error", "degraded", "unhealthy", "notready", "unknown"}
+)
+# Types of condition that are healthy when false, such as SyncFailed. NoErrors and NotDegraded are not among them.
+_BAD_WHEN_TRUE = re.compile(
+    r"(?!Not?[A-Z]).*(Degraded|Failed|Failure|Failing|Errors?|Stalled|Invalid|Pressure|Unavailable|Unhealthy"
+    r"|Progressing|Reconciling|Pending|Deleting|Terminating)|.*NotReady"
+)
+# A type that ends in one of these says nothing about health.
+_NEUTRAL = ("Paused", "Suspended", "Disabled", "Deprecated", "Warning")
 
 
 def _conditions(obj: Obj) -> dict[Any, Obj]:
@@ -65,9 +80,12 @@ def deployment(obj: Obj) -> Readiness:
         obj, obj["status"], required=True
     ):
         return _because(progress, "", failed=True)
-    return _counted(
+    readiness = _counted(
         obj, obj["spec"].get("replicas", 1), updated="updatedReplicas", available="availableReplicas"
     )
+    if not readiness and obj["spec"].get("paused"):
+        return Readiness(False, f"it is paused, and {readiness.reason}")
+    return readiness
 
 
 def replica_set(obj: Obj) -> Readiness:
@@ -109,7 +127,11 @@ def job(obj: Obj) -> Readiness:
     conditions = _conditions(obj)
     if _is_true(conditions.get("Failed")):
         return _because(conditions["Failed"], "the Job failed", failed=True)
-    return READY if _is_true(conditions.get("Complete")) else Readiness(False, "the Job has not completed")
+    if _is_true(conditions.get("Complete")):
+        return READY
+    return Readiness(
+        False, "the Job is suspended" if dig(obj, "spec", "suspend") else "the Job has not completed"
+    )
 
 
 def claim(obj: Obj) -> Readiness:
@@ -135,7 +157,7 @@ def definition(obj: Obj) -> Readiness:
 
 
 def by_conditions(obj: Obj, *, expects_status: bool = True) -> Readiness:
-    """For custom resources: the Ready condition, or else Available, as of the current generation."""
+    """For custom resources: the Ready condition, or else Available, or else the phase and the other conditions."""
     if not obj.get("status"):
         return _NO_STATUS if expects_status else READY
     conditions = _conditions(obj)
@@ -145,6 +167,32 @@ def by_conditions(obj: Obj, *, expects_status: bool = True) -> Readiness:
     for name in ("Stalled", "Reconciling"):
         if _is_true(conditions.get(name)):
             return _because(conditions[name], f"it is {name}", failed=name == "Stalled")
-    if verdict is None or _is_true(verdict):
-        return READY
-    return _because(verdict, f"its {verdict['type']} condition is not true")
+    if verdict is None:
+        return _by_phase(obj) and _by_other_conditions(conditions)
+    return READY if _is_true(verdict) else _because(verdict, f"its {verdict['type']} condition is not true")
+
+
+def _by_phase(obj: Obj) -> Readiness:
+    phase = dig(obj, "status", "phase")
+    if isinstance(phase, str) and phase.lower() in _UNREADY_PHASES:
+        return Readiness(False, f"its phase is {phase}")
+    return READY
+
+
+def _by_other_conditions(conditions: dict[Any, Obj]) -> Readiness:
+    """Not ready if a condition reports trouble, or if none of those that report success is true."""
+    good = {}
+    for name, condition in conditions.items():
+        if _BAD_WHEN_TRUE.fullmatch(name):
+            if _is_true(condition):
+                return _unmet(name, condition)
+        elif not name.endswith(_NEUTRAL):
+            good[name] = condition
+    if good and not any(map(_is_true, good.values())):
+        return _unmet(*next(iter(good.items())))
+    return READY
+
+
+def _unmet(name: str, condition: Obj) -> Readiness:
+    state = f"its {name} condition is {'true' if _is_true(condition) else 'not true'}"
+    return _because({"reason": state, "message": _because(condition, "").reason}, state)
