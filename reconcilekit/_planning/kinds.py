@@ -18,7 +18,7 @@ class KindRule:
     normalise: changes a private copy of each desired object in place, before it is digested.
     ready: says whether a live object is ready. It runs on watch threads: keep it quick and pure.
     ignore: paths that are left to others in every object of the kind.
-    appended: paths of atomic lists to which the platform adds entries, which are then kept.
+    appended: paths of atomic lists to which the platform adds entries, which are then kept. `[*]` is allowed.
     protected: pruning keeps such objects unless the caller asks.
     order: when it is applied. Namespaces are 0, config 30, workloads 40, custom resources 50, webhooks 60.
     """
@@ -47,6 +47,7 @@ class Traits:
     protected: bool = False
     orphans: bool = False  # its dependents outlive a recreate
     unchangeable: Callable[[Obj, Obj], str | None] | None = None  # a change that is accepted and ignored
+    redefault: Callable[[Obj, Obj, Callable[[str], bool]], Obj] | None = None  # renews defaults that stick
     beside: Callable[[Obj, Obj], Obj] | None = None  # a new object, less what the old one still holds
     caveat: Callable[[Obj], str | None] | None = None  # what to warn of on create
 
@@ -103,6 +104,7 @@ _BUILT_IN: dict[tuple[str, str], Traits] = {
         normalisers=(quirks.service,),
         ready=readiness.service,
         unchangeable=quirks.headless_is_dropped,
+        redefault=quirks.with_fresh_ip_families,
         beside=quirks.without_held_addresses,
     ),
     # Pods should not start before the policies that guard them. policyTypes is defaulted only once, so it

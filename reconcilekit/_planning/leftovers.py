@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from reconcilekit._objects.errors import Cause
-from reconcilekit._objects.paths import Obj, Path, remove
+from reconcilekit._objects.paths import Obj, Path, dig, remove
 from reconcilekit._objects.plain import clone
+from reconcilekit._planning.intent import Intent
 from reconcilekit._planning.lists import item_key, pair_items
 from reconcilekit._planning.ownership import Owners
 
@@ -73,6 +74,19 @@ def fewest(
             return fewest(half, suffices, anyway)
     of_first = fewest(first, suffices, [*anyway, *second])
     return of_first + fewest(second, suffices, [*anyway, *of_first])
+
+
+def with_fresh_defaults(intent: Intent, merged: Obj, live: Obj, owners: Owners) -> Obj:
+    """`merged`, with the defaults that a create would give it in place of those that an update would keep."""
+
+    def is_default(name: str) -> bool:
+        return not (
+            dig(intent.body, "spec", name)
+            or owners.field("spec").field(name).others
+            or ("spec", name) in intent.desired.left_to_others
+        )
+
+    return intent.traits.redefault(merged, live, is_default) if intent.traits.redefault else merged
 
 
 def empties_ours(desired: Any, owners: Owners) -> bool:

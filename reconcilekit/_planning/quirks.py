@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+from collections.abc import Callable
 
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.paths import Obj, dig, format_path, maps_in
@@ -63,6 +64,24 @@ def headless_is_dropped(live: Obj, desired: Obj) -> str | None:
         if is_headless and wants_address and dig(desired, "spec", "type") != "ExternalName"
         else None
     )
+
+
+def with_fresh_ip_families(merged: Obj, live: Obj, is_default: Callable[[str], bool]) -> Obj:
+    """A headless Service defaults to both IP families without a selector, and to one with it.
+
+    An update keeps the old default, which a single-stack cluster rejects beside a selector.
+    """
+    spec, old = merged.get("spec"), live.get("spec") or {}
+    if not isinstance(spec, dict) or not spec.get("clusterIP") == old.get("clusterIP") == "None":
+        return merged
+    if bool(spec.get("selector")) == bool(old.get("selector")) or spec.get("type") == "ExternalName":
+        return merged
+    spec = dict(spec)
+    if spec.get("selector") and is_default("ipFamilies") and len(spec.get("ipFamilies", ())) > 1:
+        del spec["ipFamilies"]
+    if is_default("ipFamilyPolicy") and not (spec.get("selector") and len(spec.get("ipFamilies", ())) > 1):
+        spec["ipFamilyPolicy"] = "SingleStack" if spec.get("selector") else "RequireDualStack"
+    return merged if spec == merged["spec"] else merged | {"spec": spec}
 
 
 def without_held_addresses(new: Obj, old: Obj) -> Obj:

@@ -11,7 +11,7 @@ from reconcilekit._planning.diff import Edit, find_edits
 from reconcilekit._planning.drift import Finding, Sign, find_drift
 from reconcilekit._planning.exclusive import intrusions_at, is_spared
 from reconcilekit._planning.intent import Intent
-from reconcilekit._planning.leftovers import empties_ours
+from reconcilekit._planning.leftovers import empties_ours, with_fresh_defaults
 from reconcilekit._planning.merge import Merge
 from reconcilekit._planning.ownership import NOBODY, Owners, entries_of, is_our_apply
 from reconcilekit._planning.policy import KEEP_ANNOTATION
@@ -30,12 +30,13 @@ class Verdict:
     evictions: list[Path] = field(default_factory=list)  # foreign fields that an apply would leave there
     moves_ownership: bool = False
     empties: bool = False  # a custom resource's map or list, which an apply would remove instead
+    redefaults: bool = False  # a default has to change, which an apply would keep
     doubtful: bool = False  # admission may explain it all, and only the server can tell
     inexact: bool = False  # only the server can tell exactly what would change
 
     @property
     def needs_patch(self) -> bool:
-        return bool(self.evictions) or self.empties
+        return bool(self.evictions) or self.empties or self.redefaults
 
 
 def judge(intent: Intent, live: Obj, *, adopt: bool) -> Verdict | None:
@@ -109,16 +110,14 @@ def _predict(intent: Intent, live: Obj, reason: Reason, drifts: list[Finding]) -
     moved = moved_ownership(live, intent, adopting=reason == "adoption")
     owners = Owners.of(moved, intent.set.manager)
     body = intent.for_update(moved, owners)
+    merges = [
+        Merge(built_in=intent.traits.built_in, literal=each)(moved, body, owners) for each in (False, True)
+    ]
     likely, literal = (
-        [
-            edit
-            for edit in find_edits(
-                moved, Merge(built_in=intent.traits.built_in, literal=literal)(moved, body, owners)
-            )
-            if edit.path[-1] != marks.DIGEST_ANNOTATION
-        ]
-        for literal in (False, True)
+        [edit for edit in find_edits(moved, merged) if edit.path[-1] != marks.DIGEST_ANNOTATION]
+        for merged in merges
     )
+    redefaults = with_fresh_defaults(intent, merges[1], moved, owners) is not merges[1]
     removes = any(edit.after is ABSENT or edit.after == [] for edit in literal)
     evicted = [edit for finding in drifts if finding.sign is Sign.INTRUDED for edit in finding.edits]
     return Verdict(
@@ -128,7 +127,8 @@ def _predict(intent: Intent, live: Obj, reason: Reason, drifts: list[Finding]) -
         _evictions(drifts),
         moves_ownership=moved is not live and (removes or reason in ("adoption", "ownership")),
         empties=removes and not intent.traits.built_in and empties_ours(body, owners),
-        inexact=likely != literal or (removes and reason == "adoption"),
+        redefaults=redefaults,
+        inexact=likely != literal or redefaults or (removes and reason == "adoption"),
     )
 
 

@@ -14,7 +14,7 @@ from reconcilekit._objects.paths import Obj, Path
 from reconcilekit._planning.equality import identical
 from reconcilekit._planning.exclusive import is_spared
 from reconcilekit._planning.intent import Intent
-from reconcilekit._planning.leftovers import fewest, leftovers, suspects, without
+from reconcilekit._planning.leftovers import fewest, leftovers, suspects, with_fresh_defaults, without
 from reconcilekit._planning.merge import Merge
 from reconcilekit._planning.ownership import Owners
 from reconcilekit._planning.takeover import repair_manager
@@ -30,7 +30,7 @@ class Repair:
         self._owners = Owners.of(live, self._manager)
         self._body = intent.for_update(live, self._owners)
         merged = Merge(built_in=intent.traits.built_in, literal=True)(live, self._body, self._owners)
-        self._target = without(merged, evictions)
+        self._target = with_fresh_defaults(intent, without(merged, evictions), live, self._owners)
 
     def find_obstacles(self, error: ApiError, *, after_apply: bool) -> list[Path] | None:
         """What must go to make the object valid. None if the fault is in the desired object itself."""
