@@ -44,6 +44,8 @@ class Merge:
     def _value(self, live: Any, desired: Any, owners: Owners, path: Path, replaced: bool) -> Any:
         if identical(live, desired):
             return live
+        if self._may_have_been_atomic(owners, path) and (owners.others or not desired):
+            owners = owners.spread_over(live)
         if type(desired) is dict and type(live) is dict:
             return self._map(live, desired, owners, path, replaced)
         if type(desired) is list and type(live) is list:
@@ -51,6 +53,11 @@ class Merge:
         if self._is_not_stored(live, desired, owners, path) or same_scalar(live, desired, path):
             return live
         return desired
+
+    def _may_have_been_atomic(self, owners: Owners, path: Path) -> bool:
+        """A CRD can make a value granular. What nobody owns in it is then ours, or else a default."""
+        is_ours = owners.ours_whole and not owners.theirs_whole
+        return self._literal and not self._built_in and is_ours and len(path) > 1
 
     def _is_not_stored(self, live: Any, desired: Any, owners: Owners, path: Path) -> bool:
         if desired is None:
@@ -99,7 +106,7 @@ class Merge:
         value = parent[key]
         if not owners.others:
             del parent[key]
-        elif owners.ours and isinstance(value, dict | list):
+        elif (owners.ours or self._may_have_been_atomic(owners, path)) and isinstance(value, dict | list):
             parent[key] = self._value(value, type(value)(), owners, path, False)
 
     def _list(self, live: list[Any], desired: list[Any], owners: Owners, path: Path, replaced: bool) -> Any:

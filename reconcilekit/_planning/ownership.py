@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from reconcilekit._objects.paths import Obj
-from reconcilekit._planning.lists import Fields, pair_items
+from reconcilekit._planning.lists import Fields, item_key, pair_items
 
 FieldSet = dict[str, Any]
 Members = set[tuple[str, ...]]
@@ -92,6 +92,20 @@ class Owners:
         pairs = pair_items(values, [_parse(key) for key in keys], fields)
         return [NOBODY if index is None else self._child(keys[index]) for index in pairs]
 
+    def spread_over(self, value: Any) -> "Owners":
+        """As if we owned, one by one, the parts of this value that no other manager has added."""
+        if isinstance(value, dict):
+            keys = ["f:" + name for name in value if not self.field(name).theirs_itself]
+        elif isinstance(value, list) and (fields := self.key_fields()) is not None:
+            keys = [
+                owners.key or _item_name(item, fields)
+                for item, owners in zip(value, self.items(value, fields), strict=True)
+                if not owners.theirs_itself
+            ]
+        else:
+            return self
+        return Owners({key: {} for key in (".", *keys)}, self.others, self.key)
+
     def _item_keys(self) -> list[str]:
         nodes = [self.ours or {}, *(node for _, node in self.others)]
         return list({key: None for node in nodes for key in node if key[0] in "kv"})
@@ -103,6 +117,12 @@ NOBODY = Owners(None, ())
 @lru_cache(maxsize=4096)
 def _parse(key: str) -> Any:
     return orjson.loads(key[2:])
+
+
+def _item_name(item: Any, fields: Fields) -> str:
+    return ("k:" if fields else "v:") + orjson.dumps(
+        dict(item_key(item, fields)) if fields else item
+    ).decode()
 
 
 def members(fields: FieldSet, prefix: tuple[str, ...] = ()) -> Members:

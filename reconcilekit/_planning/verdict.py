@@ -13,6 +13,7 @@ from reconcilekit._planning.exclusive import intrusions_at, is_spared
 from reconcilekit._planning.intent import Intent
 from reconcilekit._planning.leftovers import empties_ours, with_fresh_defaults
 from reconcilekit._planning.merge import Merge
+from reconcilekit._planning.once_atomic import shrunk_wholes
 from reconcilekit._planning.ownership import NOBODY, Owners, entries_of, is_our_apply
 from reconcilekit._planning.policy import KEEP_ANNOTATION
 from reconcilekit._planning.takeover import is_half_repaired, moved_ownership
@@ -31,6 +32,7 @@ class Verdict:
     moves_ownership: bool = False
     empties: bool = False  # a custom resource's map or list, which an apply would remove instead
     redefaults: bool = False  # a default has to change, which an apply would keep
+    shrunk: list[Path] = field(default_factory=list)  # need a patch if they are no longer atomic
     doubtful: bool = False  # admission may explain it all, and only the server can tell
     inexact: bool = False  # only the server can tell exactly what would change
 
@@ -128,6 +130,7 @@ def _predict(intent: Intent, live: Obj, reason: Reason, drifts: list[Finding]) -
         moves_ownership=moved is not live and (removes or reason in ("adoption", "ownership")),
         empties=removes and not intent.traits.built_in and empties_ours(body, owners),
         redefaults=redefaults,
+        shrunk=[] if intent.traits.built_in else list(shrunk_wholes(moved, merges[1], owners)),
         inexact=likely != literal or redefaults or (removes and reason == "adoption"),
     )
 

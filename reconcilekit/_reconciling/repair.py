@@ -17,6 +17,7 @@ from reconcilekit._planning.intent import Intent
 from reconcilekit._planning.leftovers import fewest, leftovers, suspects, with_fresh_defaults, without
 from reconcilekit._planning.merge import Merge
 from reconcilekit._planning.ownership import Owners
+from reconcilekit._planning.shared_fields import carry
 from reconcilekit._planning.takeover import repair_manager
 from reconcilekit._reconciling.refusals import is_immutable, is_invalid
 
@@ -30,6 +31,9 @@ class Repair:
         self._owners = Owners.of(live, self._manager)
         self._body = intent.for_update(live, self._owners)
         merged = Merge(built_in=intent.traits.built_in, literal=True)(live, self._body, self._owners)
+        if not intent.traits.built_in:  # an ignored field in a once atomic value has no owner to protect it
+            for path in intent.desired.left_to_others:
+                merged = carry(merged, live, self._owners, path, atomic=True)
         self._target = with_fresh_defaults(intent, without(merged, evictions), live, self._owners)
 
     def find_obstacles(self, error: ApiError, *, after_apply: bool) -> list[Path] | None:
