@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 import structlog.testing
 
@@ -21,6 +23,17 @@ def new_owner(other):
 def logs():
     with structlog.testing.capture_logs() as captured:
         yield captured
+
+
+@pytest.fixture
+def start(reconciler, other, namespace):
+    with contextlib.ExitStack() as stack:
+
+        def started(children, using=reconciler, subresource=True, **options):
+            kind = install_kind(other, subresource=subresource)
+            return stack.enter_context(rk.Controller(using, *kind, children, namespace=namespace, **options))
+
+        yield started
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,3 @@
-import contextlib
 import threading
 import time
 
@@ -28,17 +27,6 @@ def settings(owner):
 
 def colour(other, name="shop"):
     return (other.get(config_map(name)) or {}).get("data", {}).get("colour")
-
-
-@pytest.fixture
-def start(reconciler, other, namespace):
-    with contextlib.ExitStack() as stack:
-
-        def started(children, using=reconciler, subresource=True, **options):
-            kind = install_kind(other, subresource=subresource)
-            return stack.enter_context(rk.Controller(using, *kind, children, namespace=namespace, **options))
-
-        yield started
 
 
 @pytest.fixture

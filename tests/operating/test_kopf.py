@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import json
 import threading
 
 import kopf
@@ -95,6 +96,21 @@ def test_a_replica_that_kopf_has_paused_mends_nothing_until_it_resumes(
         other.patch(peering, {"status": {"leader": None}})
         await_reason(other, owner)
         assert other.get(config_map())["data"]["colour"] == "green"
+
+
+def test_a_deep_owner_and_an_endless_generator_fail_alone(run_kopf, reconciler, new_owner, other):
+    def shop(owner):
+        yield config_map(owner["metadata"]["name"])
+        while owner["metadata"]["name"] == "endless":
+            yield None
+
+    def register(registry):
+        reconcilekit.kopf.children(*install_kind(other), reconciler=reconciler, registry=registry)(shop)
+
+    with run_kopf(register, standalone=True):
+        await_reason(other, new_owner("deep", deep=json.loads("[" * 300 + "]" * 300)), "InvalidInput")
+        await_reason(other, new_owner("endless"), "InvalidInput")
+        await_reason(other, new_owner("good"))
 
 
 def test_the_decorator_needs_one_source_of_a_reconciler():
