@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, Unpack
@@ -23,6 +24,10 @@ except ImportError as error:
     raise ImportError("reconcilekit.kopf needs the extra: install reconcilekit[kopf].") from error
 
 __all__ = ["children"]
+
+# kopf parses and copies each owner recursively, at two frames a level, and stops the operator if that fails.
+# A far higher limit would turn an endless recursion in the user's code into a crash of the interpreter.
+_RECURSION_LIMIT = 2500
 
 _Function = TypeVar("_Function", bound=Callable[[dict[str, Any]], Any])
 
@@ -98,6 +103,8 @@ class _Operator:
                 returned = function(owner)
                 return as_list(returned) if isinstance(returned, Iterator) else returned
 
+        self._recursion_limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(self._recursion_limit, _RECURSION_LIMIT))
         self._loop = Loop(reconciler, self.api_version, self.kind, desired, options)
         self._loop.start()
         self._task = asyncio.create_task(self._supervise(reconciler), name=f"reconcilekit for {self.kind}")
@@ -127,6 +134,8 @@ class _Operator:
             await asyncio.Event().wait()
         finally:  # kopf skips the clean-up handlers when it is cancelled itself
             self._loop.stop()
+            if self._recursion_limit < _RECURSION_LIMIT:
+                sys.setrecursionlimit(self._recursion_limit)
             await to_the_end(self._loop.join)
             if self.given is None:
                 await to_the_end(reconciler.close)

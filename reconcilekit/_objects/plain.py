@@ -85,7 +85,10 @@ def extent(value: Any) -> tuple[int, int] | None:
         values += len(level)
         size += sum(map(length_hint, level))
         if dict in types and size <= MAX_OBJECT_SIZE:
-            size += sum(map(length_hint, chain.from_iterable([item for item in level if type(item) is dict])))
+            try:
+                size += sum(map(len, chain.from_iterable([item for item in level if type(item) is dict])))
+            except TypeError:  # a key that is not text
+                return None
         if values > MAX_OBJECT_VALUES or size > MAX_OBJECT_SIZE:
             return None
         level = gc.get_referents(*level)  # the items of every list and dict, without the keys

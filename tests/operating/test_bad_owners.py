@@ -57,7 +57,8 @@ ANOTHER_SETS = rk.Result(rk.ActionPlan())
 def roomy_stack():
     """For the tests' own JSON."""
     limit = sys.getrecursionlimit()
-    yield lambda: sys.setrecursionlimit(10_000)
+    sys.setrecursionlimit(10_000)
+    yield
     sys.setrecursionlimit(limit)
 
 
@@ -134,7 +135,6 @@ def test_a_bad_async_function_spares_the_event_loop(plane, new_owner, other, nam
 def test_a_deep_owner_gets_its_status_and_can_be_deleted(
     start, new_owner, other, roomy_stack, levels, reason
 ):
-    roomy_stack()
     listed = new_owner("listed", deep=nested(levels))
     role = manifest("rbac.authorization.k8s.io/v1", "ClusterRole", listed["metadata"]["uid"])
     start(lambda owner: [role] if owner["metadata"]["name"] == "watched" else own_config(owner))
@@ -152,7 +152,6 @@ def test_a_deep_owner_gets_its_status_and_can_be_deleted(
 def test_a_child_that_someone_made_deep_is_mended_and_loses_nothing(
     start, new_owner, other, roomy_stack, logs, levels
 ):
-    roomy_stack()
     child = manifest(*install_kind(other, subresource=False), "child", spec={"colour": "blue"})
     start(lambda _: [child])
     await_reason(other, new_owner())

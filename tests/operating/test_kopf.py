@@ -108,8 +108,10 @@ def test_a_deep_owner_and_an_endless_generator_fail_alone(run_kopf, reconciler, 
         reconcilekit.kopf.children(*install_kind(other), reconciler=reconciler, registry=registry)(shop)
 
     with run_kopf(register, standalone=True):
-        await_reason(other, new_owner("deep", deep=json.loads("[" * 300 + "]" * 300)), "InvalidInput")
         await_reason(other, new_owner("endless"), "InvalidInput")
+        for levels in (300, 1100):
+            deep = json.loads("[" * levels + "]" * levels)
+            await_reason(other, new_owner(f"deep-{levels}", deep=deep), "InvalidInput")
         await_reason(other, new_owner("good"))
 
 
