@@ -16,6 +16,7 @@ from reconcilekit._objects.errors import ApiError, InputError, UnreachableError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.nesting import shallow
 from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.secrets import concealing, scrub
 from reconcilekit._objects.text import clip, inert
 from reconcilekit._telemetry import log, measure
 
@@ -73,7 +74,8 @@ class Api:
         while True:
             pause()
             try:
-                return self._once(method, target, headers, encoded)
+                with concealing(body):
+                    return self._once(method, target, headers, encoded)
             except (ApiError, UnreachableError) as error:
                 delay = _FIRST_DELAY * 2**attempt * random.uniform(1, 1.5)
                 delay = max(delay, getattr(error, "retry_after", None) or 0)
@@ -98,7 +100,7 @@ class Api:
                 "warning",
                 "request.warning",
                 path=target.partition("?")[0],
-                warning=inert(clip(warning, 1000)),
+                warning=inert(clip(scrub(warning), 1000)),
             )
         return shallow(wire.decode(reply.data, f"{method} {target.partition('?')[0]}"))
 
@@ -160,7 +162,10 @@ class Api:
         # Setting a field to null removes it, and unlike "remove" does not fail when it is gone already.
         patch = [{"op": "add", "path": pointer, "value": value} for pointer, value in guarded.items()]
         path, query = resource.path_of(ref_of(live)), _write_query(manager, dry_run)
-        return self.request("PATCH", path, query, patch, content_type="application/json-patch+json")
+        with concealing(
+            live, {"kind": live["kind"], **{pointer[1:]: value for pointer, value in fields.items()}}
+        ):
+            return self.request("PATCH", path, query, patch, content_type="application/json-patch+json")
 
     def delete(
         self,
@@ -170,18 +175,19 @@ class Api:
         *,
         propagation: str = "Background",
         dry_run: bool = False,
-    ) -> None:
-        """An object that is gone already counts as deleted."""
+    ) -> Obj | None:
+        """The server's reply. An object that is gone already counts as deleted."""
         options = {"preconditions": preconditions, "propagationPolicy": propagation}
         dry = {"dryRun": "All"} if dry_run else {}
         try:
             # With a body the server reads dryRun there alone; the audit log shows it only in the URL.
-            self.request(
+            return self.request(
                 "DELETE", resource.path_of(ref), dry, options | {name: [v] for name, v in dry.items()}
             )
         except ApiError as error:
             if error.status != 404:
                 raise
+        return None
 
 
 def items_of(page: Obj, resource: Resource) -> list[Obj]:

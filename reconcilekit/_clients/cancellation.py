@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,6 +17,17 @@ def pause(seconds: float = 0) -> None:
         raise CancelledError
     if cancelled is None and seconds:
         time.sleep(seconds)
+
+
+def wait_until(check: Callable[[], object], seconds: float) -> bool:
+    """Poll, ever less often. False if the time ran out first."""
+    deadline, delay = time.monotonic() + seconds, 0.02
+    while not check():
+        if (remaining := deadline - time.monotonic()) <= 0:
+            return False
+        pause(min(delay, remaining))
+        delay = min(delay * 2, 1)
+    return True
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import orjson
 from reconcilekit._objects.errors import ApiError, Cause, InputError, UnreachableError
 from reconcilekit._objects.nesting import readable, was_cut
 from reconcilekit._objects.paths import Obj, dig, maps_in
+from reconcilekit._objects.secrets import scrub
 from reconcilekit._objects.text import clip, inert
 
 # An apply body is parsed as YAML, which rejects or folds these when they stand bare, and which rejects
@@ -73,7 +74,7 @@ def error_from_reply(status: int, headers: Mapping[str, str], data: bytes) -> Ap
     try:
         document = decode(data, "")
     except UnreachableError:
-        document = {"message": clip(data[:800].decode(errors="replace").strip(), 200)}
+        document = {"message": clip(scrub(data[:800].decode(errors="replace").strip()), 200)}
     error = error_from_status(document | {"code": status})
     if (wait := headers.get("Retry-After", "")).isascii() and wait.isdigit():
         error.retry_after = float(wait)
@@ -83,18 +84,22 @@ def error_from_reply(status: int, headers: Mapping[str, str], data: bytes) -> Ap
 def error_from_status(status: Obj) -> ApiError:
     code = status["code"] if isinstance(status.get("code"), int) else 500
     causes = [
-        Cause(_text(cause.get("field")), _text(cause.get("message")))
+        Cause(inert(clip(str(cause.get("field") or ""), 1000)), _text(cause.get("message")))
         for cause in maps_in(dig(status, "details", "causes"))
     ]
     wait = dig(status, "details", "retryAfterSeconds")
     message = f"{_text(status.get('message')) or 'no message'} (HTTP {code})"
     return ApiError(
-        message, code, _text(status.get("reason")), causes, wait if isinstance(wait, int) else None
+        message,
+        code,
+        inert(clip(str(status.get("reason") or ""), 100)),
+        causes,
+        wait if isinstance(wait, int) else None,
     )
 
 
 def _text(value: Any) -> str:
-    return inert(clip(str(value or ""), _MESSAGE_LIMIT))
+    return inert(clip(scrub(str(value or "")[: 2 * _MESSAGE_LIMIT]), _MESSAGE_LIMIT))
 
 
 def is_schema_error(error: ApiError) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from reconcilekit._objects.frozen import FrozenMap
 from reconcilekit._objects.paths import ABSENT, Path, format_path
+from reconcilekit._objects.secrets import HIDDEN
 from reconcilekit._planning.diff import (
     Edit,
     hide_secret,
@@ -15,7 +16,6 @@ from reconcilekit._planning.diff import (
 )
 from reconcilekit._planning.marks import ANNOTATIONS, LABELS
 
-HIDDEN = "(hidden)"
 _BOOKKEEPING = [("metadata", "annotations", name) for name in ANNOTATIONS]
 _OUR_LABELS = [("metadata", "labels", name) for name in LABELS]
 _MARKED = (("metadata", "labels"), ("metadata", "annotations"))

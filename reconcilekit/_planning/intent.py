@@ -2,17 +2,18 @@
 
 import hashlib
 import secrets
+from collections.abc import Iterable
 
 from reconcilekit._objects.errors import InputError
-from reconcilekit._objects.identity import ObjectRef, controller_of
-from reconcilekit._objects.paths import Obj, dig, lookup, maps_in
-from reconcilekit._objects.plain import canonical
-from reconcilekit._planning import marks
+from reconcilekit._objects.identity import controller_of
+from reconcilekit._objects.paths import Obj, Path, lookup, maps_in, remove
+from reconcilekit._objects.plain import canonical, clone
+from reconcilekit._objects.quantity import nano_units
+from reconcilekit._planning import marks, members
 from reconcilekit._planning.desired import Desired
-from reconcilekit._planning.kinds import NAMESPACE, SECRET
+from reconcilekit._planning.kinds import SECRET
 from reconcilekit._planning.marks import ObjectSet
 from reconcilekit._planning.ownership import NOBODY, Owners
-from reconcilekit._planning.pod_specs import references
 from reconcilekit._planning.shared_fields import carry, keep_appended, our_entries
 
 _PROCESS_KEY = secrets.token_bytes(32)
@@ -27,10 +28,12 @@ class Intent:
     """`digest` is stored, and leaves a Secret's values out. `token` covers them, and stays in memory."""
 
     __slots__ = (
+        "_keeps_generated",
         "_marks",
         "body",
         "desired",
         "digest",
+        "initial_marks",
         "outlives_set",
         "policy",
         "ref",
@@ -39,11 +42,14 @@ class Intent:
         "traits",
     )
 
-    def __init__(self, desired: Desired, object_set: ObjectSet, *, delete_protected: bool) -> None:
+    def __init__(
+        self, desired: Desired, object_set: ObjectSet, *, delete_protected: bool, keep: bool = False
+    ) -> None:
         self.desired, self.set = desired, object_set
         self.ref, self.policy, self.traits = desired.ref, desired.policy, desired.traits
         self._marks: Obj = {"labels": object_set.labels}
-        self.outlives_set = self.policy.keep or (self.traits.protected and not delete_protected)
+        self.initial_marks: dict[str, str] = {}  # annotations that are set at creation only
+        self.outlives_set = keep or self.policy.keep or (self.traits.protected and not delete_protected)
         parent = object_set.parent
         if parent and parent.can_own(self.ref.namespace) and not self.outlives_set:
             self._marks["ownerReferences"] = self._references(parent.reference())
@@ -58,7 +64,10 @@ class Intent:
         self.digest = "v1:" + marks.short_hash(canonical(digested))
         self.token = self.digest + private_hash(canonical(values)).hex() if values else self.digest
         self._marks["annotations"][marks.DIGEST_ANNOTATION] = self.digest
+        if parent:  # outside the digest, so that a member without it needs no write
+            self._marks["annotations"][marks.OWNER_ANNOTATION] = parent.uid
         self.body = self.marked(desired.body)
+        self._keeps_generated = self.is_secret and parent is not None and not delete_protected
 
     @property
     def is_secret(self) -> bool:
@@ -76,33 +85,38 @@ class Intent:
         return obj | {"metadata": metadata}
 
     def for_creation(self) -> Obj:
-        return self.desired.with_generated(self.marked(self.desired.at_creation))
+        body = self.marked(self.desired.at_creation)
+        body["metadata"]["annotations"] |= self.initial_marks
+        return self.desired.with_generated(body)
 
     def for_recreation(self, live: Obj) -> Obj:
         """The new object starts where others had put the old one: at its replicas, say."""
         body = self.for_creation()
-        for path in (*self.traits.ignore, *self.policy.ignore, *self.traits.handed_over):
+        body = _without_grown(body, live, self.traits.grows)
+        for path in (*self.traits.ignore, *self.policy.ignore, *self.traits.handed_over, *self.traits.grows):
             body = carry(body, live, NOBODY, path, atomic=True)
         return body
 
     def for_update(self, live: Obj, owners: Owners) -> Obj:
         """What to apply over `live`. It is `body` itself unless it depends on what is live."""
-        body = self.body
+        body = _without_grown(self.body, live, [p for p in self.traits.grows if not _is_only_ours(owners, p)])
         for path in (*self.desired.left_to_others, *self.traits.handed_over):
             body = carry(body, live, owners, path)
+        if self.traits.is_workload and marks.annotation(live, marks.REPLACES_ANNOTATION):
+            body = carry(body, live, owners, ("metadata", "annotations", marks.REPLACES_ANNOTATION))
+        if self._keeps_generated:
+            body = self._with_retired_keys(body, live, owners)
         return self.desired.with_generated(keep_appended(body, live, self.traits.appended), live)
 
-    def needs(self) -> set[ObjectRef]:
-        """The objects without which this one is of no use, its CRD aside."""
-        namespace = self.ref.namespace
-        needed = {ObjectRef(*NAMESPACE, "", namespace)}
-        if self.traits.pod is not None:
-            pod = lookup(self.body, (*self.traits.pod, "spec"))
-            needed |= {ObjectRef("", kind, namespace, name) for kind, name in references(pod)}
-        if self.ref.group == "rbac.authorization.k8s.io" and "roleRef" in self.body:
-            kind, name = (str(dig(self.body, "roleRef", field)) for field in ("kind", "name"))
-            needed.add(ObjectRef(self.ref.group, kind, namespace if kind == "Role" else "", name))
-        return needed
+    def _with_retired_keys(self, body: Obj, live: Obj, owners: Owners) -> Obj:
+        """A generated value stays when its key is no longer desired: a rollback may want it again."""
+        retired = sorted(members.generated_keys(live) - {*self.policy.generate, *self.body.get("data", ())})
+        if not retired:
+            return body
+        for key in retired:
+            body = carry(body, live, owners, ("data", key))
+        annotations = body["metadata"]["annotations"] | {marks.GENERATED_ANNOTATION: ", ".join(retired)}
+        return body | {"metadata": body["metadata"] | {"annotations": annotations}}
 
     def _references(self, ours: Obj) -> list[Obj]:
         stated = maps_in(self.desired.body["metadata"].get("ownerReferences"))
@@ -111,3 +125,22 @@ class Intent:
             with self.desired.source:
                 raise InputError(f"metadata.ownerReferences: names another controller than {self.set}")
         return [*others, ours]
+
+
+def _is_only_ours(owners: Owners, path: Path) -> bool:
+    for name in path:
+        owners = owners.field(str(name))
+    return owners.ours is not None and not owners.others
+
+
+def _without_grown(body: Obj, live: Obj, paths: Iterable[Path]) -> Obj:
+    """`body`, less the sizes that are larger in `live`. They cannot shrink, so they stay with who grew them."""
+    for path in paths:
+        wanted, present = (nano_units(lookup(obj, path)) for obj in (body, live))
+        if wanted is not None and present is not None and present > wanted:
+            body = clone(body)
+            remove(body, path)
+            for length in range(len(path) - 1, 1, -1):  # an empty map would claim all that is in it
+                if lookup(body, path[:length]) == {}:
+                    remove(body, path[:length])
+    return body

@@ -45,7 +45,10 @@ class Traits:
     appended: tuple[Path, ...] = ()
     handed_over: tuple[Path, ...] = ()  # keep their value when we stop stating them
     protected: bool = False
-    orphans: bool = False  # its dependents outlive a recreate
+    grows: tuple[Path, ...] = ()  # sizes that others may raise, and that cannot be lowered again
+    is_workload: bool = False  # it keeps pods running, so it stays until its replacement is ready
+    holds: Callable[[Obj], set[str]] | None = None  # claims, ports and addresses that only one can have
+    propagation: Callable[[Obj, Obj], str | None] | None = None  # for a recreate; None if none is safe
     unchangeable: Callable[[Obj, Obj], str | None] | None = None  # a change that is accepted and ignored
     redefault: Callable[[Obj, Obj, Callable[[str], bool]], Obj] | None = None  # renews defaults that stick
     beside: Callable[[Obj, Obj], Obj] | None = None  # a new object, less what the old one still holds
@@ -66,8 +69,9 @@ class Traits:
 
 
 _TEMPLATE: Path = ("spec", "template")
+_WORKLOAD = Traits(40, pod=_TEMPLATE, is_workload=True, holds=quirks.held_by_pods)
 # Without its owner the field would fall back to 1, under an autoscaler's feet.
-_SCALED = Traits(40, pod=_TEMPLATE, handed_over=(("spec", "replicas"),))
+_SCALED = replace(_WORKLOAD, handed_over=(("spec", "replicas"),))
 _CLASS = Traits(10)
 _WEBHOOKS = Traits(60, normalisers=(quirks.injected_ca,))  # last, so that they cannot block their own backend
 _RBAC = "rbac.authorization.k8s.io"
@@ -106,6 +110,7 @@ _BUILT_IN: dict[tuple[str, str], Traits] = {
         unchangeable=quirks.headless_is_dropped,
         redefault=quirks.with_fresh_ip_families,
         beside=quirks.without_held_addresses,
+        holds=quirks.held_by_service,
     ),
     # Pods should not start before the policies that guard them. policyTypes is defaulted only once, so it
     # would not follow rules that come and go.
@@ -117,19 +122,23 @@ _BUILT_IN: dict[tuple[str, str], Traits] = {
         normalisers=(quirks.claim,),
         ready=readiness.claim,
         handed_over=(("spec", "volumeName"),),
+        grows=(("spec", "resources", "requests", "storage"),),
         protected=True,
     ),
     # Admission adds tolerations, and they cannot be removed.
-    ("", "Pod"): Traits(40, pod=(), ready=readiness.pod, appended=(("spec", "tolerations"),)),
+    ("", "Pod"): replace(_WORKLOAD, pod=(), ready=readiness.pod, appended=(("spec", "tolerations"),)),
     ("", "PodTemplate"): Traits(40, pod=("template",)),
     ("", "ReplicationController"): replace(_SCALED, ready=readiness.replica_set),
     ("apps", "ReplicaSet"): replace(_SCALED, ready=readiness.replica_set),
     ("apps", "Deployment"): replace(_SCALED, ready=readiness.deployment),
     # A new StatefulSet takes over the pods of the old, so they need not stop.
     ("apps", "StatefulSet"): replace(
-        _SCALED, normalisers=(quirks.stateful_set,), ready=readiness.stateful_set, orphans=True
+        _SCALED,
+        normalisers=(quirks.stateful_set,),
+        ready=readiness.stateful_set,
+        propagation=quirks.pods_of_stateful_set,
     ),
-    ("apps", "DaemonSet"): Traits(40, pod=_TEMPLATE, ready=readiness.daemon_set),
+    ("apps", "DaemonSet"): replace(_WORKLOAD, ready=readiness.daemon_set),
     # An export's selector holds the UID of the Job that it came from.
     ("batch", "Job"): Traits(
         40, normalisers=(quirks.job,), pod=_TEMPLATE, ready=readiness.job, caveat=quirks.expiring_job

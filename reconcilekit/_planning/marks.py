@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import orjson
 
@@ -18,10 +18,17 @@ MANAGER_LABEL = "reconcilekit/manager"
 DIGEST_ANNOTATION = "reconcilekit/digest"
 SEAL_ANNOTATION = "reconcilekit/member"
 ENTRIES_ANNOTATION = "reconcilekit/entries"
+OWNER_ANNOTATION = "reconcilekit/owner-uid"
+GENERATED_ANNOTATION = "reconcilekit/generated"  # a Secret's generated keys that are no longer desired
+REPLACES_ANNOTATION = "reconcilekit/replaces"
+SCOPE_PREFIX = "reconcilekit/scope-"  # on an owner, followed by a hash of the manager
 _LONGEST_MANAGER = 120  # the server takes 128 bytes, and we add suffixes
 
 LABELS = (SET_LABEL, MANAGER_LABEL)
-ANNOTATIONS = (DIGEST_ANNOTATION, SEAL_ANNOTATION, ENTRIES_ANNOTATION)
+ANNOTATIONS = (
+    *(DIGEST_ANNOTATION, SEAL_ANNOTATION, ENTRIES_ANNOTATION),
+    *(OWNER_ANNOTATION, GENERATED_ANNOTATION, REPLACES_ANNOTATION),
+)
 
 
 def short_hash(content: bytes, length: int = 32) -> str:
@@ -44,6 +51,11 @@ def check_manager(manager: object) -> None:
 def manager_mark(manager: str) -> str:
     """A manager's name may be any text; a label's value may not."""
     return readable_name(manager, short_hash(manager.encode(), 8))
+
+
+@lru_cache(maxsize=256)
+def scope_annotation(manager: str) -> str:
+    return SCOPE_PREFIX + short_hash(manager.encode(), 8)
 
 
 def label(obj: Obj, name: str) -> str | None:
@@ -69,8 +81,8 @@ def strip_marks(obj: Obj) -> None:
     for field, names in (("labels", LABELS), ("annotations", ANNOTATIONS)):
         marks = obj["metadata"].get(field)
         if marks is not None:
-            for name in names:
-                marks.pop(name, None)
+            for name in [name for name in marks if name in names or name.startswith(SCOPE_PREFIX)]:
+                del marks[name]
             if not marks:
                 del obj["metadata"][field]
 
@@ -82,6 +94,7 @@ class Parent:
     api_version: str
     ref: ObjectRef
     uid: str
+    created: str = ""
 
     def can_own(self, namespace: str) -> bool:
         """An owner reference cannot reach out of the owner's namespace."""

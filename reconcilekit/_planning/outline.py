@@ -9,18 +9,20 @@ from typing import Any
 
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import canonical
-from reconcilekit._planning import marks, record
+from reconcilekit._planning import marks, members, record
 from reconcilekit._planning.intent import Intent, private_hash
 from reconcilekit._planning.ownership import FieldSet, Owners, entries_of, fields_of, is_our_apply
 from reconcilekit._planning.policy import KEEP_ANNOTATION, REVISION_ANNOTATION, REVISION_NUMBER_ANNOTATION
 from reconcilekit._planning.takeover import is_half_repaired
-from reconcilekit._planning.verdict import find_all_drift, only_marks
+from reconcilekit._planning.verdict import edits_of_marks, find_all_drift
 
 _SOMETHING = "…"
 _METADATA = ("name", "namespace", "uid", "deletionTimestamp", "ownerReferences")
 _ANNOTATIONS = (
     *marks.ANNOTATIONS,
     *record.ANNOTATIONS,
+    members.GENERATE_ANNOTATION,
+    members.STAGE_ANNOTATION,
     KEEP_ANNOTATION,
     REVISION_ANNOTATION,
     REVISION_NUMBER_ANNOTATION,
@@ -56,14 +58,23 @@ def outline(live: Obj, manager: str) -> Obj:
     given = live["metadata"]
     metadata = shape.setdefault("metadata", {})
     metadata |= {name: given[name] for name in _METADATA if name in given}
+    if "deletionTimestamp" in given:
+        metadata["finalizers"] = given.get("finalizers") or []
     for field, names in (("labels", marks.LABELS), ("annotations", _ANNOTATIONS)):
         stated = {name: value for name in names if (value := dig(given, field, name)) is not None}
         metadata[field] = metadata.get(field, {}) | stated
     ours = (
         [] if is_half_repaired(live, manager) else [e for e in entries_of(live) if is_our_apply(e, manager)]
     )
+    # The time of our last apply matters only where no UID says whose the member is.
+    wanted = (
+        "manager",
+        "operation",
+        "fieldsV1",
+        *([] if marks.annotation(live, marks.OWNER_ANNOTATION) else ["time"]),
+    )
     metadata["managedFields"] = [
-        *({"manager": manager, "operation": "Apply", "fieldsV1": fields_of(entry)} for entry in ours),
+        *({name: entry.get(name) for name in wanted} for entry in ours),
         {"manager": "", "fieldsV1": inside_ours},
     ]
     if live["kind"] == "Secret":
@@ -75,9 +86,10 @@ def proves_settled(intent: Intent, shape: Obj) -> bool:
     owners = Owners.of(shape, intent.set.manager)
     if not marks.is_sealed(shape, intent.set.id) or not intent.set.holds(shape, owners):
         return False
+    if members.is_inherited(shape, intent.set, intent.traits):
+        return False
     if intent.policy.create_only:
-        is_tied_rightly = intent.is_collected == (intent.set.reference_in(shape) is not None)
-        return is_tied_rightly and _has_marks(shape["metadata"], only_marks(intent)["metadata"])
+        return not edits_of_marks(intent, shape)
     if intent.policy.exclusive or owners.ours is None:
         return False
     if marks.annotation(shape, marks.DIGEST_ANNOTATION) != intent.digest:
@@ -85,10 +97,6 @@ def proves_settled(intent: Intent, shape: Obj) -> bool:
     if intent.is_secret and not _hashed(intent.body.get("data", {})).items() <= shape["data"].items():
         return False
     return not find_all_drift(intent, shape, owners)
-
-
-def _has_marks(present: Obj, wanted: Obj) -> bool:
-    return all(wanted[field].items() <= present[field].items() for field in ("labels", "annotations"))
 
 
 def _hashed(values: dict[str, str | None]) -> dict[str, str]:

@@ -153,3 +153,36 @@ def injected_ca(obj: Obj) -> None:
     for holder in (*holders, obj.get("spec"), dig(obj, "spec", "conversion", "webhook", "clientConfig")):
         if isinstance(holder, dict) and holder.get("caBundle") in _CA_PLACEHOLDERS:
             del holder["caBundle"]
+
+
+def held_by_service(obj: Obj) -> set[str]:
+    spec = obj.get("spec") or {}
+    ports = [spec.get("healthCheckNodePort"), *(port.get("nodePort") for port in maps_in(spec.get("ports")))]
+    addresses = [spec.get("clusterIP"), *(spec.get("clusterIPs") or ())]
+    return {str(held) for held in (*ports, *addresses) if held and held != "None"}
+
+
+def held_by_pods(obj: Obj) -> set[str]:
+    """Its claims, as `claim/<name>`, and its ports on the node."""
+    spec = dig(obj, "spec", "template", "spec") or obj.get("spec") or {}
+    claims = (dig(volume, "persistentVolumeClaim", "claimName") for volume in maps_in(spec.get("volumes")))
+    held = {f"claim/{name}" for name in claims if name}
+    for container in (*maps_in(spec.get("initContainers")), *maps_in(spec.get("containers"))):
+        for port in maps_in(container.get("ports")):
+            if number := port.get("containerPort" if spec.get("hostNetwork") else "hostPort"):
+                held.add(f"{port.get('protocol') or 'TCP'}/{number}")
+    return held
+
+
+def pods_of_stateful_set(old: Obj, new: Obj) -> str | None:
+    """Its pods are orphaned only if the new StatefulSet will take them over. Otherwise they go with the old."""
+    selector = dig(new, "spec", "selector") or {}
+    is_rolled_out = dig(old, "status", "currentRevision") == dig(old, "status", "updateRevision")
+    on_every_pod = ("template", "metadata", "labels") if is_rolled_out else ("selector", "matchLabels")
+    if selector == dig(old, "spec", "selector") or (
+        not selector.get("matchExpressions")
+        and (selector.get("matchLabels") or {}).items() <= (dig(old, "spec", *on_every_pod) or {}).items()
+    ):
+        return "Orphan"
+    takes_claims = dig(old, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete"
+    return None if takes_claims and dig(old, "spec", "volumeClaimTemplates") else "Background"

@@ -35,6 +35,22 @@ class Reach(NamedTuple):
     def including(self, other: "Reach") -> "Reach":
         return Reach(self.kinds | other.kinds, self.namespaces | other.namespaces)
 
+    def covers(self, ref: ObjectRef) -> bool:
+        return ref[:2] in self.kinds and (not ref.namespace or ref.namespace in self.namespaces)
+
+    @classmethod
+    def parse(cls, text: str, object_set: ObjectSet) -> "Reach":
+        """From the kinds, a semicolon, and the namespaces other than the set's own."""
+        kinds, namespaces = (part.replace(",", " ").split() for part in text.partition(";")[::2])
+        return cls(
+            frozenset((group, kind) for kind, _, group in (each.partition(".") for each in kinds)),
+            frozenset([object_set.namespace, *namespaces]),
+        )
+
+    def text(self, object_set: ObjectSet) -> str:
+        kinds = sorted(f"{kind}.{group}".rstrip(".") for group, kind in self.kinds)
+        return f"{','.join(kinds)};{','.join(sorted(self.namespaces - {object_set.namespace}))}"
+
 
 def read_record(record: Obj | None, object_set: ObjectSet) -> Reach:
     if record is None:
@@ -42,23 +58,24 @@ def read_record(record: Obj | None, object_set: ObjectSet) -> Reach:
     written_by = marks.annotation(record, _TOOLING) or _FORMAT
     if written_by != _FORMAT:
         raise InputError(
-            f"{object_set.record} was written by {clip(written_by, 80)!r}; this release reads {_FORMAT}"
+            f"{object_set.record} was written by {clip(written_by, 80)!r}; this release reads {_FORMAT}. "
+            "If no later release wrote it, delete it, and it is made again"
         )
-    kinds, namespaces = (
-        (marks.annotation(record, name) or "").replace(",", " ").split() for name in ANNOTATIONS[1:]
-    )
-    return Reach(
-        frozenset((group, kind) for kind, _, group in (text.partition(".") for text in kinds)),
-        frozenset([object_set.namespace, *namespaces]),
-    )
+    return Reach.parse(";".join(marks.annotation(record, name) or "" for name in ANNOTATIONS[1:]), object_set)
 
 
 def is_labelled(record: Obj, object_set: ObjectSet) -> bool:
     return marks.label(record, marks.MANAGER_LABEL) == marks.manager_mark(object_set.manager)
 
 
+def reference_of(object_set: ObjectSet) -> Obj:
+    assert object_set.parent is not None
+    return object_set.parent.reference() | {"controller": False, "blockOwnerDeletion": False}
+
+
 def record_body(object_set: ObjectSet, reach: Reach, labels: dict[str, str], *, collected: bool) -> Obj:
-    """`collected` lets the owner's deletion take the record too: right only if it takes every member."""
+    """`collected` lets the owner's deletion take the record too: right only if no cleanup will need it."""
+    kinds, _, namespaces = reach.text(object_set).partition(";")
     metadata: Obj = {
         "name": object_set.record.name,
         "namespace": object_set.namespace,
@@ -66,12 +83,12 @@ def record_body(object_set: ObjectSet, reach: Reach, labels: dict[str, str], *, 
         | {marks.RECORD_LABEL: object_set.id, marks.MANAGER_LABEL: marks.manager_mark(object_set.manager)},
         "annotations": {
             _TOOLING: _FORMAT,
-            _KINDS: ",".join(sorted(f"{kind}.{group}".rstrip(".") for group, kind in reach.kinds)),
-            _NAMESPACES: ",".join(sorted(reach.namespaces - {object_set.namespace})),
+            _KINDS: kinds,
+            _NAMESPACES: namespaces,
         },
     }
     if object_set.parent and collected:
-        metadata["ownerReferences"] = [
-            object_set.parent.reference() | {"controller": False, "blockOwnerDeletion": False}
-        ]
+        # The UID stays when an orphaning takes the reference off, and so tells of it.
+        metadata["annotations"][marks.OWNER_ANNOTATION] = object_set.parent.uid
+        metadata["ownerReferences"] = [reference_of(object_set)]
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}

@@ -7,8 +7,9 @@ import orjson
 
 from reconcilekit._objects.frozen import FrozenMap
 from reconcilekit._objects.paths import format_path
+from reconcilekit._objects.secrets import HIDDEN
 from reconcilekit._objects.text import clip, inert
-from reconcilekit._planning.changes import HIDDEN, Change
+from reconcilekit._planning.changes import Change
 from reconcilekit._planning.lists import display_key, item_key
 
 VALUE_LIMIT = 256

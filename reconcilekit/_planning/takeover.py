@@ -79,7 +79,7 @@ def moved_ownership(live: Obj, intent: Intent, *, adopting: bool) -> Obj:
 def _spared(intent: Intent) -> tuple[tuple[str, ...], ...]:
     """Taking a restart stamp or a checksum out of a pod template would roll the pods."""
     if not intent.traits.pod:
-        return _NEVER_TAKEN
+        return (*_NEVER_TAKEN, *(tuple(f"f:{name}" for name in path) for path in intent.traits.grows))
     return (*_NEVER_TAKEN, (*(f"f:{name}" for name in intent.traits.pod), "f:metadata"))
 
 

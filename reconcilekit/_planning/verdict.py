@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from reconcilekit._objects.paths import ABSENT, Obj, Path
-from reconcilekit._planning import marks
+from reconcilekit._planning import marks, members
 from reconcilekit._planning.action import Reason
 from reconcilekit._planning.adoptable import check_adoptable
 from reconcilekit._planning.desired import identity_of
@@ -18,7 +18,9 @@ from reconcilekit._planning.ownership import NOBODY, Owners, entries_of, is_our_
 from reconcilekit._planning.policy import KEEP_ANNOTATION
 from reconcilekit._planning.takeover import is_half_repaired, moved_ownership
 
+_NO_REASON_TO_WRITE = (marks.DIGEST_ANNOTATION, marks.OWNER_ANNOTATION)
 _EVICTED = (Sign.INTRUDED, Sign.RENAMED)
+_OWNER_MARK = ("metadata", "annotations", marks.OWNER_ANNOTATION)  # its absence is no reason to write
 
 
 @dataclass(slots=True)
@@ -47,9 +49,11 @@ def judge(intent: Intent, live: Obj, *, adopt: bool) -> Verdict | None:
     adopting = not intent.set.holds(live, owners)
     if adopting:
         check_adoptable(intent, live, adopt)
+    inherited = not adopting and members.is_inherited(live, intent.set, intent.traits)
     if intent.policy.create_only:
-        return _judge_marks(intent, live, adopting)
-    if adopting or owners.ours is None or is_half_repaired(live, intent.set.manager):
+        edits = edits_of_marks(intent, live)
+        return Verdict("adoption" if adopting else "drift", edits) if edits or inherited else None
+    if adopting or inherited or owners.ours is None or is_half_repaired(live, intent.set.manager):
         return _predict(intent, live, "adoption" if adopting else "ownership", [])
 
     findings = find_all_drift(intent, live, owners) + _secret_findings(intent, live, owners)
@@ -79,7 +83,10 @@ def find_all_drift(intent: Intent, live: Obj, owners: Owners) -> list[Finding]:
         findings += intrusions_at(body, live, owners, path)
     spared = intent.desired.left_to_others
     return [
-        f for f in findings if f.sign is not Sign.INTRUDED or not is_spared(f.edits[0].path, live, spared)
+        f
+        for f in findings
+        if f.path != _OWNER_MARK
+        and (f.sign is not Sign.INTRUDED or not is_spared(f.edits[0].path, live, spared))
     ]
 
 
@@ -116,7 +123,7 @@ def _predict(intent: Intent, live: Obj, reason: Reason, drifts: list[Finding]) -
         Merge(built_in=intent.traits.built_in, literal=each)(moved, body, owners) for each in (False, True)
     ]
     likely, literal = (
-        [edit for edit in find_edits(moved, merged) if edit.path[-1] != marks.DIGEST_ANNOTATION]
+        [edit for edit in find_edits(moved, merged) if edit.path[-1] not in _NO_REASON_TO_WRITE]
         for merged in merges
     )
     redefaults = with_fresh_defaults(intent, merges[1], moved, owners) is not merges[1]
@@ -135,27 +142,29 @@ def _predict(intent: Intent, live: Obj, reason: Reason, drifts: list[Finding]) -
     )
 
 
-def _judge_marks(intent: Intent, live: Obj, adopting: bool) -> Verdict | None:
+def edits_of_marks(intent: Intent, live: Obj) -> list[Edit]:
     """A create-only object gets nothing from us but its marks."""
     wanted = only_marks(intent)
     edits = find_edits(live, Merge(built_in=True)(live, wanted, NOBODY))
-    edits += [] if intent.is_collected else release_edits(live, intent.set)
-    return Verdict("adoption" if adopting else "drift", edits) if edits else None
+    edits += [] if intent.is_collected else reference_edits(live, intent.set, None)
+    return [edit for edit in edits if edit.path != _OWNER_MARK]
 
 
-def release_edits(live: Obj, object_set: marks.ObjectSet) -> list[Edit]:
-    reference = object_set.reference_in(live)
-    return (
-        [Edit(("metadata", "ownerReferences", (("uid", reference["uid"]),)), reference, ABSENT)]
-        if reference
-        else []
-    )
+def reference_edits(live: Obj, object_set: marks.ObjectSet, wanted: Obj | None) -> list[Edit]:
+    """What turns an object's reference to the set's owner, if it has one, into `wanted`."""
+    present = object_set.reference_in(live)
+    path = ("metadata", "ownerReferences", (("uid", (present or {}).get("uid")),))
+    return find_edits(present, wanted or ABSENT, path) if present else []
 
 
 def only_marks(intent: Intent) -> Obj:
     marked = intent.marked(identity_of(intent.body))
     annotations = marked["metadata"]["annotations"]
-    marked["metadata"]["annotations"] = {marks.SEAL_ANNOTATION: annotations[marks.SEAL_ANNOTATION]}
+    marked["metadata"]["annotations"] = {
+        name: annotations[name]
+        for name in (marks.SEAL_ANNOTATION, marks.OWNER_ANNOTATION)
+        if name in annotations
+    }
     if intent.policy.keep:
         marked["metadata"]["annotations"][KEEP_ANNOTATION] = intent.body["metadata"]["annotations"][
             KEEP_ANNOTATION

@@ -3,8 +3,10 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from cachetools import LRUCache
 
@@ -41,6 +43,7 @@ class Breaker:
         self._enabled, self._now = enabled, now
         self._lock = threading.Lock()
         self._mends: LRUCache[ObjectRef, _Mends] = LRUCache(_TRACKED)
+        self._repeats: LRUCache[ObjectRef, _Mends] = LRUCache(_TRACKED)
         self._multiplying = Multiplying()
 
     def begin(self, work: Work) -> None:
@@ -72,32 +75,10 @@ class Breaker:
                 loop, (hold, what) = "children", runaway
             else:
                 return
-            is_new = not hold.is_reported
-            wait = hold.remaining(now)
-            hold.is_reported = True
-        if wait <= 0:
-            return
-        message = f"{intent.ref}: held back for {wait:.0f} s: {what}"
-        if is_new:
-            named = (
-                step.action.changes[0].path if step.action.verb == "update" and step.action.changes else ""
-            )
-            context = {
-                "loop": loop,
-                "kind": intent.ref.kind,
-                "field": named,
-                "manager": ",".join(step.action.managers),
-            }
-            measure("breaker_trips", 1, **context)
-            log(
-                "warning",
-                "breaker.tripped",
-                **context,
-                object=str(intent.ref),
-                detail=what,
-                retry_after=round(wait),
-            )
-        raise RunawayError(message, wait)
+        if (wait := hold.remaining(now)) > 0:
+            action = step.action
+            named = action.changes[0].path if action.verb == "update" and action.changes else ""
+            _trip(hold, wait, intent.ref, what, loop=loop, field=named, manager=",".join(action.managers))
 
     def count(self, step: Step, intent: Intent, outcome: Outcome) -> None:
         if not self._enabled:
@@ -105,6 +86,8 @@ class Breaker:
         now = self._now()
         with self._lock:
             self._multiplying.count(outcome, intent, now)
+            if outcome.action.verb == "create":
+                self._repeats.pop(intent.ref, None)  # it is back because we wanted it again
             mends = self._history(intent, now)
             if mends is None:
                 self._mends[intent.ref] = mends = _Mends(intent.token, now)
@@ -118,6 +101,31 @@ class Breaker:
                 mends.fields = Counter(dict(mends.fields.most_common(_FIELDS_TRACKED)))
             if not mends.hold.until and self._fought_over(mends, step) is not None:
                 mends.hold.lengthen(now)
+
+    @contextmanager
+    def repeating(
+        self, ref: ObjectRef, request: Request, done: str, content: object = None
+    ) -> Iterator[None]:
+        """Around a prune, or a write to a record. Raises if someone keeps undoing this very one."""
+        now, token = self._now(), repr((request.set.parent, request.generation, content))
+        with self._lock:
+            repeats = self._repeats.get(ref)
+            if (
+                repeats is None
+                or repeats.token != token
+                or now > max(repeats.last, repeats.hold.until) + FORGET_AFTER
+            ):
+                repeats = self._repeats[ref] = _Mends(token, now)
+        if self._enabled and (wait := repeats.hold.remaining(now)) > 0:
+            what = (
+                f"it was {done} {repeats.total} times, and someone keeps undoing that. "
+                f"Is another version of {request.set.manager} running?"
+            )
+            _trip(repeats.hold, wait, ref, what, loop="prune", field="", manager="")
+        yield
+        repeats.last, repeats.total = now, repeats.total + 1
+        if repeats.total >= MENDS_OF_A_FIELD:
+            repeats.hold.lengthen(now)
 
     def forget(self, ref: ObjectRef) -> None:
         with self._lock:
@@ -137,6 +145,22 @@ class Breaker:
     def _fought_over(mends: _Mends, step: Step) -> list[str] | None:
         fought = [path for path in _fields(step) if mends.fields[path] >= MENDS_OF_A_FIELD]
         return fought if fought or mends.total >= MENDS_OF_AN_OBJECT else None
+
+
+def _trip(hold: Hold, wait: float, ref: ObjectRef, what: str, **context: str) -> NoReturn:
+    if not hold.is_reported:
+        hold.is_reported = True
+        measure("breaker_trips", 1, kind=ref.kind, **context)
+        log(
+            "warning",
+            "breaker.tripped",
+            kind=ref.kind,
+            **context,
+            object=str(ref),
+            detail=what,
+            retry_after=round(wait),
+        )
+    raise RunawayError(f"{ref}: held back for {wait:.0f} s: {what}", wait)
 
 
 def _fields(step: Step) -> list[str]:

@@ -1,11 +1,13 @@
 """Deciding what to write, from the cache where it can be trusted and from the server where not."""
 
 from dataclasses import dataclass, replace
+from math import inf
 
 from reconcilekit._clients.discovery import defined_by
 from reconcilekit._objects.errors import ApiError, RefusedError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj
+from reconcilekit._planning import marks, members
 from reconcilekit._planning.action import Action
 from reconcilekit._planning.changes import object_changes
 from reconcilekit._planning.intent import Intent
@@ -14,8 +16,10 @@ from reconcilekit._planning.readiness import Readiness
 from reconcilekit._planning.reply import confirmed, happened
 from reconcilekit._planning.verdict import Verdict, judge
 from reconcilekit._reconciling.breaker import Breaker
+from reconcilekit._reconciling.gate import Gate
 from reconcilekit._reconciling.parallel import map_parallel
 from reconcilekit._reconciling.reader import Reader
+from reconcilekit._reconciling.refusals import ImmutableError
 from reconcilekit._reconciling.verdicts import Verdicts
 from reconcilekit._reconciling.work import Step, Work
 from reconcilekit._reconciling.writer import Writer
@@ -30,6 +34,7 @@ class Planner:
     _cache: Cache
     _reader: Reader
     _writer: Writer
+    _gate: Gate
     _verdicts: Verdicts
     _breaker: Breaker
     _width: int
@@ -38,9 +43,16 @@ class Planner:
         unsettled, unlabelled = self._sift(work)
         if not unsettled:
             return
-        found = self._reader.read(
-            {ref: work.resources[ref] for ref in unsettled}, unlabelled, work.request.set
+        # A later stage is not looked for while it must wait anyway, so that waiting costs no request.
+        waits_at = min(
+            (work.intents[ref].policy.stage for ref, state in work.readiness.items() if not state),
+            default=inf,
         )
+        unread = {*work.unserved, *(ref for ref in unlabelled if work.intents[ref].policy.stage > waits_at)}
+        wanted = {ref: work.resources[ref] for ref in unsettled if ref not in unread}
+        found = self._reader.read(wanted, unlabelled - unread, work.request.set)
+        if any(work.intents[ref].policy.stage <= waits_at for ref in unsettled):
+            work.evidence = None
         found |= self._in_older_versions(work, [ref for ref in unsettled if ref not in found], found)
         steps = [step for ref in unsettled if (step := self._step(work, work.intents[ref], found.get(ref)))]
         # Only now, so that one object that is not ours stops the plan before any dry run.
@@ -72,23 +84,30 @@ class Planner:
         for ref, intent in work.intents.items():
             store = stores.get((work.resources[ref], ref.namespace))
             entry = store.get(ref) if store else None
+            if entry is not None and entry.is_kept_by_hand:
+                intent = _keeping(work, intent)
             if entry is not None and self._verdicts.by_entry(intent, entry):
                 work.readiness[ref] = entry.readiness
                 continue
             unsettled.append(ref)
             if store and entry is None and self._cache.selector.matches(intent.body["metadata"]["labels"]):
                 unlabelled.add(ref)
-        work.evidence = None if unsettled else evidence
+        is_all_cached = all(
+            (work.resources[ref], ref.namespace) in stores for ref in unsettled if ref not in work.unserved
+        )
+        work.evidence = evidence if is_all_cached else None
         return unsettled, unlabelled
 
     def _step(self, work: Work, intent: Intent, live: Obj | None) -> Step | None:
         ref, resource = intent.ref, work.resources[intent.ref]
         if live is None:
-            work.readiness[ref] = _MISSING
+            work.readiness[ref] = Readiness(False, work.unserved[ref]) if ref in work.unserved else _MISSING
             if caveat := intent.traits.caveat and intent.traits.caveat(intent.body):
                 work.warnings.append(f"{ref}: {caveat}")
             changes = intent.desired.creation_changes()
             return Step(Action("create", ref, resource.api_version, "missing", changes), resource, intent)
+        if members.is_kept_by_hand(live, intent.set.manager):
+            intent = _keeping(work, intent)
         is_known = self._verdicts.by_object(intent, live)
         verdict = None if is_known else judge(intent, live, adopt=work.request.adopt)
         if verdict and live["metadata"].get("deletionTimestamp") and not _frees_finalizer(verdict):
@@ -98,11 +117,17 @@ class Planner:
             self._settle(work, intent, live)
             return None
         work.readiness[ref] = _OUTDATED
+        if is_inherited := self._gate.is_inherited(work.request, live) and marks.is_sealed(
+            live, intent.set.id
+        ):
+            work.warn(
+                f"{ref} was left by an earlier owner of the same name, or restored, and is taken as it is"
+            )
         action = Action(
             "update",
             ref,
             resource.api_version,
-            verdict.reason,
+            "adoption" if is_inherited else verdict.reason,
             object_changes(verdict.edits, ref.kind, verdict.reason),
             tuple(sorted(verdict.managers)),
             live["metadata"].get("uid"),
@@ -121,15 +146,16 @@ class Planner:
         assert intent and live and verdict
         try:
             after = self._writer.preview(step, intent, live, verdict)
-        except RefusedError:
-            if (
-                intent.policy.recreate
-                and not intent.outlives_set
-                and self._writer.can_create(step.resource, intent, live)
-            ):
-                step.action = replace(step.action, verb="recreate")
+        except ImmutableError:
+            if self._gate.may_recreate(work.request, intent, live):
+                if self._writer.can_create(step.resource, intent, intent.for_recreation(live), [live]):
+                    step.action = replace(step.action, verb="recreate")
+            elif intent.policy.recreate:
+                work.warn(
+                    f"{intent.ref} is not recreated: it is protected, kept, generated or an earlier owner's"
+                )
             return True
-        except ApiError:
+        except (ApiError, RefusedError):
             return True  # we may not write, say. The values will do for a plan, and an apply will report it
         if verdict.inexact:
             verdict.edits = happened(live, after)
@@ -142,6 +168,16 @@ class Planner:
             step.action, changes=object_changes(verdict.edits, intent.ref.kind, verdict.reason)
         )
         return True
+
+
+def _keeping(work: Work, intent: Intent) -> Intent:
+    """Someone marked the live object to keep, so it must lose its owner reference."""
+    if not intent.outlives_set:
+        protected = work.request.delete_protected
+        intent = work.intents[intent.ref] = Intent(
+            intent.desired, intent.set, delete_protected=protected, keep=True
+        )
+    return intent
 
 
 def _frees_finalizer(verdict: Verdict) -> bool:

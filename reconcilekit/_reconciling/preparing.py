@@ -28,19 +28,30 @@ def prepare(objects: list[Any], request: Request, kinds: Kinds, discovery: Disco
         for desired in all_desired
         if desired.ref[:2] == CRD
     }
-    work = Work(request, {}, {}, {})
+    work = Work(request)
     resources: dict[tuple[str, str], Resource] = {}
-    for desired in all_desired:
+    unserved: dict[tuple[str, str], str] = {}
+    first_stage = min((desired.policy.stage for desired in all_desired), default=0)
+    for desired in sorted(all_desired, key=lambda desired: desired.policy.stage):
         ref, crd = desired.ref, crds.get(desired.ref[:2])
         with desired.source:
             key = (desired.api_version, ref.kind)
             if key not in resources:
-                resources[key] = (crd and defined_by(crd.body, *key)) or discovery.require(*key)
+                served = (crd and defined_by(crd.body, *key)) or discovery.find(*key)
+                if served is None and (crd or desired.policy.stage == first_stage):
+                    raise discovery.unknown(*key)
+                if served is None:  # an earlier stage may install it
+                    unserved[key] = str(discovery.unknown(*key)).removeprefix("kind: ")
+                    other = discovery.find_any_version(*ref[:2])
+                    served = Resource(*key, "", other is None or other.namespaced, watchable=False)
+                resources[key] = served
         desired.place_in((ref.namespace or request.namespace) if resources[key].namespaced else "")
         intent = Intent(desired, request.set, delete_protected=request.delete_protected)
         if work.intents.setdefault(intent.ref, intent) is not intent:
             raise repeated(intent.ref, work.intents[intent.ref].desired.source, desired.source)
         work.resources[intent.ref] = resources[key]
+        if key in unserved:
+            work.unserved[intent.ref] = unserved[key]
         if crd:
             work.definitions[intent.ref] = crd.ref._replace(namespace="")
     work.intents = dict(

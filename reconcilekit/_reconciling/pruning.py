@@ -1,36 +1,48 @@
-"""Finding the members that have left a set."""
+"""Finding the members that have left a set, and planning how they go. The gate says which of them may."""
 
 import threading
+from collections.abc import Iterable
 
 from cachetools import LRUCache
 
 from reconcilekit._clients.discovery import Discovery
 from reconcilekit._clients.resource import Resource
 from reconcilekit._objects.errors import ApiError
-from reconcilekit._objects.identity import ObjectRef, controller_of
-from reconcilekit._objects.paths import Obj
-from reconcilekit._planning import marks
-from reconcilekit._planning.action import Action
+from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._planning import marks, members
+from reconcilekit._planning.action import Action, Reason
 from reconcilekit._planning.changes import object_changes
-from reconcilekit._planning.kinds import CRD, NAMESPACE, Kinds
-from reconcilekit._planning.policy import REVISION_NUMBER_ANNOTATION, is_kept
+from reconcilekit._planning.intent import Intent
+from reconcilekit._planning.kinds import Kinds
+from reconcilekit._planning.policy import REVISION_NUMBER_ANNOTATION
 from reconcilekit._planning.record import Reach
 from reconcilekit._planning.result import Outcome
 from reconcilekit._planning.revisions import earlier_revisions, revision_number
-from reconcilekit._planning.verdict import release_edits
+from reconcilekit._planning.verdict import reference_edits
+from reconcilekit._reconciling.gate import Gate, left_alone
 from reconcilekit._reconciling.parallel import map_parallel
 from reconcilekit._reconciling.reader import Reader
 from reconcilekit._reconciling.records import Records
-from reconcilekit._reconciling.work import Step, Work
+from reconcilekit._reconciling.work import Leaver, OwnerState, Step, Work
 from reconcilekit._watching.cache import Cache
 from reconcilekit._watching.subscription import MAX_SETS
+
+_Found = dict[ObjectRef, Obj]  # outlines from the cache, or whole objects
 
 
 class Pruner:
     def __init__(
-        self, cache: Cache, reader: Reader, records: Records, discovery: Discovery, kinds: Kinds, width: int
+        self,
+        cache: Cache,
+        reader: Reader,
+        records: Records,
+        gate: Gate,
+        discovery: Discovery,
+        kinds: Kinds,
+        width: int,
     ) -> None:
-        self._cache, self._reader, self._records = cache, reader, records
+        self._cache, self._reader, self._records, self._gate = cache, reader, records, gate
         self._discovery, self._kinds, self._width = discovery, kinds, width
         self._lock = threading.Lock()
         self._last_members: LRUCache[str, set[ObjectRef]] = LRUCache(MAX_SETS)
@@ -40,42 +52,38 @@ class Pruner:
         request = work.request
         revisioned = [ref for ref, intent in work.intents.items() if intent.policy.revision_of]
         if request.prune:
-            work.recorded = self._records.read(work)
-            reach = work.recorded.including(Reach.of(work.intents, request.set))
+            reach = self._records.read(work).including(Reach.of(work.intents, request.set))
         elif revisioned:
             reach = Reach.of(revisioned, request.set)
         else:
             return
         resources = self._resources(work, reach)
-        strays = self._strays(work, list(resources.values()), reach)
+        found = self._members(work, list(resources.values()), reach)
         if request.prune:
-            strays |= self._unlabelled_strays(work, strays, resources)
-        history, expired = self._history(work, revisioned, strays)
-        for ref in sorted(strays, key=self._kinds.position, reverse=True):
-            live, resource = strays[ref], resources[ref[:2]]
-            if (
-                ref in history
-                or live["metadata"].get("deletionTimestamp")
-                or not (request.prune or ref in expired)
-            ):
-                work.lingering[ref] = live
-            elif self._is_protected(work, ref, live):
-                work.lingering[ref] = live
-                work.kept.insert(0, ref)
-                if changes := object_changes(release_edits(live, request.set), ref.kind):
-                    action = Action(
-                        "update", ref, resource.api_version, "kept", changes, uid=live["metadata"]["uid"]
-                    )
-                    work.deletions.append(Step(action, resource))
+            found |= self._unlabelled_members(work, found, resources)
+        leavers = [
+            Leaver(ref, resources[ref[:2]], live, (members.stage_of(live), self._kinds.position(ref)[0]))
+            for ref, live in found.items()
+            if ref not in work.intents
+        ]
+        history, expired = self._history(work, revisioned, {each.ref: each.live for each in leavers})
+        # Namespaces and CRDs come last, so the list of kept objects is complete by then.
+        for leaver in sorted(leavers, key=lambda each: self._kinds.position(each.ref), reverse=True):
+            if leaver.ref in history or not (request.prune or leaver.ref in expired):
+                self._let_stay(work, leaver, is_collected=True)
             else:
-                action = Action("delete", ref, resource.api_version, "removed", uid=live["metadata"]["uid"])
-                work.deletions.append(Step(action, resource))
+                self._let_go(work, leaver, leavers)
+        work.deletions.sort(key=lambda step: step.wave, reverse=True)
+        self._await_replacements(work, found, expired)
+        self._make_way(work)
         if request.prune:
+            work.searched = reach if work.owner_state is not OwnerState.ORPHANING else None
             with self._lock:
-                self._last_members[request.set.id] = {
-                    *work.intents,
-                    *(step.action.ref for step in work.deletions),
-                }
+                self._last_members[request.set.id] = {*work.intents, *(s.action.ref for s in work.deletions)}
+            if request.deletes_set and not reach.kinds and not leavers:
+                work.warnings.append(
+                    f"{request.set} has no record, so any members that it still has are not found"
+                )
 
     def update_record(self, work: Work, outcomes: tuple[Outcome, ...]) -> None:
         """After a run. One process may narrow the record while another creates, so each looks again afterwards."""
@@ -84,13 +92,13 @@ class Pruner:
             self._last_members.get(work.request.set.id, set()).difference_update(deleted)
         if any(outcome.action.verb == "create" and outcome.status == "done" for outcome in outcomes):
             self._records.cover(work, from_cache=False)
-        if work.recorded is None or any(outcome.status != "done" for outcome in outcomes):
+        if work.searched is None or any(outcome.status != "done" for outcome in outcomes):
             return
-        left = Reach.of([*work.intents, *work.lingering], work.request.set)
-        before = work.recorded.including(left)
-        if (before == left and left.kinds) or not self._records.narrow(work, before, left):
+        left = Reach.of([*work.intents, *work.lingering, *work.going], work.request.set)
+        before = work.searched.including(left)
+        if before == left and left.kinds:
             return
-        gone = {step.action.uid for step in work.deletions if step.action.verb == "delete"}
+        self._records.narrow(work, before, left)
         doubted = (
             before
             if before.namespaces != left.namespaces
@@ -100,39 +108,29 @@ class Pruner:
             ref
             for resource in self._resources(work, doubted).values()
             for ref, live in self._list(work, resource, sorted(doubted.namespaces)).items()
-            if _is_member(work, live) and live["metadata"]["uid"] not in gone
+            if members.is_member(live, work.request.set)
         ]
-        self._records.cover(work, Reach.of(latecomers, work.request.set), from_cache=False)
+        late = Reach.of(latecomers, work.request.set)
+        self._records.cover(work, late, from_cache=False)
+        self._records.narrow_on_owner(work, left.including(late))
 
     def retain(self, set_ids: set[str]) -> None:
         with self._lock:
             for set_id in self._last_members.keys() - set_ids:
                 del self._last_members[set_id]
 
-    def _is_protected(self, work: Work, ref: ObjectRef, live: Obj) -> bool:
-        if is_kept(live) or (
-            self._kinds.of(ref.group, ref.kind).protected and not work.request.delete_protected
-        ):
-            return True
-        # Deleting these would take along what is wanted or kept. They come last, so all that is known.
-        staying = [*work.intents, *work.kept]
-        if ref[:2] == NAMESPACE:
-            holds_record = bool(staying) and ref.name == work.request.set.namespace
-            return holds_record or any(other.namespace == ref.name for other in staying)
-        if ref[:2] == CRD:
-            defined = (self._discovery.find_any_version(*kind) for kind in {other[:2] for other in staying})
-            return any(found and f"{found.plural}.{found.group}" == ref.name for found in defined)
-        return False
+    # Finding the members
 
     def _resources(self, work: Work, reach: Reach) -> dict[tuple[str, str], Resource]:
         in_use = {ref[:2]: resource for ref, resource in work.resources.items()}
         found = {
-            kind: in_use.get(kind) or self._discovery.find_any_version(*kind) for kind in sorted(reach.kinds)
+            kind: in_use.get(kind) or self._discovery.find_any_version(*kind)
+            for kind in sorted(reach.kinds - {ref[:2] for ref in work.unserved})
         }
         return {kind: resource for kind, resource in found.items() if resource is not None}
 
-    def _strays(self, work: Work, resources: list[Resource], reach: Reach) -> dict[ObjectRef, Obj]:
-        """The true members that are not desired, as outlines or whole."""
+    def _members(self, work: Work, resources: list[Resource], reach: Reach) -> _Found:
+        """The members that are not desired. For a kind that has one, the desired members too."""
         object_set = work.request.set
         scopes = {
             resource: sorted(reach.namespaces) if resource.namespaced else [""] for resource in resources
@@ -146,27 +144,26 @@ class Pruner:
             if sees_all and work.intents
             else {}
         )
-        labelled: dict[ObjectRef, Obj] = {}
+        labelled: _Found = {}
         for store in set(stores.values()):
             if work.evidence is not None:
                 work.evidence.setdefault(store, store.version(object_set.id))
-            members = store.members(object_set.id).items()
-            labelled |= {ref: entry.outline for ref, entry in members if ref not in work.intents}
+            entries = store.members(object_set.id)
+            if entries.keys() - work.intents.keys() - {object_set.record}:
+                labelled |= {ref: entry.outline for ref, entry in entries.items()}
         unseen = [
             (r, missed)
             for r, names in scopes.items()
             if (missed := [n for n in names if (r, n) not in stores])
         ]
         for listed in map_parallel(lambda scope: self._list(work, *scope), unseen, self._width):
-            labelled |= listed
+            labelled |= listed if listed.keys() - work.intents.keys() else {}
             work.evidence = None
-        return {
-            ref: live for ref, live in labelled.items() if ref not in work.intents and _is_member(work, live)
-        }
+        return {ref: live for ref, live in labelled.items() if members.is_member(live, object_set)}
 
-    def _unlabelled_strays(
-        self, work: Work, found: dict[ObjectRef, Obj], resources: dict[tuple[str, str], Resource]
-    ) -> dict[ObjectRef, Obj]:
+    def _unlabelled_members(
+        self, work: Work, found: _Found, resources: dict[tuple[str, str], Resource]
+    ) -> _Found:
         """No list finds a member that lost its label just before it left the set, but we may remember it.
 
         Its kind joins `resources`: another process may have dropped it from the record.
@@ -179,9 +176,9 @@ class Pruner:
             return {}
         work.evidence = None
         present = self._reader.read(wanted, wanted.keys(), work.request.set)
-        return {ref: live for ref, live in present.items() if _is_member(work, live)}
+        return {ref: live for ref, live in present.items() if members.is_member(live, work.request.set)}
 
-    def _list(self, work: Work, resource: Resource, namespaces: list[str]) -> dict[ObjectRef, Obj]:
+    def _list(self, work: Work, resource: Resource, namespaces: list[str]) -> _Found:
         try:
             return self._reader.members(resource, namespaces, work.request.set)
         except ApiError as error:
@@ -193,21 +190,132 @@ class Pruner:
         return self._reader.members(successor, namespaces, work.request.set) if successor else {}
 
     def _history(
-        self, work: Work, revisioned: list[ObjectRef], strays: dict[ObjectRef, Obj]
+        self, work: Work, revisioned: list[ObjectRef], others: _Found
     ) -> tuple[set[ObjectRef], set[ObjectRef]]:
         """The earlier revisions that stay, and those that go. A new revision gets the next number."""
         history, expired = set(), set()
         for ref in revisioned:
             intent = work.intents[ref]
-            earlier = earlier_revisions(ref, intent.policy, strays)
+            earlier = earlier_revisions(ref, intent.policy, others)
             history.update(earlier[: intent.policy.revision_history])
             expired.update(earlier[intent.policy.revision_history :])
-            number = 1 + (revision_number(strays[earlier[0]]) if earlier else 0)
-            intent.desired.at_creation["metadata"]["annotations"][REVISION_NUMBER_ANNOTATION] = str(number)
+            number = 1 + (revision_number(others[earlier[0]]) if earlier else 0)
+            intent.initial_marks[REVISION_NUMBER_ANNOTATION] = str(number)
         return history, expired
 
+    # What becomes of each
 
-def _is_member(work: Work, live: Obj) -> bool:
-    controller, parent = controller_of(live), work.request.set.parent
-    is_anothers = parent is not None and controller is not None and controller.get("uid") != parent.uid
-    return marks.is_sealed(live, work.request.set.id) and not is_anothers
+    def _let_go(self, work: Work, leaver: Leaver, all_leavers: list[Leaver]) -> None:
+        request, gate, (ref, resource, live, wave) = work.request, self._gate, leaver
+        is_going = "deletionTimestamp" in live["metadata"]
+        if gate.keeps(request, live) or gate.holds_what_stays(work, ref):
+            if is_going:
+                work.lingering[ref] = live
+                return
+            work.kept.insert(0, ref)
+            goes_later = gate.goes_with_owner(request, live) and not gate.is_inherited(request, live)
+            self._let_stay(work, leaver, is_collected=goes_later)
+        elif gate.spares(request, state := self._owner_state(work, all_leavers), live):
+            work.kept.insert(0, ref)
+            work.lingering[ref], work.evidence = live, None
+            work.warn(left_alone(request.set, state))
+        elif is_going:
+            work.going[ref] = leaver
+        else:
+            action = Action("delete", ref, resource.api_version, "removed", uid=live["metadata"]["uid"])
+            work.deletions.append(Step(action, resource, live=live, wave=wave))
+        if request.set.reference_in(live) is None and not (work.kept and work.kept[0] == ref):
+            work.uncollected.add(ref)
+
+    def _let_stay(self, work: Work, leaver: Leaver, *, is_collected: bool) -> None:
+        """What goes with the owner needs a reference in the owner's present version. What outlives it needs none."""
+        object_set, (ref, resource, live, _) = work.request.set, leaver
+        work.lingering[ref] = live
+        if object_set.parent is None:
+            return
+        if is_collected and not object_set.parent.can_own(ref.namespace):
+            work.uncollected.add(ref)
+        edits = reference_edits(live, object_set, object_set.parent.reference() if is_collected else None)
+        if edits and "deletionTimestamp" not in live["metadata"]:
+            reason: Reason = "ownership" if is_collected else "kept"
+            changes, uid = object_changes(edits, ref.kind), live["metadata"]["uid"]
+            work.deletions.append(
+                Step(Action("update", ref, resource.api_version, reason, changes, uid=uid), resource)
+            )
+
+    def _owner_state(self, work: Work, leavers: list[Leaver]) -> OwnerState:
+        request = work.request
+        if work.owner_state is None:
+            is_watched = request.in_loop and not request.deletes_set  # and the gate reads it before it acts
+            work.owner_state = OwnerState.ALIVE if is_watched else self._gate.owner_state(request.set.parent)
+        if work.owner_state in (OwnerState.DELETING, OwnerState.GONE, OwnerState.UNREADABLE):
+            seen = [*(each.live for each in leavers), *(step.live for step in work.writes if step.live)]
+            if not work.has_looked_for_orphaning and self._gate.shows_orphaning(
+                request.set, self._records.fetch(request.set), seen
+            ):
+                work.owner_state = OwnerState.ORPHANING
+            work.has_looked_for_orphaning = True
+        return work.owner_state
+
+    # What goes later or sooner than its turn
+
+    def _await_replacements(self, work: Work, found: _Found, expired: set[ObjectRef]) -> None:
+        """Rule 5: a workload stays until its replacement is ready, and so do its earlier stages and what it uses."""
+        deletions = [step for step in work.deletions if step.action.verb == "delete"]
+        created = [step.intent for step in work.writes if step.action.verb == "create" and step.intent]
+        workloads = [
+            step
+            for step in deletions
+            if self._kinds.of(*step.action.ref[:2]).is_workload and step.action.ref not in expired
+        ]
+        for new in created:
+            if leaving := [step.action.ref for step in workloads if step.action.ref[:2] == new.ref[:2]]:
+                new.initial_marks[marks.REPLACES_ANNOTATION] = members.replaces_mark(leaving)
+        for step in workloads:
+            old = step.action.ref
+            has_stage = step.live is not None and marks.annotation(step.live, members.STAGE_ANNOTATION)
+            unready = [
+                new
+                for ref, new in work.intents.items()
+                if ref[:2] == old[:2]
+                and not work.readiness[ref]
+                and (work.request.in_loop or has_stage or new.policy.stage)
+                and members.replaces(found.get(ref) or new.for_creation(), old)
+            ]
+            whole = (
+                self._reader.read({old: step.resource}, (), work.request.set).get(old) if unready else None
+            )
+            if whole is None or any(self._compete(work, whole, new) for new in unready):
+                continue
+            needed = members.needs(whole, unready[0].traits)
+            for other in deletions:
+                if other is step or other.wave[0] < step.wave[0] or other.action.ref in needed:
+                    other.awaits += tuple(new.ref for new in unready)
+
+    def _compete(self, work: Work, old: Obj, new: Intent) -> bool:
+        """Whether the new workload cannot become ready while the old one holds a claim or a port."""
+        assert new.traits.holds is not None
+        for held in new.traits.holds(old) & new.traits.holds(new.body):
+            if not held.startswith("claim/"):
+                return True
+            claim = work.intents.get(ObjectRef("", "PersistentVolumeClaim", new.ref.namespace, held[6:]))
+            modes = (dig(claim.body, "spec", "accessModes") if claim else None) or ()
+            if old["metadata"].get("namespace") == new.ref.namespace and not any(
+                "Many" in mode for mode in modes
+            ):
+                return True
+        return False
+
+    def _make_way(self, work: Work) -> None:
+        """Rule 5: a Service that holds a port or an address goes before the one that needs it is written."""
+        leaving = {s.action.ref: s.resource for s in work.deletions if s.action.verb == "delete"}
+        leaving |= {ref: leaver.resource for ref, leaver in work.going.items()}
+        for step in work.writes if leaving else ():
+            traits = self._kinds.of(*step.action.ref[:2])
+            if step.intent and traits.beside and traits.holds and (wanted := traits.holds(step.intent.body)):
+                rivals = self._read_whole(work, leaving, step.action.ref)
+                step.displaces = [live for live in rivals if wanted & traits.holds(live)]
+
+    def _read_whole(self, work: Work, leaving: dict[ObjectRef, Resource], like: ObjectRef) -> Iterable[Obj]:
+        wanted = {ref: resource for ref, resource in leaving.items() if ref[:2] == like[:2]}
+        return self._reader.read(wanted, (), work.request.set).values()

@@ -1,8 +1,7 @@
 """The Reconciler: desired objects in, a settled cluster out."""
 
 import os
-import time
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from reconcilekit._clients.api import Api
@@ -16,9 +15,8 @@ from reconcilekit._planning.marks import check_manager
 from reconcilekit._planning.plan import ActionPlan
 from reconcilekit._planning.result import Outcome, Result
 from reconcilekit._reconciling.engine import Engine, plan_of
-from reconcilekit._reconciling.passes import Passes
-from reconcilekit._reconciling.work import Request, Work, identify, owner_fields
-from reconcilekit._telemetry import bound, measure
+from reconcilekit._reconciling.work import Request, Work, identify
+from reconcilekit._telemetry import bound, log
 from reconcilekit._watching.subscription import Subscription
 
 
@@ -94,9 +92,19 @@ class Reconciler:
         allow_empty: let an empty `desired` prune the whole set.
         delete_protected: let pruning delete claims, volumes, Namespaces and CRDs.
         """
-        request = self._request(owner, name, namespace, prune, adopt, allow_empty, delete_protected)
+        flags = {
+            "prune": prune,
+            "adopt": adopt,
+            "allow_empty": allow_empty,
+            "delete_protected": delete_protected,
+        }
+        request = self._request(owner, name, namespace, **flags)
         with bound(set=str(request.set)):
             work = self._engine.plan(as_list(desired), request)
+            if work.trouble and not work.writes:
+                raise work.trouble
+            if work.trouble:  # `apply` mends what it can, and then raises
+                log("warning", "record.failed", error=str(work.trouble))
         plan = plan_of(work)
         for step in work.writes:
             step.live = step.verdict = None  # `apply` reads again, however long the plan is kept
@@ -125,7 +133,7 @@ class Reconciler:
         if work.request.set.manager != self._manager:
             raise InputError(f"this plan was made for the manager {work.request.set.manager!r}")
         engine = self._engine
-        with bound(set=str(work.request.set)), engine.turn_of(work.request):
+        with engine.turn_of(work.request):
             return engine.apply(work.fresh_copy(), plan, dry_run=dry_run, progress=progress)
 
     def reconcile(
@@ -150,23 +158,14 @@ class Reconciler:
         """
         if isinstance(wait, bool):
             raise InputError("wait: must be a number of seconds, such as 300")
-        began, engine, objects = time.monotonic(), self._engine, as_list(desired)
-        owned_by = None if owner is None else owner_fields(owner)
-        key = _key(name, namespace, owned_by)
-        flags = (prune, adopt, allow_empty, delete_protected)
-        result = engine.quiet.recall(key, (owned_by, flags), objects)
-        outcome = "failed"
-        try:
-            if result is None or (wait is not None and not result.ready):
-                request = self._request(owner, name, namespace, *flags)
-                with bound(set=str(request.set)):
-                    result = Passes(engine, objects, request, key, (owned_by, flags), dry_run, progress).run(
-                        wait
-                    )
-            outcome = "changed" if result.outcomes else "settled"
-        finally:
-            measure("reconcile_seconds", time.monotonic() - began, result=outcome)
-        return result
+        flags = {
+            "prune": prune,
+            "adopt": adopt,
+            "allow_empty": allow_empty,
+            "delete_protected": delete_protected,
+        }
+        engine, request = self._engine, self._request(owner, name, namespace, **flags)
+        return engine.reconcile(as_list(desired), request, dry_run=dry_run, wait=wait, progress=progress)
 
     def delete(
         self,
@@ -177,17 +176,17 @@ class Reconciler:
         delete_protected: bool = False,
         dry_run: bool = False,
     ) -> Result:
-        """Delete a whole set, with the members that owner references cannot reach, and then its record."""
-        return self.reconcile(
-            [],
-            owner=owner,
-            name=name,
-            namespace=namespace,
-            prune=True,
-            allow_empty=True,
-            delete_protected=delete_protected,
-            dry_run=dry_run,
-        )
+        """Delete a whole set, with the members that owner references cannot reach, and then its record.
+
+        It waits up to `timeout` for members that others must outlast, and then raises NotReadyError.
+        """
+        flags = {
+            "prune": True,
+            "allow_empty": True,
+            "deletes_set": True,
+            "delete_protected": delete_protected,
+        }
+        return self._engine.reconcile([], self._request(owner, name, namespace, **flags), dry_run=dry_run)
 
     def subscribe(self) -> Subscription:
         """Notices of sets that drifted or changed readiness. While one is open, idle watches keep running."""
@@ -213,13 +212,5 @@ class Reconciler:
             self._running = self._new_engine()
         return self._running
 
-    def _request(self, owner: Any, name: str | None, namespace: str | None, *flags: bool) -> Request:
-        request = identify(self._manager, owner, name, namespace, self._api.credentials.namespace)
-        prune, adopt, allow_empty, delete_protected = flags
-        return request._replace(
-            prune=prune, adopt=adopt, allow_empty=allow_empty, delete_protected=delete_protected
-        )
-
-
-def _key(name: Any, namespace: Any, owned_by: tuple[Any, ...] | None) -> Hashable:
-    return str(name), str(namespace), owned_by and str(owned_by[4])
+    def _request(self, owner: Any, name: str | None, namespace: str | None, **flags: Any) -> Request:
+        return identify(self._manager, owner, name, namespace, self._api.credentials.namespace, **flags)

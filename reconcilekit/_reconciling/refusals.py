@@ -1,8 +1,5 @@
 """Explaining why the server will not take an object, and not asking again until something changes."""
 
-import base64
-import contextlib
-import json
 import re
 import threading
 from collections.abc import Hashable, Sequence
@@ -10,13 +7,26 @@ from collections.abc import Hashable, Sequence
 from cachetools import TTLCache
 
 from reconcilekit._clients.wire import is_schema_error
-from reconcilekit._objects.errors import ApiError, Cause, RefusedError
+from reconcilekit._objects.errors import ApiError, RefusedError
 from reconcilekit._objects.identity import ObjectRef
-from reconcilekit._objects.paths import Obj
-from reconcilekit._objects.text import clip, inert
-from reconcilekit._planning.changes import HIDDEN, Change
+from reconcilekit._objects.text import clip
+from reconcilekit._planning.changes import Change
 
-_IMMUTABLE = re.compile(r"immutable|(may not|cannot)( be)? change|updates to .*are forbidden", re.IGNORECASE)
+_IMMUTABLE = re.compile(
+    r"immutable|(may not|must not|can ?not|can't)( be)? (change|modif|update)|updates? to .*forbidden"
+    r"|failed rule: self == oldSelf$",
+    re.IGNORECASE,
+)
+# A freeze ends, and a number that may only grow is not immutable.
+_CONDITIONAL = re.compile(
+    r"\b(during|until|while|freeze|frozen|maintenance|temporar\w+|right now|at this time|at the moment"
+    r"|decreas\w+|smaller|lower|shr[iu]nk|less than|downgrad\w+|only (grow|increase))\b",
+    re.IGNORECASE,
+)
+_DENIAL = re.compile(r"denied (?:the )?request:(.*)")
+# The value that a cause quotes is the user's text, and may hold any word.
+_VALUE = re.compile(r'^Invalid value: (?:"(?:[^"\\]|\\.)*"|[^{]*\{.*\}): ')
+_SUBSCRIPT = re.compile(r"\[[^\]]*\]")
 # These are about the cluster as it is now, not about the object.
 _CIRCUMSTANTIAL = ("already allocated", "denied request", "denied the request")
 # The cluster's own rules can change too, so even the same input is tried again after this long.
@@ -40,25 +50,49 @@ def is_for_good(error: ApiError) -> bool:
     )
 
 
-def is_immutable(error: ApiError) -> bool:
-    return any(_IMMUTABLE.search(cause.message[:400] + cause.message[-200:]) for cause in error.causes)
+class ImmutableError(RefusedError):
+    """The server will not change a field of this object, and a new object could have the value."""
+
+
+def is_immutable(error: ApiError, changes: Sequence[Change] = ()) -> bool:
+    """Whether a refusal is about an immutable field. The server has no reason code for that, only words.
+
+    A policy or a webhook may be refusing for now, or for any cause. So its denial must name a changed field.
+    """
+    if error.status not in (400, 403, 422):
+        return False
+    if denial := _DENIAL.search(str(error)):
+        said = denial[1]
+        names = {name for change in changes for name in re.findall(r"\w+", _SUBSCRIPT.sub("", change.path))}
+        named = {name.lower() for name in names - {"metadata"}} & set(re.findall(r"\w+", said.lower()))
+        return bool(named - (set() if "immutable" in said.lower() else {"spec"})) and _says_immutable(said)
+    return any(_says_immutable(_VALUE.sub("", cause.message)) for cause in error.causes)
+
+
+def _says_immutable(message: str) -> bool:
+    words = message[:400] + " " + message[-200:]
+    return bool(_IMMUTABLE.search(words)) and not _CONDITIONAL.search(words)
 
 
 def refusal(ref: ObjectRef, error: ApiError, changes: Sequence[Change]) -> RefusedError:
     causes = [f"{cause.field}: {_shortened(cause.message)}" for cause in dict.fromkeys(error.causes)]
     message = "; ".join(causes[:_NAMED_AT_MOST]) or _shortened(str(error))
     if "already allocated" in message:
-        message += ". If an object that has left the set holds it, prune that first"
+        message += ". If an object that has left the set holds it, reconcile with prune=True"
     if changes:  # the server may name no more than "spec"
         message += (
             f". The plan changes {', '.join(clip(change.path, 200) for change in changes[:_NAMED_AT_MOST])}"
         )
-    return immutable(ref, message) if is_immutable(error) else RefusedError(f"{ref}: refused: {message}")
+    return (
+        immutable(ref, message)
+        if is_immutable(error, changes)
+        else RefusedError(f"{ref}: refused: {message}")
+    )
 
 
 def immutable(ref: ObjectRef, why: str) -> RefusedError:
     advice = 'To delete and create it instead, give it the policy on_immutable="recreate"'
-    return RefusedError(f"{ref}: refused: {why}. {advice}")
+    return ImmutableError(f"{ref}: refused: {why}. {advice}")
 
 
 def _shortened(message: str) -> str:
@@ -67,32 +101,14 @@ def _shortened(message: str) -> str:
     return message if len(message) <= _MESSAGE_LIMIT else f"{message[: half // 2]}…{message[-half:]}"
 
 
-def without_values(error: ApiError, *secrets: Obj | None) -> ApiError:
-    """The server and its webhooks may quote what they reject."""
-    texts: set[str] = set()
-    for secret in secrets:
-        for encoded in filter(None, ((secret or {}).get("data") or {}).values()):
-            texts.add(encoded)
-            with contextlib.suppress(ValueError):
-                plain = base64.b64decode(encoded).decode()
-                texts |= {inert(plain), inert(plain.strip()), json.dumps(plain, ensure_ascii=False)[1:-1]}
-
-    def hide(message: str) -> str:
-        for text in sorted(filter(None, texts), key=len, reverse=True):
-            # A value of a letter or two would match everywhere, and so give itself away.
-            message = message.replace(text, HIDDEN) if len(text) > 3 else message.replace(f'"{text}"', HIDDEN)
-        return message
-
-    causes = [Cause(cause.field, hide(cause.message)) for cause in error.causes]
-    return ApiError(hide(str(error)), error.status, error.reason, causes, error.retry_after)
-
-
 class Refusals:
     """The last refusal of each object, with the circumstances that led to it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._last: TTLCache[ObjectRef, tuple[Hashable, str]] = TTLCache(4096, _ASK_AGAIN_AFTER)
+        self._last: TTLCache[ObjectRef, tuple[Hashable, type[RefusedError], str]] = TTLCache(
+            4096, _ASK_AGAIN_AFTER
+        )
 
     def __contains__(self, ref: ObjectRef) -> bool:
         with self._lock:
@@ -102,11 +118,11 @@ class Refusals:
         if any(text in str(error) for text in _CIRCUMSTANTIAL):
             return
         with self._lock:
-            self._last[ref] = (circumstances, str(error))
+            self._last[ref] = (circumstances, type(error), str(error))
 
     def check(self, ref: ObjectRef, circumstances: Hashable) -> None:
         with self._lock:
-            earlier, message = self._last.get(ref, (None, ""))
+            earlier, kind, message = self._last.get(ref, (None, RefusedError, ""))
             if message and earlier == circumstances:
-                raise RefusedError(message)
+                raise kind(message)
             self._last.pop(ref, None)

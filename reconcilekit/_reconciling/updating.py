@@ -6,34 +6,31 @@ from reconcilekit._clients.wire import RETIRED_VERSION
 from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.paths import Obj
 from reconcilekit._planning.intent import Intent
-from reconcilekit._planning.marks import ObjectSet
+from reconcilekit._planning.once_atomic import are_replaced
 from reconcilekit._planning.ownership import Owners
 from reconcilekit._planning.takeover import in_own_version, moved_ownership, repair_manager
 from reconcilekit._planning.verdict import Verdict, only_marks
+from reconcilekit._reconciling.gate import Gate
 from reconcilekit._reconciling.refusals import immutable
 from reconcilekit._reconciling.repair import Repair
 
 
 def update(
-    api: Api, resource: Resource, intent: Intent, live: Obj, verdict: Verdict, *, dry_run: bool
+    api: Api, gate: Gate, resource: Resource, intent: Intent, live: Obj, verdict: Verdict, *, dry_run: bool
 ) -> Obj:
     """The object afterwards. In a dry run, as it would be."""
-    return _Update(api, resource, intent, dry_run).run(live, verdict)
-
-
-def release(api: Api, resource: Resource, live: Obj, object_set: ObjectSet, *, dry_run: bool) -> Obj:
-    """Take the owner's reference off an object that is to outlive it."""
-    ours = object_set.reference_in(live)
-    if ours is None:
-        return live
-    rest = [reference for reference in live["metadata"]["ownerReferences"] if reference is not ours]
-    fields = {"/metadata/ownerReferences": rest or None}
-    return api.replace_fields(resource, live, fields, repair_manager(object_set.manager), dry_run=dry_run)
+    return _Update(api, gate, resource, intent, dry_run).run(live, verdict)
 
 
 class _Update:
-    def __init__(self, api: Api, resource: Resource, intent: Intent, dry_run: bool) -> None:
-        self._api, self._resource, self._intent, self._dry_run = api, resource, intent, dry_run
+    def __init__(self, api: Api, gate: Gate, resource: Resource, intent: Intent, dry_run: bool) -> None:
+        self._api, self._gate, self._resource, self._intent, self._dry_run = (
+            api,
+            gate,
+            resource,
+            intent,
+            dry_run,
+        )
         self._manager = intent.set.manager
 
     def run(self, live: Obj, verdict: Verdict) -> Obj:
@@ -46,15 +43,25 @@ class _Update:
         if verdict.needs_patch or moved is not live:
             return self._repair(moved, verdict, None)
         try:
-            return self._apply(live, exactly=adopting)
+            if self._apply_suffices(live, verdict):
+                return self._apply(live, exactly=adopting)
         except ApiError as error:
             if RETIRED_VERSION in str(error) and not self._dry_run:
                 return self._apply(self._store_ownership(live, in_own_version(live)))
             return self._repair(live, verdict, error)
+        return self._repair(live, verdict, None)
+
+    def _apply_suffices(self, live: Obj, verdict: Verdict) -> bool:
+        """False if a list or map that we shrink has stopped being atomic."""
+        if not verdict.shrunk:
+            return True
+        body = self._intent.for_update(live, Owners.of(live, self._manager))
+        applied = self._api.apply(self._resource, body, self._manager, dry_run=True)
+        return are_replaced(verdict.shrunk, body, applied, self._manager)
 
     def _mark(self, live: Obj) -> Obj:
         if self._intent.set.parent and not self._intent.is_collected:
-            live = release(self._api, self._resource, live, self._intent.set, dry_run=self._dry_run)
+            live = self._gate.drop_reference(self._resource, live, self._intent.set, dry_run=self._dry_run)
         # Under a name of its own, or the apply would remove every field that we created.
         marks = guarded(only_marks(self._intent), resourceVersion=live["metadata"]["resourceVersion"])
         return self._api.apply(self._resource, marks, f"{self._manager}/marks", dry_run=self._dry_run)
@@ -67,7 +74,8 @@ class _Update:
     def _apply(self, live: Obj, *, exactly: bool = False) -> Obj:
         body = self._intent.for_update(live, Owners.of(live, self._manager))
         guards = {"uid": live["metadata"]["uid"]}
-        if exactly or body is not self._intent.body:  # it rests on values that we read
+        # It may rest on values that we read. And an orphaning may have taken off the reference that it states.
+        if exactly or body is not self._intent.body or self._intent.is_collected:
             guards["resourceVersion"] = live["metadata"]["resourceVersion"]
         return self._api.apply(self._resource, guarded(body, **guards), self._manager, dry_run=self._dry_run)
 

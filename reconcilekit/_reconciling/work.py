@@ -2,40 +2,57 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from enum import Enum
+from typing import Any, NamedTuple, Protocol
 
 from reconcilekit._clients.resource import Resource
-from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, check_name, check_text, checked_ref
-from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.reading import sources
 from reconcilekit._planning.action import Action
 from reconcilekit._planning.intent import Intent
-from reconcilekit._planning.marks import ObjectSet, Parent
+from reconcilekit._planning.marks import ObjectSet, Parent, scope_annotation
 from reconcilekit._planning.readiness import Readiness
 from reconcilekit._planning.record import Reach
 from reconcilekit._planning.verdict import Verdict
 from reconcilekit._watching.store import Store
 
-_OWNER_METADATA = ("name", "namespace", "uid", "generation", "deletionTimestamp")
+
+class OwnerState(Enum):
+    ALIVE = "exists"
+    DELETING = "is being deleted"
+    ORPHANING = "was deleted with --cascade=orphan"
+    GONE = "is not in this cluster"
+    UNREADABLE = "may not be read (grant get on its kind)"
 
 
-class Request(NamedTuple):
+class Hold(Protocol):
+    def __call__(self, reach: Reach, instead_of: Reach | None = None) -> None:
+        """Put our finalizer on the owner, and add to the kinds and namespaces that it lists, or replace them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
     """The arguments of one call, less the desired objects."""
 
     set: ObjectSet
     namespace: str  # for objects that name none
     generation: int | None = None  # the owner's
     owner_is_going: bool = False
+    on_owner: str | None = None  # the set's kinds and namespaces, as the owner lists them
+    owner_annotations: Mapping[str, str] | None = field(default=None, compare=False)
     prune: bool = False
     adopt: bool = False
     allow_empty: bool = False
     delete_protected: bool = False
-    owner_annotations: Mapping[str, str] | None = None
+    deletes_set: bool = False
+    in_loop: bool = False  # the owner comes from a watch, and what must wait is left to a later visit
+    hold: Hold | None = field(default=None, compare=False)
 
 
 def identify(
-    manager: str, owner: Any, name: str | None, namespace: str | None, default_namespace: str
+    manager: str, owner: Any, name: str | None, namespace: str | None, default_namespace: str, **flags: Any
 ) -> Request:
     if (owner is None) == (name is None):
         raise InputError("say which set this is: give either owner= or name=")
@@ -44,41 +61,43 @@ def identify(
     if owner is None:
         check_text("name", name)
         namespace = namespace or default_namespace
-        return Request(ObjectSet(manager, str(name), namespace), namespace)
-    owner = _as_mapping(owner)
-    api_version, kind, *values = owner_fields(owner)
-    metadata = dict(zip(_OWNER_METADATA, values, strict=True))
+        return Request(ObjectSet(manager, str(name), namespace), namespace, **flags)
+    if not isinstance(owner, Mapping) or not isinstance(owner.get("metadata"), Mapping):
+        owner = next((source.copy() for source in sources([owner])), {})
+    metadata = dict(owner["metadata"]) if isinstance(owner.get("metadata"), Mapping) else {}
     try:
-        ref = checked_ref({"apiVersion": api_version, "kind": kind, "metadata": metadata})
-        check_text("metadata.uid", metadata["uid"])
+        ref = checked_ref(
+            {"apiVersion": owner.get("apiVersion"), "kind": owner.get("kind"), "metadata": metadata}
+        )
+        check_text("metadata.uid", metadata.get("uid"))
     except InputError as error:
         raise InputError(f"owner: {error}. Pass the object as it was read from the cluster") from None
     home = ref.namespace or namespace or default_namespace
-    object_set = ObjectSet(manager, ref.name, home, Parent(api_version, ref, metadata["uid"]))
-    request = Request(
-        object_set, namespace or home, metadata["generation"], bool(metadata["deletionTimestamp"])
+    parent = Parent(owner["apiVersion"], ref, metadata["uid"], str(metadata.get("creationTimestamp") or ""))
+    annotations = metadata["annotations"] if isinstance(metadata.get("annotations"), Mapping) else {}
+    return Request(
+        ObjectSet(manager, ref.name, home, parent),
+        namespace or home,
+        metadata.get("generation"),
+        bool(metadata.get("deletionTimestamp")),
+        annotations.get(scope_annotation(manager)) if annotations else None,
+        annotations,
+        **flags,
     )
-    annotations = owner["metadata"].get("annotations")
-    return request._replace(owner_annotations=annotations) if isinstance(annotations, Mapping) else request
 
 
-def owner_fields(owner: Any) -> tuple[Any, ...]:
-    """All that we read of an owner, without copying the rest."""
-    owner = _as_mapping(owner)
-    return (owner.get("apiVersion"), owner.get("kind"), *map(owner["metadata"].get, _OWNER_METADATA))
+class Leaver(NamedTuple):
+    """A member that is no longer desired. `wave` is its stage and the order of its kind."""
 
-
-def _as_mapping(owner: Any) -> Any:
-    if not isinstance(owner, Mapping) or not isinstance(owner.get("metadata"), Mapping):
-        found = [source.copy() for source in sources([owner])]
-        owner = found[0] if found else {}
-        owner["metadata"] = owner["metadata"] if isinstance(dig(owner, "metadata"), dict) else {}
-    return owner
+    ref: ObjectRef
+    resource: Resource
+    live: Obj
+    wave: tuple[int, int]
 
 
 @dataclass(slots=True)
 class Step:
-    """A deletion has no intent. `live` and `verdict` are absent once a plan has been handed to a caller."""
+    """A deletion has no intent. A write has no `live` or `verdict` once its plan has been handed to a caller."""
 
     action: Action
     resource: Resource
@@ -86,34 +105,69 @@ class Step:
     live: Obj | None = None
     verdict: Verdict | None = None
     stamp: str | None = None  # the live object's, when this was planned
+    wave: tuple[int, int] = (0, 0)  # of a deletion
+    awaits: tuple[ObjectRef, ...] = ()  # the replacements that must be ready before a deletion
+    displaces: list[Obj] = field(default_factory=list)  # what must be gone before a write
 
 
 @dataclass(slots=True)
 class Work:
     request: Request
-    intents: dict[ObjectRef, Intent]
-    resources: dict[ObjectRef, Resource]
-    # The CRD in this set that defines each object's kind.
-    definitions: dict[ObjectRef, ObjectRef]
+    intents: dict[ObjectRef, Intent] = field(default_factory=dict)
+    resources: dict[ObjectRef, Resource] = field(default_factory=dict)
+    definitions: dict[ObjectRef, ObjectRef] = field(default_factory=dict)  # each object's CRD, if in this set
+    unserved: dict[ObjectRef, str] = field(
+        default_factory=dict
+    )  # an earlier stage may yet install their kind
     writes: list[Step] = field(default_factory=list)
     deletions: list[Step] = field(default_factory=list)
-    kept: list[ObjectRef] = field(default_factory=list)
-    # Members that are not desired and stay for now: kept ones, earlier revisions, those that are going.
-    lingering: dict[ObjectRef, Obj] = field(default_factory=dict)
     readiness: dict[ObjectRef, Readiness] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    recorded: Reach | None = None  # what the record said, if pruning read it
-    # The stores that this was planned from, and their versions then. None if anything was read directly.
+
+    # Members that are not desired.
+    kept: list[ObjectRef] = field(default_factory=list)
+    lingering: dict[ObjectRef, Obj] = field(default_factory=dict)  # those that stay: kept ones, and history
+    going: dict[ObjectRef, Leaver] = field(default_factory=dict)  # deleted, and held by a finalizer
+    uncollected: set[ObjectRef] = field(default_factory=set)  # those that only we can delete with the owner
+
+    owner_state: OwnerState | None = None  # if planning needed it
+    has_looked_for_orphaning: bool = False
+    recorded: Reach = field(default_factory=Reach)  # what the record or the owner is known to list
+    on_owner: Reach | None = None
+    searched: Reach | None = None  # where pruning has looked, if it ran to its end
+    trouble: ReconcileKitError | None = None  # with the record, or with finding the members
+    has_timed_out: bool = False  # waiting for a member to go
+    # The stores that this was planned from, and their versions then. None if they cannot vouch for all of it.
     evidence: dict[Store, int | None] | None = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.on_owner is None and self.request.on_owner is not None:
+            self.on_owner = self.recorded = Reach.parse(self.request.on_owner, self.request.set)
 
     def fresh_copy(self) -> "Work":
         """One that a run may write in, so that a plan can be tried and then applied."""
-        steps = [replace(step) for step in self.writes]
-        return replace(self, writes=steps, readiness=dict(self.readiness), warnings=list(self.warnings))
+        return replace(
+            self,
+            writes=[replace(step) for step in self.writes],
+            readiness=dict(self.readiness),
+            warnings=list(self.warnings),
+            going=dict(self.going),
+            uncollected=set(self.uncollected),
+        )
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
     @property
     def needs_cleanup(self) -> bool:
         """Whether deleting the owner would leave behind a member that `delete` would remove."""
         if self.request.set.parent is None:
             return False
-        return not all(intent.is_collected or intent.outlives_set for intent in self.intents.values())
+        desired = (intent for ref, intent in self.intents.items() if ref not in self.unserved)
+        return bool(self.uncollected) or not all(each.is_collected or each.outlives_set for each in desired)
+
+    @property
+    def defers(self) -> bool:
+        """Whether what must wait for a deletion is left to a later call."""
+        return self.request.in_loop or any(intent.policy.stage for intent in self.intents.values())

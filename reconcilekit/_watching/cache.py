@@ -69,6 +69,11 @@ class Cache:
             stores = list(self._stores.values())
         return any(store.get(ref) is not None and store.is_current() for store in stores)
 
+    def members(self, set_id: str) -> set[ObjectRef]:
+        """All that it has seen with a set's label, current or not."""
+        with self._lock:
+            return {ref for store in self._stores.values() for ref in store.members(set_id)}
+
     def set_ids(self) -> set[str]:
         """The sets of which it holds anything."""
         with self._lock:

@@ -19,7 +19,7 @@ from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.nesting import shallow
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.selectors import Selector
-from reconcilekit._planning import marks
+from reconcilekit._planning import marks, members
 from reconcilekit._planning.kinds import Traits
 from reconcilekit._planning.outline import content_hash, outline
 from reconcilekit._planning.readiness import Readiness
@@ -51,6 +51,7 @@ class Entry:
         "_outline",
         "content",
         "is_going",
+        "is_kept_by_hand",
         "proven",
         "readiness",
         "sensitive",
@@ -67,6 +68,7 @@ class Entry:
         )
         self.content = content_hash(live)
         self.is_going = "deletionTimestamp" in live["metadata"]
+        self.is_kept_by_hand = members.is_kept_by_hand(live, manager)
         try:
             self.readiness = traits.readiness(live, has_status=resource.has_status)
         except (

@@ -115,8 +115,11 @@ def assess(outcome: Result | Exception) -> Assessment:
     elif failed := [waiting for waiting in result.waiting if waiting.failed]:
         found = Assessment("ChildFailed", listed(failed), is_trouble=True, is_stalled=True)
     elif not result.ready:
-        undone = [item for item in result.outcomes if item.status != "done"]
-        found = Assessment("Progressing", listed(result.waiting or undone))
+        named = {item.ref for item in result.waiting}
+        undone = [item for item in result.outcomes if item.status != "done" and item.action.ref not in named]
+        found = Assessment(
+            "Progressing", ". ".join(listed(part) for part in (result.waiting, undone) if part)
+        )
     else:
         found = Assessment("Ready", "Every object is ready")
     notes = [f"Warning: {listed(result.warnings)}"] if result.warnings else []

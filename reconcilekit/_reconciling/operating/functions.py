@@ -24,6 +24,7 @@ from reconcilekit._reconciling.operating.conditions import (
     checked_conditions,
 )
 from reconcilekit._reconciling.operating.options import StatusFunction
+from reconcilekit._reconciling.operating.owner import as_stated
 from reconcilekit._telemetry import log
 
 Children = Callable[[dict[str, Any]], Any]
@@ -43,7 +44,7 @@ class Caller:
 
     def children(self, function: Children, owner: Obj) -> list[Any]:
         with self._calling():
-            returned = function(clone(owner))
+            returned = function(clone(as_stated(owner)))
             if returned is None or inspect.iscoroutine(returned):
                 getattr(returned, "close", str)()
                 found = "None" if returned is None else "a coroutine: use reconcilekit.aio.Controller"
@@ -52,7 +53,7 @@ class Caller:
 
     def status(self, function: StatusFunction, owner: Obj, result: Result) -> tuple[list[Condition], Obj]:
         with self._calling():
-            returned: Any = function(clone(owner), result)
+            returned: Any = function(clone(as_stated(owner)), result)
             try:
                 if not isinstance(returned, Iterable) or isinstance(returned, str):
                     raise InputError(f"expected a map, not {type(returned).__name__}")

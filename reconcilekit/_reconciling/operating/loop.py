@@ -227,7 +227,7 @@ class Loop:
         except (OwnerGoneError, CancelledError) as error:
             # A 404 may be a stray one, so only the watch makes us forget an owner. Until then, look first.
             outcome, verify = error, True
-        is_watched = isinstance(outcome, Result) and self._notices_will_tell(outcome)
+        is_watched = isinstance(outcome, Result) and self._notices_will_tell(ref, outcome)
         with self._lock:
             if tracked.cancelled.is_set():
                 self._visitor.status._forget(tracked.uid)
@@ -239,14 +239,14 @@ class Loop:
             self._queue.add(ref, self._next_visit(tracked, outcome, is_watched))
             self._follow_others(ref, tracked)
 
-    def _notices_will_tell(self, result: Result) -> bool:
-        """Whether all that the set waits for is the readiness of objects that the cache watches."""
-        undone = {item.action.ref: item.action.verb for item in result.outcomes if item.status != "done"}
+    def _notices_will_tell(self, ref: ObjectRef, result: Result) -> bool:
+        """Whether all that the set waits for is its owner, or objects that the cache watches."""
+        undone = {item.action.ref: item.status for item in result.outcomes if item.status != "done"}
         awaited = [item.ref for item in result.waiting if item.ref not in undone]
-        if not awaited or not set(undone.values()) <= {"create", "update"}:
+        if not awaited or "skipped" in undone.values():
             return False
         with suppress(ClosedError):
-            return all(map(self._reconciler._engine.cache.watches, awaited))
+            return all(each == ref or self._reconciler._engine.cache.watches(each) for each in awaited)
         return False
 
     def _next_visit(self, tracked: _Tracked, outcome: Result | Exception, is_watched: bool) -> float:

@@ -1,7 +1,7 @@
 """Reading an owner, and patching it without a resourceVersion."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from reconcilekit._clients.resource import Resource
@@ -9,7 +9,7 @@ from reconcilekit._objects.errors import ApiError, StalePlanError
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import canonical
-from reconcilekit._planning.marks import manager_mark
+from reconcilekit._planning.marks import SCOPE_PREFIX
 from reconcilekit._reconciling.reconciler import Reconciler
 
 # What changes when we, or anyone, merely report on an owner.
@@ -35,8 +35,16 @@ def spec_digest(owner: Obj) -> bytes:
 
 def input_digest(owner: Obj) -> bytes:
     """Of all that people state: the spec, labels and annotations, and the wish to delete."""
-    metadata = {key: value for key, value in owner["metadata"].items() if key not in _BOOKKEEPING}
+    metadata = {key: value for key, value in as_stated(owner)["metadata"].items() if key not in _BOOKKEEPING}
     return spec_digest(owner) + digest(metadata)
+
+
+def as_stated(owner: Obj) -> Obj:
+    """Without the annotation that we put there. Copied into a pod template, it would roll the pods."""
+    metadata = dict(owner["metadata"])
+    given = metadata.pop("annotations", None) or {}
+    stated = {key: value for key, value in given.items() if not key.startswith(SCOPE_PREFIX)}
+    return owner | {"metadata": metadata | ({"annotations": stated} if stated else {})}
 
 
 def operation(op: str, path: tuple[str | int, ...], value: Any = None) -> Obj:
@@ -48,7 +56,6 @@ def operation(op: str, path: tuple[str | int, ...], value: Any = None) -> Obj:
 class Owners:
     def __init__(self, reconciler: Reconciler) -> None:
         self._reconciler = reconciler
-        self.finalizer = f"reconcilekit/{manager_mark(reconciler.manager)}"
 
     def resource(self, owner: Obj) -> Resource:
         return self._reconciler._engine.discovery.require(owner["apiVersion"], owner["kind"])
@@ -88,25 +95,3 @@ class Owners:
         if is_done(current := self.read(live)):  # we sent it twice, because a reply was lost
             return current
         raise StalePlanError(f"{ref}: someone rearranged it as we wrote, so nothing was written")
-
-    def has_finalizer(self, owner: Mapping[str, Any]) -> bool:
-        return self.finalizer in (owner["metadata"].get("finalizers") or ())
-
-    def hold(self, owner: Obj) -> Obj:
-        """Add our finalizer, unless it is too late for that. Returns the owner as it is now."""
-        live = self.read(owner)
-        if self.has_finalizer(live) or live["metadata"].get("deletionTimestamp"):
-            return live
-        path, present = ("metadata", "finalizers"), live["metadata"].get("finalizers")
-        wanted = [*(present or ()), self.finalizer]
-        return self.patch(
-            live, [operation("test", path, present), operation("add", path, wanted)], self.has_finalizer
-        )
-
-    def release(self, owner: Obj) -> Obj:
-        live = self.read(owner)
-        if not self.has_finalizer(live):
-            return live
-        path = ("metadata", "finalizers", live["metadata"]["finalizers"].index(self.finalizer))
-        steps = [operation("test", path, self.finalizer), operation("remove", path)]
-        return self.patch(live, steps, lambda current: not self.has_finalizer(current))

@@ -1,21 +1,34 @@
 """One visit to one owner: its finalizer, its children, its status."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from reconcilekit._clients import wire
-from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError, StalePlanError
+from reconcilekit._clients.resource import CONFIG_MAPS
+from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError
+from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._planning.plan import ActionPlan
-from reconcilekit._planning.result import Result
-from reconcilekit._reconciling.operating.conditions import AssessedError, Assessment, result_in
+from reconcilekit._planning.record import Reach
+from reconcilekit._planning.result import Result, Waiting
+from reconcilekit._reconciling.gate import foreign_finalizers
+from reconcilekit._reconciling.operating.conditions import AssessedError, Assessment, assess, result_in
+from reconcilekit._reconciling.operating.finalizer import (
+    RELEASE_ANNOTATION,
+    BehindError,
+    Finalizer,
+    finalizer_of,
+    finalizers_on,
+    released,
+)
 from reconcilekit._reconciling.operating.functions import Caller, Children, contained
 from reconcilekit._reconciling.operating.options import Settings
 from reconcilekit._reconciling.operating.owner import OwnerGoneError, Owners, input_digest, version_of
 from reconcilekit._reconciling.operating.status import StatusWriter
 from reconcilekit._reconciling.preparing import prepare
-from reconcilekit._reconciling.quiet import fingerprint
 from reconcilekit._reconciling.reconciler import Reconciler
+from reconcilekit._reconciling.work import Request
 from reconcilekit._telemetry import log
 
 
@@ -23,22 +36,16 @@ from reconcilekit._telemetry import log
 class Notes:
     """What one visit leaves for the next."""
 
-    collected: bytes | None = None  # the fingerprint of children that are known to need no finalizer
     orphaning: bool = False  # whether the owner was deleted with --cascade=orphan
     written_version: int = 0  # of the owner, after our last write to it
-    # Its version when we last added or removed the finalizer, and which we did. Older copies show otherwise.
-    finalizer: tuple[int, bool] = (0, False)
+    finalizer: Finalizer = field(default_factory=Finalizer)
     caller: Caller = field(default_factory=Caller)
-
-
-class _BehindError(StalePlanError):
-    """The watch has yet to show the owner as it is. There is nothing to report."""
 
 
 class Visitor:
     def __init__(self, reconciler: Reconciler, children: Children, settings: Settings) -> None:
         self._reconciler, self._children, self._settings = reconciler, children, settings
-        self._flags = (settings.prune, settings.adopt, settings.allow_empty, settings.delete_protected)
+        self._manager = reconciler.manager
         self.owners = Owners(reconciler)
         self.status = StatusWriter(reconciler, plan=settings.plan, events=settings.events)
 
@@ -49,9 +56,9 @@ class Visitor:
         fields: Obj = {}
         try:
             if verify and input_digest(self.owners.read(owner)) != input_digest(owner):
-                raise _BehindError
+                raise BehindError
             if owner["metadata"].get("deletionTimestamp"):
-                return self._clean_up(owner, notes)
+                return self._visit_deleted(owner, notes)
             if is_cut:
                 raise InputError("the owner is nested deeper than the limit of 250 levels")
             outcome = self._reconcile(owner, notes)
@@ -59,11 +66,35 @@ class Visitor:
                 conditions, fields = notes.caller.status(self._settings.status, owner, outcome)
         except OwnerGoneError:
             raise
-        except _BehindError as error:
+        except BehindError as error:
             return error
         except BaseException as error:
             outcome = _logged("reconcile.failed", error)
         return self._conclude(owner, notes, outcome, conditions, fields)
+
+    def _visit_deleted(self, owner: Obj, notes: Notes) -> Result | Exception:
+        """Rule 10: while a finalizer of ours holds the owner, its status says why, and names the way out."""
+        outcome: Result | Exception | None
+        try:
+            outcome = self._clean_up(owner, notes)
+        except OwnerGoneError:
+            raise
+        except Exception as error:
+            outcome = _logged("reconcile.failed", error)
+        if outcome is None:
+            theirs = set(finalizers_on(owner)) - {
+                finalizer_of(self._manager),
+                *released(owner, self._manager),
+            }
+            if not theirs or notes.finalizer.written_version > version_of(owner):
+                return Result(ActionPlan())
+            outcome = _waiting(owner, f"it is held by {', '.join(sorted(theirs))}")
+        found = assess(outcome)
+        message = f'{found.message}. To give up on the children, annotate it {RELEASE_ANNOTATION}="true"'
+        said = AssessedError(
+            found._replace(reason=found.reason if found.is_trouble else "Deleting", message=message)
+        )
+        return outcome if (concluded := self._conclude(owner, notes, said, (), {})) is said else concluded
 
     def report_hang(self, owner: Obj, notes: Notes) -> None:
         """A report on this generation stands, or a function that is merely slow would flip Ready at each visit."""
@@ -91,52 +122,80 @@ class Visitor:
 
     def _reconcile(self, owner: Obj, notes: Notes) -> Result:
         desired, settings = notes.caller.children(self._children, owner), self._settings
-        since, is_held = notes.finalizer
-        if version_of(owner) >= since:
-            is_held = self.owners.has_finalizer(owner)
-        if not is_held and self._needs_finalizer(owner, desired, notes):
-            # Before any child exists, so that a crash in between orphans nothing.
-            held = self.owners.hold(owner)
-            if held["metadata"].get("deletionTimestamp"):
-                raise _BehindError
-            notes.written_version, notes.finalizer = version_of(held), (version_of(held), True)
-            log("info", "finalizer.added", finalizer=self.owners.finalizer)
-        result = self._reconciler.reconcile(
-            desired,
-            owner=owner,
-            prune=settings.prune,
-            adopt=settings.adopt,
-            allow_empty=settings.allow_empty,
-            delete_protected=settings.delete_protected,
-        )
+        if retired := released(owner, self._manager):
+            self._release(owner, notes, retired)
+        request = self._request(owner, notes, prune=settings.prune, allow_empty=settings.allow_empty)
+
+        def hold(reach: Reach, instead_of: Reach | None = None) -> None:
+            notes.finalizer.hold(self.owners, owner, request.set, reach, instead_of)
+            notes.written_version = max(notes.written_version, notes.finalizer.written_version)
+
+        result = self._reconciler._engine.reconcile(desired, replace(request, hold=hold))
         is_pruned = settings.prune and all(outcome.status == "done" for outcome in result.outcomes)
-        if is_held and is_pruned and not result.needs_cleanup:
-            self._release(owner, notes)
+        if is_pruned and not result.needs_cleanup and notes.finalizer.state(owner, self._manager)[0]:
+            self._release(owner, notes, [finalizer_of(self._manager)])
         return result
 
-    def _needs_finalizer(self, owner: Obj, desired: list[Any], notes: Notes) -> bool:
-        children = fingerprint(desired)
-        if children is not None and children == notes.collected:
-            return False
-        engine, request = self._reconciler._engine, self._reconciler._request(owner, None, None, *self._flags)
-        needed = prepare(desired, request, engine._kinds, engine.discovery).needs_cleanup
-        notes.collected = None if needed else children
-        return needed
+    def _request(self, owner: Obj, notes: Notes, **flags: bool) -> Request:
+        flags |= {"adopt": self._settings.adopt, "delete_protected": self._settings.delete_protected}
+        request = self._reconciler._request(owner, None, None, in_loop=True, **flags)
+        return replace(request, on_owner=notes.finalizer.state(owner, self._manager)[1])
 
-    def _clean_up(self, owner: Obj, notes: Notes) -> Result:
-        result = Result(ActionPlan())
-        if self.owners.has_finalizer(owner):
+    def _clean_up(self, owner: Obj, notes: Notes) -> Result | None:
+        """For an owner that is being deleted. None if there is nothing left to say about it."""
+        ours = finalizer_of(self._manager)
+        is_held = notes.finalizer.state(owner, self._manager)[0]
+        lifted = released(owner, self._manager)
+        if lifted:
+            self._give_up(owner, notes, lifted)
+        if is_held and ours not in lifted:
             if not notes.orphaning:
-                protected = self._settings.delete_protected
-                result = self._reconciler.delete(owner=owner, delete_protected=protected)
-            if all(outcome.status == "done" for outcome in result.outcomes):
-                self._release(owner, notes)
-        return result
+                if others := foreign_finalizers(owner):
+                    return _waiting(owner, f"its children stay until {', '.join(others)} has finished")
+                if not (result := self._delete_children(owner, notes)).ready:
+                    return result
+            self._release(owner, notes, [ours])
+        return None
 
-    def _release(self, owner: Obj, notes: Notes) -> None:
-        notes.written_version = version_of(self.owners.release(owner))
-        notes.finalizer = (notes.written_version, False)
-        log("info", "finalizer.removed", finalizer=self.owners.finalizer)
+    def _delete_children(self, owner: Obj, notes: Notes) -> Result:
+        engine, request = self._reconciler._engine, self._deletion(owner, notes)
+        result = engine.reconcile([], request)
+        # The finalizer goes only once a fresh look finds nothing.
+        return engine.reconcile([], request) if result.changed and result.ready else result
+
+    def _deletion(self, owner: Obj, notes: Notes) -> Request:
+        request = self._request(owner, notes, prune=True, allow_empty=True, deletes_set=True)
+        engine = self._reconciler._engine
+        if request.on_owner is not None or engine.api.get(CONFIG_MAPS, request.set.record):
+            return request
+        # The first release listed nothing on the owner, and the record is lost. The function knows where to look.
+        work = prepare(notes.caller.children(self._children, owner), request, engine._kinds, engine.discovery)
+        return replace(request, on_owner=Reach.of(work.intents, request.set).text(request.set))
+
+    def _give_up(self, owner: Obj, notes: Notes, finalizers: list[str]) -> None:
+        left = "whatever the garbage collector cannot reach"
+        if finalizer_of(self._manager) in finalizers:
+            with suppress(ReconcileKitError, AssessedError):
+                work = self._reconciler._engine.plan([], self._deletion(owner, notes))
+                found = [
+                    *sorted(work.going),
+                    *(s.action.ref for s in work.deletions if s.action.verb == "delete"),
+                ]
+                where = (
+                    f"any of {work.recorded.text(work.request.set).rstrip(';')}"
+                    if work.recorded.kinds
+                    else left
+                )
+                left = where if work.trouble else ", ".join(map(str, found)) or "nothing"
+        message = f"Released by {RELEASE_ANNOTATION}. Left behind: {left}"
+        log("warning", "finalizer.released", detail=message)  # a terminating namespace takes no Event
+        if self._settings.events:
+            self.status._event(owner, "Released", message, warning=True, again=False)
+        self._release(owner, notes, finalizers)
+
+    def _release(self, owner: Obj, notes: Notes, finalizers: list[str]) -> None:
+        notes.finalizer.release(self.owners, owner, self._manager, finalizers)
+        notes.written_version = max(notes.written_version, notes.finalizer.written_version)
 
     def _report(
         self, owner: Obj, notes: Notes, outcome: Result | Exception, conditions: Any, fields: Obj
@@ -152,6 +211,10 @@ class Visitor:
             self.status._report(owner, outcome, conditions, fields)
         finally:
             notes.written_version = max(notes.written_version, keeper.written_version)
+
+
+def _waiting(owner: Obj, reason: str) -> Result:
+    return Result(ActionPlan(), waiting=(Waiting(ref_of(owner), reason),))
 
 
 def _logged(event: str, error: BaseException) -> Exception:
