@@ -58,8 +58,9 @@ def _carry_out(arguments: Namespace, progress: Progress) -> ActionPlan | Result:
         if arguments.command == "plan":
             return reconciler.plan(objects, **options)
         wait = _DEFAULT_WAIT if arguments.wait and arguments.timeout is None else arguments.timeout
-        return reconciler.reconcile(
-            objects, **options, dry_run=bool(arguments.dry_run), wait=wait, progress=report
+        request = reconciler._request(None, **options, is_only_call=True)
+        return reconciler._engine.reconcile(
+            objects, request, dry_run=bool(arguments.dry_run), wait=wait, progress=report
         )
 
 

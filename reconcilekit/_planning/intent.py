@@ -16,6 +16,7 @@ from reconcilekit._planning.marks import ObjectSet
 from reconcilekit._planning.ownership import NOBODY, Owners
 from reconcilekit._planning.shared_fields import carry, keep_appended, our_entries
 
+_REPLACES = ("metadata", "annotations", marks.REPLACES_ANNOTATION)
 _PROCESS_KEY = secrets.token_bytes(32)
 
 
@@ -92,8 +93,8 @@ class Intent:
     def for_recreation(self, live: Obj) -> Obj:
         """The new object starts where others had put the old one: at its replicas, say."""
         body = self.for_creation()
-        body = _without_grown(body, live, self.traits.grows)
-        for path in (*self.traits.ignore, *self.policy.ignore, *self.traits.handed_over, *self.traits.grows):
+        body, traits = _without_grown(body, live, self.traits.grows), self.traits
+        for path in (*traits.ignore, *self.policy.ignore, *traits.handed_over, *traits.grows, _REPLACES):
             body = carry(body, live, NOBODY, path, atomic=True)
         return body
 
@@ -103,7 +104,7 @@ class Intent:
         for path in (*self.desired.left_to_others, *self.traits.handed_over):
             body = carry(body, live, owners, path)
         if self.traits.is_workload and marks.annotation(live, marks.REPLACES_ANNOTATION):
-            body = carry(body, live, owners, ("metadata", "annotations", marks.REPLACES_ANNOTATION))
+            body = carry(body, live, owners, _REPLACES)
         if self._keeps_generated:
             body = self._with_retired_keys(body, live, owners)
         return self.desired.with_generated(keep_appended(body, live, self.traits.appended), live)

@@ -35,7 +35,7 @@ def has_lost_reference(live: Obj, object_set: ObjectSet, traits: Traits) -> bool
 def is_inherited(live: Obj, object_set: ObjectSet, traits: Traits) -> bool:
     """Whether an earlier owner of the same name left this member. A restored backup looks the same."""
     owner = object_set.parent
-    if owner is None or object_set.reference_in(live) is not None:
+    if owner is None or object_set.reference_in(live) or not marks.is_sealed(live, object_set.id):
         return False
     if uid := marks.annotation(live, marks.OWNER_ANNOTATION):
         return uid != owner.uid
@@ -88,6 +88,8 @@ def replaces_mark(leaving: list[ObjectRef]) -> str:
     )
 
 
-def replaces(live: Obj, old: ObjectRef) -> bool:
-    named = (marks.annotation(live, marks.REPLACES_ANNOTATION) or "").split(",")
-    return "*" in named or f"{old.namespace}/{old.name}" in named
+def replaces(new: Obj, old: Obj) -> bool:
+    """Whether a workload was created after another. Timestamps have whole seconds, so a mark settles ties."""
+    named, ref = (marks.annotation(new, marks.REPLACES_ANNOTATION) or "").split(","), ref_of(old)
+    created = [each["metadata"].get("creationTimestamp") or "" for each in (old, new)]
+    return "*" in named or f"{ref.namespace}/{ref.name}" in named or created[0] < created[1]

@@ -17,7 +17,7 @@ from reconcilekit._planning.takeover import is_half_repaired
 from reconcilekit._planning.verdict import edits_of_marks, find_all_drift
 
 _SOMETHING = "…"
-_METADATA = ("name", "namespace", "uid", "deletionTimestamp", "ownerReferences")
+_METADATA = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "ownerReferences")
 _ANNOTATIONS = (
     *marks.ANNOTATIONS,
     *record.ANNOTATIONS,

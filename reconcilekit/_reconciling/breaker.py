@@ -127,6 +127,10 @@ class Breaker:
         if repeats.total >= MENDS_OF_A_FIELD:
             repeats.hold.lengthen(now)
 
+    def forget_repeats(self, ref: ObjectRef) -> None:
+        with self._lock:
+            self._repeats.pop(ref, None)
+
     def forget(self, ref: ObjectRef) -> None:
         with self._lock:
             self._mends.pop(ref, None)

@@ -145,23 +145,22 @@ class Engine:
             yield
 
     def plan(self, objects: list[Any], request: Request) -> Work:
+        if request.owner_is_going and not objects:  # a finalizer may spell `delete` as an empty prune
+            request = replace(request, deletes_set=request.prune)
         work = prepare(objects, request, self._kinds, self.discovery)
         if request.owner_is_going and objects:
             return _nothing_to_do(request, OwnerState.DELETING)
         self._forget_vanished_sets()
         self.subscribers.track(request.set)
         self._planner.plan_writes(work)
-        creates_children = any(
-            s.action.verb == "create" and s.intent and s.intent.is_collected for s in work.writes
-        )
-        if creates_children and not request.in_loop:
+        if not request.in_loop and any(step.action.verb == "create" for step in work.writes):
             work.owner_state = state = self._gate.owner_state(request.set.parent)
             if state in (OwnerState.DELETING, OwnerState.ORPHANING):
                 return _nothing_to_do(request, state)
             if state is OwnerState.GONE:
                 advice = "For an owner in another cluster, give name= in place of owner="
                 work.warn(
-                    f"{request.set} {state.value}, so the garbage collector deletes its children. {advice}"
+                    f"{request.set} {state.value}, so its children are collected at once, or never. {advice}"
                 )
                 log("warning", "owner.missing", advice=advice)
         try:

@@ -4,7 +4,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from reconcilekit._clients.api import Api
@@ -97,6 +97,8 @@ class _Run:
     def _keep_record(self) -> None:
         """Rule 8: trouble here stops pruning, and creating what we could not find again. Mending goes on."""
         work, records = self._work, self._tools.records
+        if work.is_late:
+            self._tools.gate.check_late(work)
         try:
             records.cover_on_owner(work)
         except StalePlanError:  # the owner is gone or going
@@ -134,7 +136,14 @@ class _Run:
     def _prune(self) -> None:
         """What is old goes once all that is new is in place, in the reverse of the order of setting up."""
         work = self._work
-        undone = next((outcome for outcome in self._outcomes.values() if outcome.status != "done"), None)
+        unwritten = [outcome for outcome in self._outcomes.values() if outcome.status != "done"]
+        undone = min(unwritten, key=lambda outcome: outcome.status == "deferred", default=None)
+        if undone and undone.status == "deferred" and not work.trouble:
+            kinds = {outcome.action.ref[:2] for outcome in unwritten}
+            self._each(
+                self._delete,
+                [s for s in self._open(work.deletions) if s.is_due and s.action.ref[:2] not in kinds],
+            )
         self._each(
             self._update_reference, [s for s in self._open(work.deletions) if s.action.verb == "update"]
         )
@@ -161,7 +170,7 @@ class _Run:
         steps = [each for each in self._open(work.deletions) if each.action.ref in holders]
         beside = [*step.displaces, *filter(None, [step.live])]
         if steps and self._tools.writer.can_create(step.resource, intent, intent.for_creation(), beside):
-            self._each(self._delete, steps)
+            self._each(self._delete, [replace(each, is_due=True) for each in steps])
         self._await_gone([work.going[ref] for ref in sorted(holders) if ref in work.going])
 
     def _await_gone(self, leavers: list[Leaver]) -> Leaver | None:
@@ -333,9 +342,8 @@ class _Run:
 
     def _delete(self, step: Step) -> Outcome:
         ref, tools, work = step.action.ref, self._tools, self._work
-        if not self._dry_run and (
-            new := next((new for new in step.awaits if not self._readiness[new]), None)
-        ):
+        awaited = () if self._dry_run or step.is_due else step.awaits
+        if new := next((new for new in awaited if not self._readiness[new]), None):
             return Outcome(step.action, "deferred", note=f"it stays until {new} is ready")
         if self._dry_run:
             tools.gate.delete(work, step, dry_run=True)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from reconcilekit._clients.api import Api
 from reconcilekit._clients.discovery import Discovery
 from reconcilekit._clients.resource import CONFIG_MAPS, Resource
-from reconcilekit._objects.errors import ApiError, ReconcileKitError, StalePlanError
+from reconcilekit._objects.errors import ApiError, ReconcileKitError, RefusedError, StalePlanError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.secrets import concealing
@@ -72,7 +72,7 @@ class Gate:
         return (
             intent.policy.recreate
             and not (intent.outlives_set or is_kept(live) or self.goes_with_owner(request, live))
-            and (request.adopt or not self.is_inherited(request, live))
+            and not self.is_inherited(request, live)
         )
 
     def shows_orphaning(self, object_set: ObjectSet, record: Obj | None, children: Iterable[Obj]) -> bool:
@@ -132,6 +132,8 @@ class Gate:
     def delete(self, work: Work, step: Step, *, dry_run: bool, propagation: str = "Background") -> Obj | None:
         """Delete a member, to prune or to recreate it. Returns the object if a finalizer still holds it."""
         request, ref = work.request, step.action.ref
+        if step.intent is not None and self.holds_what_stays(work, ref):
+            raise RefusedError(f"{ref}: not recreated, because deleting it would delete other members")
 
         def checked_delete(live: Obj) -> Obj | None:
             if step.intent is not None:
@@ -147,6 +149,13 @@ class Gate:
             return self._delete(step.resource, live, propagation, dry_run)
 
         return self._on_fresh_copy(step, checked_delete)
+
+    def check_late(self, work: Work) -> None:
+        """For a plan that was kept: children made for an owner that has gone since would never be cleaned up."""
+        if any(step.action.verb == "create" for step in work.writes):
+            state = self.owner_state(work.request.set.parent)
+            if state not in (OwnerState.ALIVE, OwnerState.UNREADABLE, work.owner_state):
+                raise Withheld(left_alone(work.request.set, state))
 
     def delete_record(self, record: Obj) -> None:
         """The caller has found no member left."""

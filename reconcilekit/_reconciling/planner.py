@@ -7,7 +7,7 @@ from reconcilekit._clients.discovery import defined_by
 from reconcilekit._objects.errors import ApiError, RefusedError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj
-from reconcilekit._planning import marks, members
+from reconcilekit._planning import members
 from reconcilekit._planning.action import Action
 from reconcilekit._planning.changes import object_changes
 from reconcilekit._planning.intent import Intent
@@ -117,9 +117,7 @@ class Planner:
             self._settle(work, intent, live)
             return None
         work.readiness[ref] = _OUTDATED
-        if is_inherited := self._gate.is_inherited(work.request, live) and marks.is_sealed(
-            live, intent.set.id
-        ):
+        if is_inherited := self._gate.is_inherited(work.request, live):
             work.warn(
                 f"{ref} was left by an earlier owner of the same name, or restored, and is taken as it is"
             )

@@ -15,7 +15,7 @@ from reconcilekit._planning.action import Action, Reason
 from reconcilekit._planning.changes import object_changes
 from reconcilekit._planning.intent import Intent
 from reconcilekit._planning.kinds import Kinds
-from reconcilekit._planning.policy import REVISION_NUMBER_ANNOTATION
+from reconcilekit._planning.policy import REVISION_NUMBER_ANNOTATION, is_kept
 from reconcilekit._planning.record import Reach
 from reconcilekit._planning.result import Outcome
 from reconcilekit._planning.revisions import earlier_revisions, revision_number
@@ -70,7 +70,7 @@ class Pruner:
         # Namespaces and CRDs come last, so the list of kept objects is complete by then.
         for leaver in sorted(leavers, key=lambda each: self._kinds.position(each.ref), reverse=True):
             if leaver.ref in history or not (request.prune or leaver.ref in expired):
-                self._let_stay(work, leaver, is_collected=True)
+                self._let_stay(work, leaver, is_collected=not is_kept(leaver.live))
             else:
                 self._let_go(work, leaver, leavers)
         work.deletions.sort(key=lambda step: step.wave, reverse=True)
@@ -268,6 +268,8 @@ class Pruner:
             for step in deletions
             if self._kinds.of(*step.action.ref[:2]).is_workload and step.action.ref not in expired
         ]
+        for step in deletions:
+            step.is_due = step.action.ref in expired
         for new in created:
             if leaving := [step.action.ref for step in workloads if step.action.ref[:2] == new.ref[:2]]:
                 new.initial_marks[marks.REPLACES_ANNOTATION] = members.replaces_mark(leaving)
@@ -280,12 +282,13 @@ class Pruner:
                 if ref[:2] == old[:2]
                 and not work.readiness[ref]
                 and (work.request.in_loop or has_stage or new.policy.stage)
-                and members.replaces(found.get(ref) or new.for_creation(), old)
+                and members.replaces(found.get(ref) or new.for_creation(), found[old])
             ]
             whole = (
                 self._reader.read({old: step.resource}, (), work.request.set).get(old) if unready else None
             )
-            if whole is None or any(self._compete(work, whole, new) for new in unready):
+            step.is_due = whole is not None and any(self._compete(work, whole, new) for new in unready)
+            if whole is None or step.is_due:
                 continue
             needed = members.needs(whole, unready[0].traits)
             for other in deletions:
@@ -298,13 +301,23 @@ class Pruner:
         for held in new.traits.holds(old) & new.traits.holds(new.body):
             if not held.startswith("claim/"):
                 return True
-            claim = work.intents.get(ObjectRef("", "PersistentVolumeClaim", new.ref.namespace, held[6:]))
-            modes = (dig(claim.body, "spec", "accessModes") if claim else None) or ()
-            if old["metadata"].get("namespace") == new.ref.namespace and not any(
-                "Many" in mode for mode in modes
-            ):
+            claim = ObjectRef("", "PersistentVolumeClaim", new.ref.namespace, held.removeprefix("claim/"))
+            if old["metadata"].get("namespace") == claim.namespace and not self._is_shared(work, claim):
                 return True
         return False
+
+    def _is_shared(self, work: Work, claim: ObjectRef) -> bool:
+        try:
+            resource = self._discovery.require("v1", claim.kind)
+            stated = work.intents.get(claim)
+            found = (
+                stated.body
+                if stated
+                else self._reader.read({claim: resource}, (), work.request.set).get(claim)
+            )
+        except ApiError:  # without proof, the old workload keeps running
+            return True
+        return any("Many" in mode for mode in dig(found, "spec", "accessModes") or ())
 
     def _make_way(self, work: Work) -> None:
         """Rule 5: a Service that holds a port or an address goes before the one that needs it is written."""

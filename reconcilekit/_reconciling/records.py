@@ -4,7 +4,7 @@ import threading
 
 from reconcilekit._clients.api import ONLY_IF_ABSENT, Api, guarded
 from reconcilekit._clients.resource import CONFIG_MAPS
-from reconcilekit._objects.errors import ApiError, StalePlanError
+from reconcilekit._objects.errors import ApiError, InputError, StalePlanError
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._planning import marks
 from reconcilekit._planning.marks import ObjectSet
@@ -33,7 +33,11 @@ class Records:
             record: Obj | None = entry.outline
         else:
             record, work.evidence = self.fetch(object_set), None
-        work.recorded = work.recorded.including(read_record(record, object_set))
+        try:
+            work.recorded = work.recorded.including(read_record(record, object_set))
+        except InputError:
+            if not (work.request.deletes_set and work.on_owner):  # the owner's copy is enough for a cleanup
+                raise
         # A missing record is not an empty set, and the cache may have seen what it listed.
         seen = self._cache.members(object_set.id) - {object_set.record} if record is None else ()
         return work.recorded.including(Reach.of(seen, object_set))
@@ -104,6 +108,7 @@ class Records:
                 raise _explained(error, object_set) from None
             if store:
                 store.forget(object_set.record, live["metadata"]["uid"])
+        self._breaker.forget_repeats(object_set.record)
 
     def _is_known_to_cover(self, work: Work, wanted: Reach) -> bool:
         store = self._cache.running((CONFIG_MAPS, work.request.set.namespace))

@@ -23,6 +23,11 @@ _CONDITIONAL = re.compile(
     r"|decreas\w+|smaller|lower|shr[iu]nk|less than|downgrad\w+|only (grow|increase))\b",
     re.IGNORECASE,
 )
+# "cannot be changed without approval" sets a condition, and no list of such words would be complete.
+_FOR_GOOD = re.compile(
+    r"(changed|modified|updated)( after (its )?creation| once (it is )?(set|created))?\W*(\(HTTP \d+\))?$",
+    re.IGNORECASE,
+)
 _DENIAL = re.compile(r"denied (?:the )?request:(.*)")
 # The value that a cause quotes is the user's text, and may hold any word.
 _VALUE = re.compile(r'^Invalid value: (?:"(?:[^"\\]|\\.)*"|[^{]*\{.*\}): ')
@@ -65,7 +70,9 @@ def is_immutable(error: ApiError, changes: Sequence[Change] = ()) -> bool:
         said = denial[1]
         names = {name for change in changes for name in re.findall(r"\w+", _SUBSCRIPT.sub("", change.path))}
         named = {name.lower() for name in names - {"metadata"}} & set(re.findall(r"\w+", said.lower()))
-        return bool(named - (set() if "immutable" in said.lower() else {"spec"})) and _says_immutable(said)
+        if "immutable" not in said.lower():
+            named = named - {"spec"} if _FOR_GOOD.search(said) else set()
+        return bool(named) and _says_immutable(said)
     return any(_says_immutable(_VALUE.sub("", cause.message)) for cause in error.causes)
 
 

@@ -48,6 +48,7 @@ class Request:
     delete_protected: bool = False
     deletes_set: bool = False
     in_loop: bool = False  # the owner comes from a watch, and what must wait is left to a later visit
+    is_only_call: bool = False  # no later call will finish what must wait for a deletion
     hold: Hold | None = field(default=None, compare=False)
 
 
@@ -107,6 +108,7 @@ class Step:
     stamp: str | None = None  # the live object's, when this was planned
     wave: tuple[int, int] = (0, 0)  # of a deletion
     awaits: tuple[ObjectRef, ...] = ()  # the replacements that must be ready before a deletion
+    is_due: bool = False  # a deletion that does not wait for later stages to be written
     displaces: list[Obj] = field(default_factory=list)  # what must be gone before a write
 
 
@@ -136,6 +138,7 @@ class Work:
     on_owner: Reach | None = None
     searched: Reach | None = None  # where pruning has looked, if it ran to its end
     trouble: ReconcileKitError | None = None  # with the record, or with finding the members
+    is_late: bool = False  # its plan was handed to a caller, who may have kept it for long
     has_timed_out: bool = False  # waiting for a member to go
     # The stores that this was planned from, and their versions then. None if they cannot vouch for all of it.
     evidence: dict[Store, int | None] | None = field(default_factory=dict)
@@ -152,6 +155,7 @@ class Work:
             readiness=dict(self.readiness),
             warnings=list(self.warnings),
             going=dict(self.going),
+            is_late=True,
             uncollected=set(self.uncollected),
         )
 
@@ -170,4 +174,5 @@ class Work:
     @property
     def defers(self) -> bool:
         """Whether what must wait for a deletion is left to a later call."""
-        return self.request.in_loop or any(intent.policy.stage for intent in self.intents.values())
+        has_stages = any(intent.policy.stage for intent in self.intents.values())
+        return self.request.in_loop or (has_stages and not self.request.is_only_call)

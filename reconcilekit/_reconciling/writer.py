@@ -109,6 +109,8 @@ class Writer:
         live = self._api.get(step.resource, intent.ref)
         if live is None or live["metadata"]["uid"] != step.action.uid:
             raise StalePlanError(f"{intent.ref} was deleted or replaced after planning")
+        if intent.is_collected and members.is_kept_by_hand(live, intent.set.manager):
+            raise StalePlanError(f"{intent.ref} was marked to keep after planning")
         verdict = judge(intent, live, adopt=work.request.adopt and step.action.reason == "adoption")
         if verdict is not None and intent_stamp(live) not in (step.stamp, intent.digest):
             raise StalePlanError(f"{intent.ref} was given another intent after planning")
