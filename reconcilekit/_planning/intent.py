@@ -67,6 +67,7 @@ class Intent:
         self._marks["annotations"][marks.DIGEST_ANNOTATION] = self.digest
         if parent:  # outside the digest, so that a member without it needs no write
             self._marks["annotations"][marks.OWNER_ANNOTATION] = parent.uid
+            self.token += parent.uid  # what is settled for one owner is not for its namesake
         self.body = self.marked(desired.body)
         self._keeps_generated = self.is_secret and parent is not None and not delete_protected
 
