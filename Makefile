@@ -17,7 +17,7 @@ bench: $(VENV)/.bench
 	$(BIN)/pytest benchmarks --timeout 1800 --report docs/benchmarks $(WITH_CORPUS) $(ARGS)
 
 soak: $(VENV)/.dev
-	$(BIN)/pytest tests/test_soak.py -s --soak-rounds 100 $(ARGS)
+	$(BIN)/pytest tests/test_soak.py tests/test_lifecycle.py -s --soak-rounds 100 --soak-lives 40 --soak-mutants $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

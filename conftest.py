@@ -9,6 +9,10 @@ import pytest
 def pytest_addoption(parser):
     parser.addoption("--corpus", type=Path, help="a folder of real manifests, used instead of generated ones")
     parser.addoption("--soak-rounds", type=int, default=5, help="how long the soak runs")
+    parser.addoption("--soak-lives", type=int, default=2, help="how many runs the lifecycle machine makes")
+    parser.addoption(
+        "--soak-mutants", action="store_true", help="also run it with rules taken out of the gate"
+    )
     parser.addoption("--soak-seed", type=int, default=1)
 
 
