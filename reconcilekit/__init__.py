@@ -7,9 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from reconcilekit._clients.credentials import Credentials
-    from reconcilekit._clients.lease_pool import Pool, PoolStats
-    from reconcilekit._clients.pool import ClientPool
+    from reconcilekit._auth.credentials import Credentials
+    from reconcilekit._controller.conditions import Condition
+    from reconcilekit._controller.controller import Controller
+    from reconcilekit._controller.status import StatusWriter
+    from reconcilekit._diff.changes import Change
+    from reconcilekit._diff.diff import Diff, diff
+    from reconcilekit._kinds.readiness import Readiness
+    from reconcilekit._kinds.table import KindRule
     from reconcilekit._objects.errors import (
         ApiError,
         ApplyError,
@@ -27,26 +32,21 @@ if TYPE_CHECKING:
     )
     from reconcilekit._objects.identity import ObjectRef
     from reconcilekit._objects.manifests import load_manifests
-    from reconcilekit._planning.action import Action
-    from reconcilekit._planning.changes import Change
-    from reconcilekit._planning.kinds import KindRule
-    from reconcilekit._planning.plan import ActionPlan
-    from reconcilekit._planning.pods.template import PodTemplate
-    from reconcilekit._planning.policy import generated_secret, with_policy
-    from reconcilekit._planning.readiness import Readiness
-    from reconcilekit._planning.result import Outcome, Result, Waiting
-    from reconcilekit._planning.revisions import revision
-    from reconcilekit._planning.value_diff import Diff, diff
-    from reconcilekit._reconciling.operating.conditions import Condition
-    from reconcilekit._reconciling.operating.controller import Controller
-    from reconcilekit._reconciling.operating.status import StatusWriter
-    from reconcilekit._reconciling.reconciler import Reconciler
-    from reconcilekit._reconciling.runs.outcome import RunOutcome
-    from reconcilekit._reconciling.runs.runner import PodRunner
-    from reconcilekit._watching.clock import Clock
-    from reconcilekit._watching.machine import WatchEvent, WatchState
-    from reconcilekit._watching.subscription import Notice, Subscription
-    from reconcilekit._watching.watch import Watch
+    from reconcilekit._plan.action import Action
+    from reconcilekit._plan.plan import ActionPlan
+    from reconcilekit._plan.result import Outcome, Result, Waiting
+    from reconcilekit._pods.template import PodTemplate
+    from reconcilekit._pool.client_pool import ClientPool
+    from reconcilekit._pool.pool import Pool, PoolStats
+    from reconcilekit._reconciler.reconciler import Reconciler
+    from reconcilekit._runs.outcome import RunOutcome
+    from reconcilekit._runs.runner import PodRunner
+    from reconcilekit._sets.policy import generated_secret, with_policy
+    from reconcilekit._sets.revisions import revision
+    from reconcilekit._watch.clock import Clock
+    from reconcilekit._watch.machine import WatchEvent, WatchState
+    from reconcilekit._watch.subscription import Notice, Subscription
+    from reconcilekit._watch.watch import Watch
 
 __all__ = [
     "Action",
@@ -98,9 +98,9 @@ __all__ = [
 
 # Imported on first use, so that `reconcilekit --help` and pure planning stay quick.
 _MODULES = {
-    "_clients.credentials": ("Credentials",),
-    "_clients.lease_pool": ("Pool", "PoolStats"),
-    "_clients.pool": ("ClientPool",),
+    "_auth.credentials": ("Credentials",),
+    "_pool.pool": ("Pool", "PoolStats"),
+    "_pool.client_pool": ("ClientPool",),
     "_objects.errors": (
         "ApiError",
         "ApplyError",
@@ -118,26 +118,26 @@ _MODULES = {
     ),
     "_objects.identity": ("ObjectRef",),
     "_objects.manifests": ("load_manifests",),
-    "_planning.action": ("Action",),
-    "_planning.changes": ("Change",),
-    "_planning.kinds": ("KindRule",),
-    "_planning.plan": ("ActionPlan",),
-    "_planning.pods.template": ("PodTemplate",),
-    "_planning.policy": ("generated_secret", "with_policy"),
-    "_planning.readiness": ("Readiness",),
-    "_planning.result": ("Outcome", "Result", "Waiting"),
-    "_planning.revisions": ("revision",),
-    "_planning.value_diff": ("Diff", "diff"),
-    "_reconciling.operating.conditions": ("Condition",),
-    "_reconciling.operating.controller": ("Controller",),
-    "_reconciling.operating.status": ("StatusWriter",),
-    "_reconciling.reconciler": ("Reconciler",),
-    "_reconciling.runs.outcome": ("RunOutcome",),
-    "_reconciling.runs.runner": ("PodRunner",),
-    "_watching.clock": ("Clock",),
-    "_watching.machine": ("WatchEvent", "WatchState"),
-    "_watching.subscription": ("Notice", "Subscription"),
-    "_watching.watch": ("Watch",),
+    "_plan.action": ("Action",),
+    "_diff.changes": ("Change",),
+    "_kinds.table": ("KindRule",),
+    "_plan.plan": ("ActionPlan",),
+    "_pods.template": ("PodTemplate",),
+    "_sets.policy": ("generated_secret", "with_policy"),
+    "_kinds.readiness": ("Readiness",),
+    "_plan.result": ("Outcome", "Result", "Waiting"),
+    "_sets.revisions": ("revision",),
+    "_diff.diff": ("Diff", "diff"),
+    "_controller.conditions": ("Condition",),
+    "_controller.controller": ("Controller",),
+    "_controller.status": ("StatusWriter",),
+    "_reconciler.reconciler": ("Reconciler",),
+    "_runs.outcome": ("RunOutcome",),
+    "_runs.runner": ("PodRunner",),
+    "_watch.clock": ("Clock",),
+    "_watch.machine": ("WatchEvent", "WatchState"),
+    "_watch.subscription": ("Notice", "Subscription"),
+    "_watch.watch": ("Watch",),
 }
 
 if not TYPE_CHECKING:

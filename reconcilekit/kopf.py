@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, Unpack
 
+from reconcilekit._controller.functions import TryLaterError
+from reconcilekit._controller.loop import Loop
+from reconcilekit._controller.options import LoopOptions, Settings, read_options
 from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.identity import check_text, ref_of
 from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.selectors import Selector
-from reconcilekit._reconciling.operating.functions import TryLaterError
-from reconcilekit._reconciling.operating.loop import Loop
-from reconcilekit._reconciling.operating.options import LoopOptions, Settings, read_options
-from reconcilekit._reconciling.reconciler import Reconciler
+from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._telemetry import log
 from reconcilekit.aio._bridge import sync_or_async, to_the_end
 

@@ -27,7 +27,7 @@ from hypothesis.stateful import (
 )
 
 import reconcilekit as rk
-from reconcilekit._planning.record import Reach
+from reconcilekit._sets.scope import Reach
 from reconcilekit.testing import FaultyProxy
 from tests.support import Other, config_map, eventually, manifest, secret, unique
 

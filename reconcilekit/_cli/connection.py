@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from reconcilekit._clients.credentials import Credentials
+from reconcilekit._auth.credentials import Credentials
 
 
 def credentials_from(arguments: Namespace) -> Credentials:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reconcilekit._cli.terminal import Progress, paint, paint_plan
 from reconcilekit._objects.manifests import load_manifests
-from reconcilekit._reconciling.reconciler import Reconciler
+from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit.testing import ControlPlane
 
 _PACKAGE = Path(__file__).parents[1]
@@ -39,7 +39,7 @@ def run(_: Namespace) -> int:
 def _main_job(plane: ControlPlane) -> None:
     from kubernetes import client
 
-    from reconcilekit._clients.pool import ClientPool
+    from reconcilekit._pool.client_pool import ClientPool
 
     desired, audit = load_manifests(_EXAMPLES / "guestbook"), plane.audit("admin")
     with Reconciler(plane.credentials, manager="demo") as reconciler, reconciler.subscribe() as notices:

@@ -13,7 +13,7 @@ from reconcilekit._doctor.examination import Examination
 from reconcilekit._doctor.findings import Finding, Report, listed
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.text import inert
-from reconcilekit._planning import plan_json
+from reconcilekit._plan import plan_json
 
 _WIDTH = 100
 

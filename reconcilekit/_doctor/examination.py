@@ -9,11 +9,12 @@ from typing import Self
 
 import orjson
 
-from reconcilekit._clients.api import Api
-from reconcilekit._clients.credentials import Credentials
-from reconcilekit._clients.discovery import Discovery
-from reconcilekit._clients.resource import Resource
-from reconcilekit._doctor import multiplying, unseen_writes
+from reconcilekit._api.client import Api
+from reconcilekit._api.discovery import Discovery
+from reconcilekit._api.resource import Resource
+from reconcilekit._auth.credentials import Credentials
+from reconcilekit._doctor import runaways as multiplying
+from reconcilekit._doctor import unseen_writes
 from reconcilekit._doctor.findings import Finding, Moment, Report
 from reconcilekit._doctor.lookups import NAMESPACES, REPLICA_SETS, Lookups
 from reconcilekit._doctor.noise import RESTLESS_KINDS
@@ -22,7 +23,7 @@ from reconcilekit._doctor.survey import CONNECTIONS, Survey
 from reconcilekit._objects.errors import ApiError, InputError
 from reconcilekit._objects.identity import ObjectRef, check_name
 from reconcilekit._objects.text import clip, inert
-from reconcilekit._watching.machine import WatchEvent
+from reconcilekit._watch.machine import WatchEvent
 
 _MOST_OWNERS_READ = 500
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from reconcilekit._clients.resource import Resource
+from reconcilekit._api.resource import Resource
 from reconcilekit._doctor.findings import Moment, Tally
 from reconcilekit._doctor.noise import timeless
 from reconcilekit._objects.identity import controller_of

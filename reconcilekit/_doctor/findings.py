@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from reconcilekit._diff.changes import Change
+from reconcilekit._diff.render import change_lines, show
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.text import clip, inert
-from reconcilekit._planning.changes import Change
-from reconcilekit._planning.render import change_lines, show
 
 Problem = Literal["multiplying", "fight", "rewriting"]
 MOST_FIELDS = 5

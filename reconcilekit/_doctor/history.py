@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import orjson
 
+from reconcilekit._diff.edits import Edit
 from reconcilekit._doctor.findings import MOST_FIELDS, Field, Finding, Moment, Tally, listed
 from reconcilekit._doctor.noise import Idleness
 from reconcilekit._doctor.writes import UNKNOWN, Write, managers_of, read_write, shown
@@ -12,7 +13,6 @@ from reconcilekit._objects.builtin_kinds import BUILT_IN_GROUPS
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import ABSENT, Obj, Path
 from reconcilekit._objects.plain import canonical
-from reconcilekit._planning.diff import Edit
 
 _FIELDS_TRACKED = 32
 _MANAGERS_TRACKED = 8

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from functools import cached_property
 
-from reconcilekit._clients.api import Api
-from reconcilekit._clients.discovery import Discovery
-from reconcilekit._clients.resource import Resource
-from reconcilekit._doctor import multiplying
+from reconcilekit._api.client import Api
+from reconcilekit._api.discovery import Discovery
+from reconcilekit._api.resource import Resource
+from reconcilekit._doctor import runaways as multiplying
 from reconcilekit._doctor.findings import Finding, Tally
 from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, controller_of, group_of, ref_of

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import orjson
 
+from reconcilekit._diff.edits import Edit
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import ABSENT, Path
 from reconcilekit._objects.plain import canonical
-from reconcilekit._planning.diff import Edit
 
 Idleness = Literal["nothing", "order", "time", "annotation"]
 

@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
-from reconcilekit._clients.resource import Resource
+from reconcilekit._api.resource import Resource
 from reconcilekit._doctor.families import LEAST_CHILDREN, Demand, Family, family_key, owner_of
 from reconcilekit._doctor.findings import Finding, Moment
 from reconcilekit._doctor.history import History
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj
-from reconcilekit._watching.machine import WatchEvent
+from reconcilekit._watch.machine import WatchEvent
 
 MEMORY = 96 * 2**20
 MOST_FINDINGS = 100

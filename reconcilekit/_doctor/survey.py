@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
-from reconcilekit._clients.api import Api
-from reconcilekit._clients.resource import Resource
+from reconcilekit._api.client import Api
+from reconcilekit._api.resource import Resource
 from reconcilekit._doctor.findings import Moment, listed
 from reconcilekit._doctor.tail import Tail
 from reconcilekit._objects.builtin_kinds import BUILT_IN_GROUPS
 from reconcilekit._objects.errors import ApiError, ReconcileKitError
 from reconcilekit._objects.text import clip
-from reconcilekit._watching.machine import WatchEvent, WatchState
+from reconcilekit._watch.machine import WatchEvent, WatchState
 
 CONNECTIONS = 64
 _SHARE_FOR_TURNS = 4  # one connection in four

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from reconcilekit._clients.api import METADATA_LIST, Api
-from reconcilekit._clients.resource import Resource
+from reconcilekit._api.client import METADATA_LIST, Api
+from reconcilekit._api.resource import Resource
 from reconcilekit._objects.errors import ApiError, UnreachableError
 from reconcilekit._objects.paths import dig
-from reconcilekit._watching.machine import WatchEvent, WatchMachine
+from reconcilekit._watch.machine import WatchEvent, WatchMachine
 
 
 class Tail(WatchMachine):

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from reconcilekit._clients.api import Api
-from reconcilekit._clients.resource import Resource
-from reconcilekit._clients.wire import lines as split_lines
+from reconcilekit._api.client import Api
+from reconcilekit._api.resource import Resource
+from reconcilekit._api.wire import lines as split_lines
 from reconcilekit._objects.errors import ReconcileKitError
 from reconcilekit._objects.text import inert
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from reconcilekit._diff.changes import to_changes
+from reconcilekit._diff.edits import Edit, find_edits, key_by_key
+from reconcilekit._diff.managed_fields import FieldOwners, entries_of, fields_of
 from reconcilekit._doctor import noise
 from reconcilekit._doctor.findings import Field
 from reconcilekit._objects.identity import ObjectRef, controller_of
 from reconcilekit._objects.paths import ABSENT, Obj, Path, slots
-from reconcilekit._planning import marks
-from reconcilekit._planning.changes import to_changes
-from reconcilekit._planning.diff import Edit, find_edits, key_by_key
-from reconcilekit._planning.ownership import Owners, entries_of, fields_of
+from reconcilekit._sets import marks
 
 UNKNOWN = ""
 _SERVERS_OWN = ("managedFields", "resourceVersion", "generation")
@@ -106,7 +106,9 @@ def _owners(edit: Edit, before: Obj, after: Obj) -> set[str]:
 
 def _owners_at(obj: Obj, path: Path) -> tuple[set[str], bool]:
     """The managers, and whether they own something around the field as a whole."""
-    owners = Owners(None, [(e.get("manager", ""), fields_of(e)) for e in entries_of(obj) if fields_of(e)])
+    owners = FieldOwners(
+        None, [(e.get("manager", ""), fields_of(e)) for e in entries_of(obj) if fields_of(e)]
+    )
     value: Any = obj
     for segment in path:
         found = slots(value, segment)

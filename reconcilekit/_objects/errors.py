@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from reconcilekit._planning.result import Result
+    from reconcilekit._plan.result import Result
 
 
 class ReconcileKitError(Exception):

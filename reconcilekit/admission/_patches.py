@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from reconcilekit._diff.equality import identical
 from reconcilekit._objects.paths import Obj
-from reconcilekit._planning.equality import identical
 from reconcilekit.admission._admitted import admitted
 
 

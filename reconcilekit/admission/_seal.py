@@ -5,14 +5,14 @@ from typing import Any
 
 import orjson
 
+from reconcilekit._diff.edits import is_secret
+from reconcilekit._diff.lists import display_key, item_key
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.frozen import Immutable
 from reconcilekit._objects.identity import check_text
 from reconcilekit._objects.paths import Obj, Path, dig, format_path, parse_path, slots
 from reconcilekit._objects.plain import canonical
-from reconcilekit._planning.diff import is_secret
-from reconcilekit._planning.lists import display_key, item_key
-from reconcilekit._planning.marks import short_hash
+from reconcilekit._sets.marks import short_hash
 from reconcilekit.admission._admitted import admitted
 
 _VERSION = 1

@@ -10,9 +10,9 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
+from reconcilekit._diff.equality import identical
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.paths import Path
-from reconcilekit._planning.equality import identical
 
 _WORDS: dict[Any, str] = {
     str: "text",

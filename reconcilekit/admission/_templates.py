@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from reconcilekit._diff.equality import identical
+from reconcilekit._kinds.table import BUILT_IN_KINDS
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, controller_of, group_of
 from reconcilekit._objects.paths import Obj, dig, lookup, maps_in, parse_path
 from reconcilekit._objects.plain import to_plain
-from reconcilekit._planning.equality import identical
-from reconcilekit._planning.kinds import BUILT_IN_KINDS
 from reconcilekit.admission._admitted import admitted
 
 

@@ -10,9 +10,9 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
-from reconcilekit._clients.cancellation import cancellation, pause
 from reconcilekit._objects.errors import ClosedError
 from reconcilekit._objects.reading import Tally
+from reconcilekit._waiting import cancellation, pause
 
 _Value = TypeVar("_Value")
 _Arguments = ParamSpec("_Arguments")

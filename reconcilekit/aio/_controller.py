@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
+from reconcilekit._controller import controller
+from reconcilekit._controller.options import LoopOptions
 from reconcilekit._objects.errors import InputError
-from reconcilekit._reconciling.operating import controller
-from reconcilekit._reconciling.operating.options import LoopOptions
 from reconcilekit.aio._bridge import sync_or_async, to_the_end
 from reconcilekit.aio._reconciler import Reconciler, inside
 

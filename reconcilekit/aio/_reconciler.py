@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Self, TypedDict, Unpack
 
-from reconcilekit._clients.credentials import Credentials
-from reconcilekit._clients.pool import ClientPool
+from reconcilekit._auth.credentials import Credentials
+from reconcilekit._controller import status
+from reconcilekit._kinds.table import KindRule
 from reconcilekit._objects.errors import InputError
-from reconcilekit._planning.kinds import KindRule
-from reconcilekit._reconciling import reconciler as core
-from reconcilekit._reconciling.operating import status
+from reconcilekit._pool.client_pool import ClientPool
+from reconcilekit._reconciler import reconciler as core
 from reconcilekit.aio._bridge import Threads, awaitable, to_the_end
 from reconcilekit.aio._streams import Subscription
 

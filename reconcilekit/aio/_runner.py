@@ -2,9 +2,9 @@
 
 from typing import Self, TypedDict, Unpack
 
-from reconcilekit._clients.credentials import Credentials
-from reconcilekit._clients.pool import ClientPool
-from reconcilekit._reconciling.runs import runner
+from reconcilekit._auth.credentials import Credentials
+from reconcilekit._pool.client_pool import ClientPool
+from reconcilekit._runs import runner
 from reconcilekit.aio._bridge import Threads, awaitable, to_the_end
 
 _RUNS_AT_ONCE = 1024

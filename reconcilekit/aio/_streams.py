@@ -9,13 +9,13 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Generic, Self, TypedDict, TypeVar, Unpack
 
-from reconcilekit._clients.credentials import Credentials
-from reconcilekit._clients.pool import ClientPool
+from reconcilekit._auth.credentials import Credentials
 from reconcilekit._objects.errors import ReconcileKitError
-from reconcilekit._watching import subscription, watch
-from reconcilekit._watching.clock import Clock
-from reconcilekit._watching.machine import WatchEvent, WatchState
-from reconcilekit._watching.subscription import Notice
+from reconcilekit._pool.client_pool import ClientPool
+from reconcilekit._watch import subscription, watch
+from reconcilekit._watch.clock import Clock
+from reconcilekit._watch.machine import WatchEvent, WatchState
+from reconcilekit._watch.subscription import Notice
 from reconcilekit.aio._bridge import to_the_end
 
 _Item = TypeVar("_Item")

@@ -22,7 +22,7 @@ from reconcilekit.testing._binaries import ControlPlaneError, find_binary
 from reconcilekit.testing._processes import ProcessGroup
 
 if TYPE_CHECKING:
-    from reconcilekit._clients.credentials import Credentials
+    from reconcilekit._auth.credentials import Credentials
     from reconcilekit.testing._pki import KeyPair
 
 _START_TIMEOUT = 120
@@ -109,7 +109,7 @@ class ControlPlane:
 
     @property
     def credentials(self) -> Credentials:
-        from reconcilekit._clients.credentials import Credentials
+        from reconcilekit._auth.credentials import Credentials
 
         return Credentials.from_kubeconfig(self.kubeconfig)
 

@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from reconcilekit._diff.diff import diff
 from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import clone
 from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.text import inert
-from reconcilekit._planning.value_diff import diff
 from reconcilekit.admission._admitted import admitted
 
 _REPEATS = 5  # a random order may come out the same once

@@ -4,15 +4,15 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-from reconcilekit._clients.api import Api
-from reconcilekit._clients.credentials import Credentials
-from reconcilekit._clients.resource import Resource
+from reconcilekit._api.client import Api
+from reconcilekit._api.resource import Resource
+from reconcilekit._auth.credentials import Credentials
 from reconcilekit._objects.errors import ApiError, ClosedError, InputError, UnreachableError
 from reconcilekit._objects.identity import ObjectRef, check_name, ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import clone
 from reconcilekit._objects.selectors import Selector
-from reconcilekit._watching.machine import WatchMachine
+from reconcilekit._watch.machine import WatchMachine
 from reconcilekit.testing._control_plane import ControlPlane
 from reconcilekit.testing._fate import TERMINATED, Fate, statuses
 

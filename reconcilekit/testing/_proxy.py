@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import orjson
 
-from reconcilekit._clients.credentials import Credentials
+from reconcilekit._auth.credentials import Credentials
 from reconcilekit.testing._control_plane import ControlPlane
 from reconcilekit.testing._tls import context_for
 

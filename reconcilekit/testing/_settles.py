@@ -17,7 +17,7 @@ from reconcilekit.testing._audit import Request
 from reconcilekit.testing._control_plane import ControlPlane
 
 if TYPE_CHECKING:
-    from reconcilekit._clients.api import Api
+    from reconcilekit._api.client import Api
 
 _A_CLOCK_TICK = 1.05  # so that a timestamp in whole seconds shows
 _LINES_SHOWN = 60
@@ -44,9 +44,9 @@ def assert_settles(
     counts too. What was written stays in the cluster.
     """
     __tracebackhide__ = True
-    from reconcilekit._clients.api import Api  # pytest imports this module in every run
-    from reconcilekit._clients.credentials import Credentials
-    from reconcilekit._reconciling.reconciler import Reconciler
+    from reconcilekit._api.client import Api  # pytest imports this module in every run
+    from reconcilekit._auth.credentials import Credentials
+    from reconcilekit._reconciler.reconciler import Reconciler
 
     if passes < 2:
         raise InputError("passes: must be at least 2, since the first one creates")
@@ -115,7 +115,7 @@ def _snapshot(api: "Api", collections: set[str]) -> _Snapshot:
 
 
 def _explain(writes: list[Request], before: _Snapshot, after: _Snapshot) -> Iterator[str]:
-    from reconcilekit._planning.value_diff import diff
+    from reconcilekit._diff.diff import diff
 
     for write in writes:
         key = (_collection(write), write.name)

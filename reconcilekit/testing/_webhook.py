@@ -12,8 +12,8 @@ from typing import Any, Self
 
 import orjson
 
-from reconcilekit._clients.api import Api
-from reconcilekit._clients.resource import CONFIG_MAPS, Resource
+from reconcilekit._api.client import Api
+from reconcilekit._api.resource import CONFIG_MAPS, Resource
 from reconcilekit._objects.errors import ApiError, InputError
 from reconcilekit._objects.identity import check_name, ref_of
 from reconcilekit._objects.paths import Obj

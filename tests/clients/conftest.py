@@ -1,7 +1,7 @@
 import pytest
 
 import reconcilekit as rk
-from reconcilekit._clients import authenticator
+from reconcilekit._auth import authenticator
 from tests.clients.support import Clock, ExecPlugin, Listener
 from tests.support import manifest
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import reconcilekit as rk
-from reconcilekit._clients import credentials as credentials_module
+from reconcilekit._auth import credentials as credentials_module
 from tests.clients.support import EXEC_V1, SECRET, edited, everything_in, who
 
 HOST = "https://127.0.0.1:1"

@@ -8,7 +8,7 @@ import time
 import pytest
 
 import reconcilekit as rk
-from reconcilekit._clients.proxies import proxy_for
+from reconcilekit._http.proxies import proxy_for
 from reconcilekit.testing._pki import Authority
 from tests.clients.support import (
     SECRET,

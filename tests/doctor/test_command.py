@@ -6,9 +6,9 @@ import threading
 import pytest
 
 import reconcilekit as rk
+from reconcilekit._api.resource import CONFIG_MAPS
 from reconcilekit._cli import doctor
 from reconcilekit._cli.main import main
-from reconcilekit._clients.resource import CONFIG_MAPS
 from reconcilekit._doctor.examination import Examination
 from reconcilekit._doctor.findings import Moment
 from reconcilekit._doctor.observations import Observations

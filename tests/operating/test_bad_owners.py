@@ -9,9 +9,9 @@ import pytest
 
 import reconcilekit as rk
 from reconcilekit import aio
-from reconcilekit._clients import api
+from reconcilekit._api import client as api
+from reconcilekit._controller import loop
 from reconcilekit._objects import reading
-from reconcilekit._reconciling.operating import loop
 from reconcilekit.testing import FaultyProxy
 from tests.operating.shops import await_reason, conditions, install_kind
 from tests.support import config_map, deployment, eventually, manifest

@@ -4,10 +4,10 @@ import time
 import pytest
 
 import reconcilekit as rk
-from reconcilekit._reconciling.operating import loop
-from reconcilekit._reconciling.operating.options import Settings
-from reconcilekit._reconciling.operating.queue import WorkQueue
-from reconcilekit._reconciling.operating.visit import Notes, Visitor
+from reconcilekit._controller import loop
+from reconcilekit._controller.options import Settings
+from reconcilekit._controller.queue import WorkQueue
+from reconcilekit._controller.visit import Notes, Visitor
 from reconcilekit.testing import FaultyProxy
 from tests.operating.shops import Calls, await_reason, conditions, events, install_kind
 from tests.support import config_map, deployment, eventually, manifest, unique

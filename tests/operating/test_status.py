@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import reconcilekit as rk
-from reconcilekit._reconciling.operating import status_keeper
+from reconcilekit._controller import status_keeper
 from reconcilekit.testing import FaultyProxy
 from tests.operating.shops import conditions, events
 from tests.support import config_map, deployment, manifest, secret

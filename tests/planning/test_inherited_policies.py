@@ -3,10 +3,10 @@
 import pytest
 
 import reconcilekit as rk
+from reconcilekit._kinds.table import BUILT_IN_KINDS
 from reconcilekit._objects.reading import Source
-from reconcilekit._planning.desired import Desired
-from reconcilekit._planning.kinds import BUILT_IN_KINDS
-from reconcilekit._planning.policy import Policy
+from reconcilekit._sets.desired import Desired
+from reconcilekit._sets.policy import Policy
 from tests.support import config_map, secret
 
 OWNERS = {

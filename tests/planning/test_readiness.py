@@ -1,6 +1,6 @@
 import pytest
 
-from reconcilekit._planning.kinds import BUILT_IN_KINDS
+from reconcilekit._kinds.table import BUILT_IN_KINDS
 
 
 def condition(kind, status="True", **more):

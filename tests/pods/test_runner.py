@@ -7,8 +7,8 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 import pytest
 
 import reconcilekit as rk
-from reconcilekit._clients.cancellation import cancellation
-from reconcilekit._reconciling.runs import feeds
+from reconcilekit._runs import feeds
+from reconcilekit._waiting import cancellation
 from reconcilekit.testing import Fate, FaultyProxy, Kubelet
 from tests.pods.samples import small_pod
 from tests.support import config_map, eventually, manifest

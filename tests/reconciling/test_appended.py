@@ -6,7 +6,7 @@ import pytest
 
 import reconcilekit as rk
 from reconcilekit._objects.paths import parse_path
-from reconcilekit._planning.shared_fields import our_entries
+from reconcilekit._ownership.intent import our_entries
 from tests.support import crd, manifest, unique
 
 PATH = "spec.routes[*].match.hosts"

@@ -5,10 +5,10 @@ import contextlib
 import pytest
 
 import reconcilekit as rk
+from reconcilekit._diff.changes import Change
 from reconcilekit._objects.errors import Cause
-from reconcilekit._planning.changes import Change
-from reconcilekit._reconciling import refusals
-from reconcilekit._reconciling.breaker import MENDS_OF_A_FIELD
+from reconcilekit._reconciler import refusals
+from reconcilekit._reconciler.breaker import MENDS_OF_A_FIELD
 from reconcilekit.testing import FaultyProxy, Webhook
 from tests.lives import annotate, claim, orphan, record, references, set_finalizers, uid
 from tests.operating.shops import installed

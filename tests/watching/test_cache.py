@@ -6,7 +6,7 @@ import pytest
 import structlog
 
 import reconcilekit as rk
-from reconcilekit._watching import cache, store
+from reconcilekit._watch import cache, store
 from reconcilekit.testing import ControlPlane
 from tests.generated import application, corpus_or_generated
 from tests.support import config_map, crd, deployment, eventually, manifest, secret, unique
@@ -269,7 +269,7 @@ def test_an_unused_watch_stops_and_starts_again_on_use(reconciler, other, monkey
 
 
 def test_sets_that_have_vanished_are_forgotten(new_reconciler, other, monkeypatch):
-    monkeypatch.setattr("reconcilekit._reconciling.engine._FIRST_CLEAN_UP", 4)
+    monkeypatch.setattr("reconcilekit._reconciler.engine._FIRST_CLEAN_UP", 4)
     reconciler = new_reconciler()
     reconciler.reconcile([secret(a="1")], name="stays")
     for number in range(40):

@@ -1,0 +1,207 @@
+"""The Kubernetes verbs, on plain dicts, with timeouts and bounded retries."""
+
+import random
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from reconcilekit._api import wire
+from reconcilekit._api.resource import Resource
+from reconcilekit._auth.credentials import Credentials
+from reconcilekit._objects.errors import ApiError, InputError, UnreachableError
+from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.nesting import shallow
+from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.secrets import concealing, scrub
+from reconcilekit._objects.text import clip, inert
+from reconcilekit._pool.client_pool import ClientPool
+from reconcilekit._telemetry import log, measure
+from reconcilekit._waiting import pause
+
+if TYPE_CHECKING:
+    from reconcilekit._http.stream import Stream
+
+JSON = "application/json"
+METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+PAGE_SIZE = 500
+# An apply that carries a version which no object has creates an absent object, and fails on a present one.
+ONLY_IF_ABSENT = "1"
+
+# Set by a worker of the loop. Its queue brings failed work back, and a sleep would hold up other owners.
+requeueing: ContextVar[bool] = ContextVar("reconcilekit_requeueing", default=False)
+
+_ATTEMPTS = 5
+_FIRST_DELAY = 0.2
+
+
+class Api:
+    """One identity's requests. It holds no client: each request leases one from the pool."""
+
+    def __init__(
+        self, credentials: Credentials | None, pool: ClientPool | None = None, timeout: float = 30
+    ) -> None:
+        if not isinstance(credentials, Credentials | None):
+            raise InputError(f"credentials: expected Credentials, not {type(credentials).__name__}")
+        if not timeout > 0:
+            raise InputError("timeout: must be a positive number of seconds")
+        self.credentials = credentials or Credentials.default()
+        self.timeout = timeout
+        self._pool = pool or ClientPool(timeout=timeout)
+        self._owns_pool = pool is None
+
+    def close(self) -> None:
+        if self._owns_pool:
+            self._pool.close()
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any] | None = None,
+        body: Any = None,
+        *,
+        content_type: str = JSON,
+        accept: str = JSON,
+    ) -> Obj:
+        """Passing faults are retried, so a write must be one that is safe to repeat."""
+        target = wire.target(path, query)
+        headers = {"Accept": accept} | ({} if body is None else {"Content-Type": content_type})
+        encoded = None if body is None else wire.encode(body)
+        deadline = time.monotonic() + self.timeout
+        attempt = 0
+        while True:
+            pause()
+            try:
+                with concealing(body):
+                    return self._once(method, target, headers, encoded)
+            except (ApiError, UnreachableError) as error:
+                delay = _FIRST_DELAY * 2**attempt * random.uniform(1, 1.5)
+                delay = max(delay, getattr(error, "retry_after", None) or 0)
+                attempt += 1
+                if not wire.is_passing(error) or attempt == _ATTEMPTS or time.monotonic() + delay > deadline:
+                    raise
+                if requeueing.get():
+                    if attempt > 1 or isinstance(error, ApiError):
+                        raise
+                    delay = 0  # an idle connection may have been closed, and a new one needs no wait
+                log("debug", "request.retry", method=method, path=path, status=getattr(error, "status", None))
+            pause(delay)
+
+    def _once(self, method: str, target: str, headers: Mapping[str, str], body: bytes | None) -> Obj:
+        measure("requests", method=method)
+        with self._pool._lease_transport(self.credentials) as transport:
+            reply = transport.request(method, target, headers=headers, body=body, timeout=self.timeout)
+        if not 200 <= reply.status < 300:
+            raise wire.error_from_reply(reply.status, reply.headers, reply.data)
+        if method != "GET" and (warning := reply.headers.get("Warning")) and "/secrets" not in target:
+            log(
+                "warning",
+                "request.warning",
+                path=target.partition("?")[0],
+                warning=inert(clip(scrub(warning), 1000)),
+            )
+        return shallow(wire.decode(reply.data, f"{method} {target.partition('?')[0]}"))
+
+    @contextmanager
+    def stream(self, path: str, query: Mapping[str, Any], read_timeout: float) -> Iterator["Stream"]:
+        """A GET, not yet opened, that another thread can end at any moment."""
+        with self._pool._lease_transport(self.credentials) as transport:
+            stream = transport.stream(
+                wire.target(path, query),
+                headers={"Accept": JSON},
+                connect_timeout=self.timeout,
+                read_timeout=read_timeout,
+            )
+            try:
+                yield stream
+            finally:
+                stream.close()
+
+    def get(self, resource: Resource, ref: ObjectRef) -> Obj | None:
+        try:
+            return self.request("GET", resource.path_of(ref))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        return None
+
+    def pages(
+        self, resource: Resource, namespace: str = "", selector: str = "", accept: str = JSON
+    ) -> Iterator[list[Obj]]:
+        query = {"labelSelector": selector, "limit": PAGE_SIZE}
+        while True:
+            page = self.request("GET", resource.path(namespace), query, accept=accept)
+            yield items_of(page, resource)
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                return
+
+    def list(self, resource: Resource, namespace: str = "", selector: str = "") -> list[Obj]:
+        return [item for page in self.pages(resource, namespace, selector) for item in page]
+
+    def apply(
+        self, resource: Resource, body: Obj, manager: str, *, dry_run: bool = False, subresource: str = ""
+    ) -> Obj:
+        """A forced server-side apply. It rejects unknown fields anyway, and strictness would parse it twice."""
+        query = _write_query(manager, dry_run) | {"force": "true", "fieldValidation": ""}
+        path = resource.path_of(ref_of(body), subresource)
+        return self.request("PATCH", path, query, body, content_type="application/apply-patch+yaml")
+
+    def create(self, resource: Resource, body: Obj, manager: str, *, dry_run: bool = False) -> Obj:
+        return self.request(
+            "POST", resource.path(ref_of(body).namespace), _write_query(manager, dry_run), body
+        )
+
+    def replace_fields(
+        self, resource: Resource, live: Obj, fields: Mapping[str, Any], manager: str, *, dry_run: bool = False
+    ) -> Obj:
+        """Set values by JSON pointer, None to remove one. It fails with 409 if `live` is out of date."""
+        guarded = {"/metadata/resourceVersion": live["metadata"]["resourceVersion"], **fields}
+        # Setting a field to null removes it, and unlike "remove" does not fail when it is gone already.
+        patch = [{"op": "add", "path": pointer, "value": value} for pointer, value in guarded.items()]
+        path, query = resource.path_of(ref_of(live)), _write_query(manager, dry_run)
+        with concealing(
+            live, {"kind": live["kind"], **{pointer[1:]: value for pointer, value in fields.items()}}
+        ):
+            return self.request("PATCH", path, query, patch, content_type="application/json-patch+json")
+
+    def delete(
+        self,
+        resource: Resource,
+        ref: ObjectRef,
+        preconditions: Mapping[str, str],
+        *,
+        propagation: str = "Background",
+        dry_run: bool = False,
+    ) -> Obj | None:
+        """The server's reply. An object that is gone already counts as deleted."""
+        options = {"preconditions": preconditions, "propagationPolicy": propagation}
+        dry = {"dryRun": "All"} if dry_run else {}
+        try:
+            # With a body the server reads dryRun there alone; the audit log shows it only in the URL.
+            return self.request(
+                "DELETE", resource.path_of(ref), dry, options | {name: [v] for name, v in dry.items()}
+            )
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        return None
+
+
+def items_of(page: Obj, resource: Resource) -> list[Obj]:
+    """The items of a list of a built-in kind do not say what they are."""
+    items: list[Obj] = page.get("items") or []
+    for item in items:
+        item["apiVersion"], item["kind"] = resource.api_version, resource.kind
+    return items
+
+
+def guarded(body: Obj, **preconditions: str) -> Obj:
+    """`body` with a `uid` or a `resourceVersion` that the server will check."""
+    return body | {"metadata": body["metadata"] | preconditions}
+
+
+def _write_query(manager: str, dry_run: bool) -> dict[str, str]:
+    return {"fieldManager": manager, "fieldValidation": "Strict", "dryRun": "All" if dry_run else ""}

@@ -1,1 +1,0 @@
-"""Credentials, the pool, requests and discovery: the only HTTP."""

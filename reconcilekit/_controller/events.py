@@ -1,0 +1,104 @@
+"""Kubernetes Events that are neither repeated nor allowed to flood."""
+
+import time
+from dataclasses import dataclass, field
+
+from cachetools import LRUCache
+
+from reconcilekit._api.resource import Resource
+from reconcilekit._controller.conditions import shown
+from reconcilekit._controller.owner import digest
+from reconcilekit._objects.errors import ApiError, ReconcileKitError
+from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.paths import Obj
+from reconcilekit._reconciler.reconciler import Reconciler
+from reconcilekit._sets.marks import manager_mark, readable_name
+from reconcilekit._telemetry import log, measure
+
+EVENTS = Resource("v1", "Event", "events", namespaced=True)
+# For each owner and type of Event, as in client-go.
+BURST = 25
+SECONDS_PER_EVENT = 300
+_LONGEST_MESSAGE = 1024
+
+
+@dataclass(slots=True)
+class EventHistory:
+    """Of one owner."""
+
+    names: LRUCache[str, bool] = field(default_factory=lambda: LRUCache(BURST))
+    paid_until: dict[str, float] = field(default_factory=dict)
+
+    def admit(self, event_type: str) -> bool:
+        now = time.monotonic()
+        until = max(self.paid_until.get(event_type, now), now) + SECONDS_PER_EVENT
+        if until > now + BURST * SECONDS_PER_EVENT + 1:
+            return False
+        self.paid_until[event_type] = until
+        return True
+
+
+def timestamp() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+def record_event(
+    reconciler: Reconciler,
+    history: EventHistory,
+    owner: Obj,
+    reason: str,
+    message: str,
+    *,
+    warning: bool,
+    happened_again: bool,
+) -> bool:
+    """An Event's name comes from its content, so a restarted process finds the one that it wrote."""
+    metadata, event_type = owner["metadata"], "Warning" if warning else "Normal"
+    content = {"type": event_type, "reason": reason, "message": shown(message, _LONGEST_MESSAGE)}
+    suffix = digest([reconciler.manager, metadata["uid"], metadata.get("generation"), content]).hex()[:16]
+    name = readable_name(metadata["name"], suffix)
+    if history.names.get(name) and not happened_again:
+        return False
+    if not history.admit(event_type):
+        measure("events", result="dropped")
+        return False
+    # The server accepts Events about a cluster-scoped object in "default".
+    ref = ObjectRef("", "Event", metadata.get("namespace") or "default", name)
+    try:
+        earlier = _earlier(reconciler, ref)
+        is_due = happened_again or not earlier
+        if is_due:
+            body = _body(ref, owner, reconciler.manager, earlier) | content
+            reconciler._api.apply(EVENTS, body, reconciler.manager)
+            measure("events", result="written")
+    except ReconcileKitError as error:  # an Event is never worth failing a reconcile for
+        measure("events", result="failed")
+        log("warning", "event.failed", object=str(ref_of(owner)), reason=reason, error=str(error))
+        return False
+    history.names[name] = True
+    return is_due
+
+
+def _earlier(reconciler: Reconciler, ref: ObjectRef) -> Obj:
+    try:
+        return reconciler._api.get(EVENTS, ref) or {}
+    except ApiError as error:
+        if error.status != 403:  # many roles may write Events and not read them
+            raise
+    return {}
+
+
+def _body(ref: ObjectRef, owner: Obj, manager: str, earlier: Obj) -> Obj:
+    about = {key: value for key in ("name", "namespace", "uid") if (value := owner["metadata"].get(key))}
+    now = timestamp()
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"name": ref.name, "namespace": ref.namespace},
+        "involvedObject": {"apiVersion": owner["apiVersion"], "kind": owner["kind"], **about},
+        "source": {"component": manager},
+        "reportingComponent": f"reconcilekit/{manager_mark(manager)}",
+        "firstTimestamp": earlier.get("firstTimestamp") or now,
+        "lastTimestamp": now,
+        "count": earlier.get("count", 0) + 1,
+    }

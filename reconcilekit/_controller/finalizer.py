@@ -1,0 +1,104 @@
+"""Our finalizer on an owner, and the set's kinds and namespaces beside it, which outlive the record."""
+
+from dataclasses import dataclass
+
+from reconcilekit._controller.owner import OwnerClient, operation, version_of
+from reconcilekit._objects.errors import StalePlanError
+from reconcilekit._objects.paths import Obj
+from reconcilekit._sets import marks
+from reconcilekit._sets.marks import ObjectSet
+from reconcilekit._sets.scope import Scope
+from reconcilekit._telemetry import log
+
+RELEASE_ANNOTATION = "reconcilekit/release"
+_PREFIX = "reconcilekit/"
+_FINALIZERS, _ANNOTATIONS = ("metadata", "finalizers"), ("metadata", "annotations")
+
+
+class BehindError(StalePlanError):
+    """The watch has yet to show the owner as it is. There is nothing to report."""
+
+
+def finalizer_of(manager: str) -> str:
+    return _PREFIX + marks.manager_mark(manager)
+
+
+def finalizers_on(owner: Obj) -> list[str]:
+    """Those of any reconcilekit manager."""
+    return [name for name in owner["metadata"].get("finalizers") or () if name.startswith(_PREFIX)]
+
+
+def released(owner: Obj, manager: str) -> list[str]:
+    """Rule 10: the finalizers that the release annotation lifts. On a living owner, only another manager's."""
+    value = (marks.annotation(owner, RELEASE_ANNOTATION) or "").strip()
+    is_going = bool(owner["metadata"].get("deletionTimestamp"))
+    if value.lower() == "true":
+        return finalizers_on(owner) if is_going else []
+    named = finalizer_of(value) if value and (is_going or value != manager) else None
+    return [name for name in finalizers_on(owner) if name == named]
+
+
+@dataclass(slots=True)
+class Finalizer:
+    """Of one owner. It remembers our last write, which the watch's copy may not show yet."""
+
+    written_version: int = 0
+    _is_held: bool = False
+    _scope: str | None = None
+
+    def state(self, owner: Obj, manager: str) -> tuple[bool, str | None]:
+        """Whether the owner has our finalizer, and then the kinds and namespaces that it lists."""
+        return (
+            _state(owner, manager)
+            if version_of(owner) >= self.written_version
+            else (self._is_held, self._scope)
+        )
+
+    def hold(
+        self, owners: OwnerClient, owner: Obj, object_set: ObjectSet, reach: Scope, instead_of: Scope | None
+    ) -> None:
+        manager, live = object_set.manager, owners.read(owner)
+        if live["metadata"].get("deletionTimestamp"):
+            raise BehindError
+        is_held, scope = _state(live, manager)
+        listed = Scope.parse(scope or "", object_set)
+        wanted = (reach if listed == instead_of else reach.including(listed)).text(object_set)
+        if wanted != scope:
+            key, annotations = marks.scope_annotation(manager), live["metadata"].get("annotations")
+            steps = _setting((*_ANNOTATIONS, key), annotations.get(key), wanted) if annotations else []
+            steps = steps or _setting(_ANNOTATIONS, annotations, {key: wanted})
+            if not is_held:
+                present = live["metadata"].get("finalizers")
+                steps += _setting(_FINALIZERS, present, [*(present or ()), finalizer_of(manager)])
+            live = owners.patch(live, steps, lambda current: _state(current, manager) == (True, wanted))
+            if not is_held:
+                log("info", "finalizer.added", finalizer=finalizer_of(manager))
+        self._see(live, manager)
+
+    def release(self, owners: OwnerClient, owner: Obj, manager: str, names: list[str]) -> None:
+        live = owners.read(owner)
+        steps = []
+        for index, name in reversed(list(enumerate(live["metadata"].get("finalizers") or ()))):
+            if name in names:
+                steps += [
+                    operation("test", (*_FINALIZERS, index), name),
+                    operation("remove", (*_FINALIZERS, index)),
+                ]
+                key = marks.SCOPE_PREFIX + name[-8:]  # both end in the hash of the manager's name
+                steps += [operation("remove", (*_ANNOTATIONS, key))] if marks.annotation(live, key) else []
+        if steps:
+            live = owners.patch(live, steps, lambda current: set(names).isdisjoint(finalizers_on(current)))
+            log("info", "finalizer.removed", finalizer=",".join(names))
+        self._see(live, manager)
+
+    def _see(self, live: Obj, manager: str) -> None:
+        self.written_version, (self._is_held, self._scope) = version_of(live), _state(live, manager)
+
+
+def _state(owner: Obj, manager: str) -> tuple[bool, str | None]:
+    is_held = finalizer_of(manager) in finalizers_on(owner)
+    return is_held, marks.annotation(owner, marks.scope_annotation(manager)) if is_held else None
+
+
+def _setting(path: tuple[str, ...], present: object, wanted: object) -> list[Obj]:
+    return [operation("test", path, present), operation("add", path, wanted)]

@@ -1,0 +1,276 @@
+"""The loop behind the Controller and the kopf decorator: owners in, visits out."""
+
+import contextvars
+import random
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+import orjson
+
+from reconcilekit._api.client import requeueing
+from reconcilekit._controller.conditions import result_in
+from reconcilekit._controller.functions import Children, contained, is_timed, retry_after
+from reconcilekit._controller.options import Settings
+from reconcilekit._controller.owner import OwnerGoneError, input_digest, version_of
+from reconcilekit._controller.queue import WorkQueue, backoff
+from reconcilekit._controller.visit import Notes, Visitor
+from reconcilekit._objects.errors import ClosedError
+from reconcilekit._objects.identity import ObjectRef, group_of, ref_of
+from reconcilekit._objects.nesting import shallow, was_cut
+from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.plain import canonical
+from reconcilekit._objects.text import inert
+from reconcilekit._plan.result import Result
+from reconcilekit._reconciler.reconciler import Reconciler
+from reconcilekit._telemetry import bound, log, measure
+from reconcilekit._waiting import cancellation
+
+FIRST_RETRY, LONGEST_RETRY = 0.5, 300.0
+FIRST_POLL, LONGEST_POLL = 1.0, 30.0
+LONGEST_RETRY_AFTER = 3600.0
+HUNG_AFTER = 10.0  # a function that has run for this long is logged, and another worker is started
+SHUTDOWN_SECONDS = 10.0  # how long visits have to end; Python cannot end a thread
+
+
+@dataclass(slots=True)
+class _Tracked:
+    uid: str
+    body: bytes = b""
+    version: int = 0
+    input: bytes = b""
+    visited_version: int = 0  # the newest that we have visited, or written ourselves
+    is_visited: bool = False  # at this moment
+    verify: bool = False
+    failures: int = 0
+    polls: int = 0
+    rewrites: int = 0  # visits in a row that had to write to the owner
+    notes: Notes = field(default_factory=Notes)
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+
+class Loop:
+    """Whoever watches the owners calls `offer` and `forget`. Neither blocks."""
+
+    def __init__(
+        self, reconciler: Reconciler, api_version: str, kind: str, children: Children, settings: Settings
+    ) -> None:
+        self._reconciler, self._settings = reconciler, settings
+        self.group, self.kind = group_of(api_version), kind
+        self._visitor = Visitor(reconciler, children, settings)
+        self._queue: WorkQueue[ObjectRef] = WorkQueue(kind)
+        self._lock = threading.RLock()
+        self._tracked: dict[ObjectRef, _Tracked] = {}
+        self._threads: set[threading.Thread] = set()  # without those that were given up as hung
+        self._visits: dict[threading.Thread, tuple[ObjectRef, _Tracked]] = {}
+        self._started = self._stopped = False
+        self._shutdown_deadline = 0.0
+
+    def start(self, on_closed: Callable[[], None] = lambda: None) -> None:
+        """`on_closed` is called if the Reconciler is closed under the loop."""
+        self._notices, self._on_closed = self._reconciler.subscribe(), on_closed
+        self._started = True
+        for job in (self._listen, *[self._work] * self._settings.workers):
+            self._spawn(job)
+        log("info", "controller.started", kind=self.kind, workers=self._settings.workers)
+
+    def stop(self) -> None:
+        """Visits end before their next request."""
+        with self._lock:
+            was_stopped, self._stopped = self._stopped, True
+            self._shutdown_deadline = self._shutdown_deadline or time.monotonic() + SHUTDOWN_SECONDS
+            self.forget_all()
+        self._queue.close()
+        if self._started and not was_stopped:
+            self._notices.close()
+            log("info", "controller.stopped", kind=self.kind)
+
+    def join(self) -> None:
+        """After `stop`. The threads are daemons, so one that is left behind does not hold up the process."""
+        with self._lock:
+            threads = set(self._threads)
+        if threading.current_thread() in threads:
+            return
+        for thread in threads:
+            thread.join(max(self._shutdown_deadline - time.monotonic(), 0))
+        with self._lock:
+            left = [ref for ref, _ in self._visits.values()]
+        for ref in left:
+            log("warning", "visit.abandoned", set=str(ref))
+
+    def offer(self, owner: Obj) -> None:
+        metadata = {key: value for key, value in owner["metadata"].items() if key != "managedFields"}
+        owner = shallow(owner | {"metadata": metadata})
+        ref, stated, body = ref_of(owner), input_digest(owner), canonical(owner)
+        with self._lock:
+            if self._stopped:
+                return
+            if ref in self._tracked and self._tracked[ref].uid != metadata["uid"]:
+                self.forget(ref)
+            if ref not in self._tracked:
+                self._tracked[ref] = _Tracked(metadata["uid"])
+                measure("controller_owners", +1, kind=self.kind)
+            tracked = self._tracked[ref]
+            tracked.body, tracked.version = body, version_of(owner)
+            if metadata.get("deletionTimestamp") and "orphan" in (metadata.get("finalizers") or ()):
+                tracked.notes.orphaning = True
+            if tracked.input != stated:
+                tracked.input, tracked.failures, tracked.polls, tracked.rewrites = stated, 0, 0, 0
+                self._queue.add(ref)
+            elif not tracked.is_visited:  # otherwise we cannot yet tell whether this is our own write
+                self._follow_others(ref, tracked)
+
+    def forget(self, ref: ObjectRef, uid: str | None = None) -> None:
+        with self._lock:
+            if (tracked := self._tracked.get(ref)) is not None and uid in (None, tracked.uid):
+                del self._tracked[ref]
+                tracked.cancelled.set()
+                self._queue.discard(ref)
+                self._visitor.status._forget(tracked.uid)
+                measure("controller_owners", -1, kind=self.kind)
+
+    def forget_all(self) -> None:
+        with self._lock:
+            for ref in list(self._tracked):
+                self.forget(ref)
+
+    def enqueue(self, ref: ObjectRef, *, verify: bool = False) -> bool:
+        with self._lock:
+            if (tracked := self._tracked.get(ref)) is not None:
+                tracked.verify |= verify
+                self._queue.add(ref)
+        return tracked is not None
+
+    def _follow_others(self, ref: ObjectRef, tracked: _Tracked) -> None:
+        """Someone changed the status or the finalizers. That cuts no back-off short, and a fight slows down."""
+        if tracked.version > tracked.visited_version and not tracked.failures:
+            self._queue.add(ref, backoff(tracked.rewrites, 0.05, LONGEST_RETRY))
+
+    def _spawn(self, job: Callable[[], None]) -> None:
+        name = f"reconcilekit-controller-{self.kind}"
+        thread = threading.Thread(target=contextvars.copy_context().run, args=[job], name=name, daemon=True)
+        with self._lock:
+            thread.start()
+            self._threads.add(thread)
+
+    def _listen(self) -> None:
+        while not self._notices.closed:
+            notice = self._notices.get(timeout=HUNG_AFTER / 10)
+            if notice is not None and notice.owner is not None:
+                # A child may have vanished because its owner did, which our copy need not show yet.
+                self.enqueue(notice.owner, verify=notice.drifted)
+            with suppress(RuntimeError):  # no thread can be started now, so try again later
+                self._replace_hung_workers()
+        if not self._stopped:
+            self.stop()
+            self._on_closed()
+
+    def _replace_hung_workers(self) -> None:
+        """A hung worker keeps its owner, and ends once that visit does. A new one serves the others."""
+        with self._lock:
+            for thread in self._threads & self._visits.keys():
+                ref, tracked = self._visits[thread]
+                since = tracked.notes.caller.since
+                if since is not None and time.monotonic() - since > HUNG_AFTER:
+                    self._spawn(partial(self._take_over, thread, ref, tracked))
+                    self._threads.remove(thread)
+
+    def _take_over(self, hung: threading.Thread, ref: ObjectRef, tracked: _Tracked) -> None:
+        requeueing.set(True)
+        cancellation.set(tracked.cancelled)
+        with bound(set=str(ref)), suppress(Exception):  # the owner is gone, or we are stopping
+            frame = sys._current_frames().get(hung.ident or 0)
+            stack = inert("".join(traceback.format_stack(frame))[-4000:]) if frame else ""
+            log("warning", "function.hung", seconds=HUNG_AFTER, stack=stack)
+            self._visitor.report_hang(orjson.loads(tracked.body), tracked.notes)
+            if tracked.notes.caller.since is None:  # it returned meanwhile, and our report may be the later
+                self.enqueue(ref)
+        self._work()
+
+    def _work(self) -> None:
+        requeueing.set(True)
+        while self._is_wanted() and (ref := self._queue.take()) is not None:
+            try:
+                with bound(set=str(ref)):
+                    self._visit(ref)
+            except BaseException as error:  # a fault of ours, or of a log handler, must not cost a worker
+                self._queue.add(ref, LONGEST_POLL)
+                with suppress(Exception):
+                    contained("visit.failed", error)
+            finally:
+                with self._lock:
+                    self._visits.pop(threading.current_thread(), None)
+                self._queue.done(ref)
+
+    def _is_wanted(self) -> bool:
+        with self._lock:
+            return threading.current_thread() in self._threads
+
+    def _visit(self, ref: ObjectRef) -> None:
+        with self._lock:
+            if (tracked := self._tracked.get(ref)) is None:
+                return
+            body, verify, written = tracked.body, tracked.verify, tracked.notes.written_version
+            tracked.visited_version, tracked.is_visited, tracked.verify = tracked.version, True, False
+            self._visits[threading.current_thread()] = ref, tracked
+        cancellation.set(tracked.cancelled)
+        try:
+            outcome = self._visitor.visit(
+                orjson.loads(body), tracked.notes, verify=verify, is_cut=was_cut(body)
+            )
+        except (OwnerGoneError, CancelledError) as error:
+            # A 404 may be a stray one, so only the watch makes us forget an owner. Until then, look first.
+            outcome, verify = error, True
+        is_watched = isinstance(outcome, Result) and self._notices_will_tell(ref, outcome)
+        with self._lock:
+            if tracked.cancelled.is_set():
+                self._visitor.status._forget(tracked.uid)
+                return
+            tracked.is_visited = False
+            tracked.verify |= verify and isinstance(outcome, Exception) and result_in(outcome) is None
+            tracked.rewrites = tracked.rewrites + 1 if tracked.notes.written_version != written else 0
+            tracked.visited_version = max(tracked.visited_version, tracked.notes.written_version)
+            self._queue.add(ref, self._next_visit(tracked, outcome, is_watched))
+            self._follow_others(ref, tracked)
+
+    def _notices_will_tell(self, ref: ObjectRef, result: Result) -> bool:
+        """Whether all that the set waits for is its owner, or objects that the cache watches."""
+        undone = {item.action.ref: item.status for item in result.outcomes if item.status != "done"}
+        awaited = [item.ref for item in result.waiting if item.ref not in undone]
+        if not awaited or "skipped" in undone.values():
+            return False
+        with suppress(ClosedError):
+            return all(each == ref or self._reconciler._engine.cache.watches(each) for each in awaited)
+        return False
+
+    def _next_visit(self, tracked: _Tracked, outcome: Result | Exception, is_watched: bool) -> float:
+        resync = self._settings.resync * random.uniform(0.9, 1)
+        if isinstance(outcome, Exception):
+            if not isinstance(outcome, OwnerGoneError):
+                measure("controller_visits", kind=self.kind, result="failed")
+            tracked.failures += 1
+            return _retry_delay(outcome, tracked.failures)
+        measure("controller_visits", kind=self.kind, result="ready" if outcome.ready else "waiting")
+        tracked.failures = 0
+        if outcome.ready or outcome.changed:
+            tracked.polls = 0
+        if outcome.ready or is_watched:
+            return resync
+        tracked.polls += 1
+        return min(backoff(tracked.polls - 1, FIRST_POLL, LONGEST_POLL), resync)
+
+
+def _retry_delay(outcome: Exception, failures: int) -> float:
+    """Back off, or come back when a hold ends. A Retry-After only ever makes the wait longer."""
+    result = result_in(outcome)
+    errors = [failure.error for failure in result.failures] if result and result.failures else [outcome]
+    usual = backoff(failures - 1, FIRST_RETRY, LONGEST_RETRY)
+    soonest = min((is_timed(error) and retry_after(error)) or usual for error in errors)
+    floor = max((retry_after(error) for error in errors if not is_timed(error)), default=0)
+    return max(soonest, min(floor, LONGEST_RETRY_AFTER), FIRST_RETRY / 2)

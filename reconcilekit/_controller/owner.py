@@ -1,0 +1,97 @@
+"""Reading an owner, and patching it without a resourceVersion."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+from reconcilekit._api.resource import Resource
+from reconcilekit._objects.errors import ApiError, StalePlanError
+from reconcilekit._objects.identity import ref_of
+from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.plain import canonical
+from reconcilekit._reconciler.reconciler import Reconciler
+from reconcilekit._sets.marks import SCOPE_PREFIX
+
+# What changes when we, or anyone, merely report on an owner.
+_BOOKKEEPING = ("resourceVersion", "generation", "managedFields", "finalizers")
+
+
+class OwnerGoneError(StalePlanError):
+    """The owner was deleted, or another object has taken its name."""
+
+
+def version_of(owner: Obj) -> int:
+    version = str(owner["metadata"].get("resourceVersion", ""))
+    return int(version) if version.isdecimal() else 0
+
+
+def digest(value: Any) -> bytes:
+    return hashlib.sha256(canonical(value)).digest()[:16]
+
+
+def spec_digest(owner: Obj) -> bytes:
+    return digest({key: value for key, value in owner.items() if key not in ("metadata", "status")})
+
+
+def input_digest(owner: Obj) -> bytes:
+    """Of all that people state: the spec, labels and annotations, and the wish to delete."""
+    metadata = {key: value for key, value in as_stated(owner)["metadata"].items() if key not in _BOOKKEEPING}
+    return spec_digest(owner) + digest(metadata)
+
+
+def as_stated(owner: Obj) -> Obj:
+    """Without the annotation that we put there. Copied into a pod template, it would roll the pods."""
+    metadata = dict(owner["metadata"])
+    given = metadata.pop("annotations", None) or {}
+    stated = {key: value for key, value in given.items() if not key.startswith(SCOPE_PREFIX)}
+    return owner | {"metadata": metadata | ({"annotations": stated} if stated else {})}
+
+
+def operation(op: str, path: tuple[str | int, ...], value: Any = None) -> Obj:
+    """One step of a JSON patch. A test for None passes where the key is absent."""
+    pointer = "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)
+    return {"op": op, "path": pointer} | ({} if op == "remove" else {"value": value})
+
+
+class OwnerClient:
+    def __init__(self, reconciler: Reconciler) -> None:
+        self._reconciler = reconciler
+
+    def resource(self, owner: Obj) -> Resource:
+        return self._reconciler._engine.discovery.require(owner["apiVersion"], owner["kind"])
+
+    def read(self, owner: Obj) -> Obj:
+        live = self._reconciler._api.get(self.resource(owner), ref_of(owner))
+        if live is None or live["metadata"]["uid"] != owner["metadata"]["uid"]:
+            raise OwnerGoneError(f"{ref_of(owner)} was deleted or replaced")
+        return live
+
+    def patch(
+        self,
+        live: Obj,
+        steps: list[Obj],
+        is_done: Callable[[Obj], bool],
+        *,
+        subresource: str = "",
+        dry_run: bool = False,
+    ) -> Obj:
+        """The server applies the steps to the newest version, so writes to other fields are no conflict."""
+        ref, resource = ref_of(live), self.resource(live)
+        query = {"fieldManager": self._reconciler.manager, "fieldValidation": "Ignore"}
+        try:
+            return self._reconciler._api.request(
+                "PATCH",
+                resource.path_of(ref, subresource),
+                query | {"dryRun": "All" if dry_run else ""},
+                [operation("test", ("metadata", "uid"), live["metadata"]["uid"]), *steps],
+                content_type="application/json-patch+json",
+            )
+        except ApiError as error:
+            if error.status == 404:
+                self.read(live)
+                self._reconciler._engine.discovery.forget(resource)  # it was the subresource that went
+            if error.status != 422 or error.causes:  # an invalid value has causes, and a failed test none
+                raise
+        if is_done(current := self.read(live)):  # we sent it twice, because a reply was lost
+            return current
+        raise StalePlanError(f"{ref}: someone rearranged it as we wrote, so nothing was written")

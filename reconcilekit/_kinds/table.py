@@ -1,0 +1,190 @@
+"""What one kind does differently, in one table."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from reconcilekit._kinds import quirks, readiness
+from reconcilekit._kinds.readiness import READY, Readiness
+from reconcilekit._objects.builtin_kinds import BUILT_IN_GROUPS
+from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.paths import Obj, Path, parse_path
+
+
+@dataclass(frozen=True, slots=True)
+class KindRule:
+    """What the library should know about one kind. For a built-in kind, it adds to what is known.
+
+    normalise: changes a private copy of each desired object in place, before it is digested.
+    ready: says whether a live object is ready. It runs on watch threads: keep it quick and pure.
+    ignore: paths that are left to others in every object of the kind.
+    appended: paths of atomic lists to which the platform adds entries, which are then kept. `[*]` is allowed.
+    protected: pruning keeps such objects unless the caller asks.
+    order: when it is applied. Namespaces are 0, config 30, workloads 40, custom resources 50, webhooks 60.
+    """
+
+    group: str
+    kind: str
+    normalise: Callable[[dict[str, Any]], None] | None = None
+    ready: Callable[[dict[str, Any]], Readiness | bool] | None = None
+    ignore: tuple[str, ...] = ()
+    appended: tuple[str, ...] = ()
+    protected: bool | None = None
+    order: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    order: int = 50
+    built_in: bool = True
+    has_user_code: bool = False
+    normalisers: tuple[Callable[[Obj], None], ...] = ()
+    ready: Callable[[Obj], Readiness | bool] | None = None
+    pod: Path | None = None  # where its pod or pod template stands
+    ignore: tuple[Path, ...] = ()
+    appended: tuple[Path, ...] = ()
+    handed_over: tuple[Path, ...] = ()  # keep their value when we stop stating them
+    protected: bool = False
+    grows: tuple[Path, ...] = ()  # sizes that others may raise, and that cannot be lowered again
+    is_workload: bool = False  # it keeps pods running, so it stays until its replacement is ready
+    holds: Callable[[Obj], set[str]] | None = None  # claims, ports and addresses that only one can have
+    propagation: Callable[[Obj, Obj], str | None] | None = None  # for a recreate; None if none is safe
+    unchangeable: Callable[[Obj, Obj], str | None] | None = None  # a change that is accepted and ignored
+    redefault: Callable[[Obj, Obj, Callable[[str], bool]], Obj] | None = None  # renews defaults that stick
+    beside: Callable[[Obj, Obj], Obj] | None = None  # a new object, less what the old one still holds
+    caveat: Callable[[Obj], str | None] | None = None  # what to warn of on create
+
+    def readiness(self, live: Obj, *, has_status: bool) -> Readiness:
+        if live["metadata"].get("deletionTimestamp"):
+            return Readiness(False, "it is being deleted")
+        if self.ready is None:
+            return READY if self.built_in else readiness.by_conditions(live, expects_status=has_status)
+        try:
+            verdict = self.ready(live)
+        except Exception as error:  # a user's rule must not take a watch down
+            return Readiness(False, f"its readiness rule raised {type(error).__name__}")
+        if isinstance(verdict, Readiness):
+            return verdict
+        return READY if verdict else Readiness(False, "its readiness rule says no")
+
+
+_TEMPLATE: Path = ("spec", "template")
+_WORKLOAD = Traits(40, pod=_TEMPLATE, is_workload=True, holds=quirks.held_by_pods)
+# Without its owner the field would fall back to 1, under an autoscaler's feet.
+_SCALED = replace(_WORKLOAD, handed_over=(("spec", "replicas"),))
+_CLASS = Traits(10)
+_WEBHOOKS = Traits(60, normalisers=(quirks.injected_ca,))  # last, so that they cannot block their own backend
+_RBAC = "rbac.authorization.k8s.io"
+_ADMISSION = "admissionregistration.k8s.io"
+
+CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
+NAMESPACE = ("", "Namespace")
+SECRET = ("", "Secret")
+
+_BUILT_IN: dict[tuple[str, str], Traits] = {
+    # Deleting one of these deletes all that it holds. A CA injector fills an empty caBundle.
+    CRD: Traits(0, normalisers=(quirks.injected_ca,), ready=readiness.definition, protected=True),
+    NAMESPACE: Traits(0, protected=True),
+    ("scheduling.k8s.io", "PriorityClass"): _CLASS,
+    ("storage.k8s.io", "StorageClass"): _CLASS,
+    ("networking.k8s.io", "IngressClass"): _CLASS,
+    ("node.k8s.io", "RuntimeClass"): _CLASS,
+    ("", "ResourceQuota"): _CLASS,
+    ("", "LimitRange"): _CLASS,
+    # The aggregation controller writes an aggregated role's rules.
+    (_RBAC, "ClusterRole"): Traits(20, normalisers=(quirks.cluster_role,)),
+    (_RBAC, "Role"): Traits(20),
+    # Platforms add their own pull secret.
+    ("", "ServiceAccount"): Traits(20, appended=(("imagePullSecrets",),)),
+    # A binding's role must exist first, unless we may bind any role. An empty apiGroup is defaulted.
+    (_RBAC, "ClusterRoleBinding"): Traits(30, normalisers=(quirks.binding,)),
+    (_RBAC, "RoleBinding"): Traits(30, normalisers=(quirks.binding,)),
+    ("", "ConfigMap"): Traits(30, normalisers=(quirks.config_map,)),
+    # stringData is never stored, so a key dropped from it would stay. A token Secret's empty keys are placeholders.
+    SECRET: Traits(30, normalisers=(quirks.secret,)),
+    # Empty addresses and ports ask for an allocation. A headless Service stays headless.
+    ("", "Service"): Traits(
+        30,
+        normalisers=(quirks.service,),
+        ready=readiness.service,
+        unchangeable=quirks.headless_is_dropped,
+        redefault=quirks.with_fresh_ip_families,
+        beside=quirks.without_held_addresses,
+        holds=quirks.held_by_service,
+    ),
+    # Pods should not start before the policies that guard them. policyTypes is defaulted only once, so it
+    # would not follow rules that come and go.
+    ("networking.k8s.io", "NetworkPolicy"): Traits(30, normalisers=(quirks.network_policy,)),
+    # These hold data. What binds them is the binder's to fill, and never ours to take away.
+    ("", "PersistentVolume"): Traits(30, handed_over=(("spec", "claimRef"),), protected=True),
+    ("", "PersistentVolumeClaim"): Traits(
+        30,
+        normalisers=(quirks.claim,),
+        ready=readiness.claim,
+        handed_over=(("spec", "volumeName"),),
+        grows=(("spec", "resources", "requests", "storage"),),
+        protected=True,
+    ),
+    # Admission adds tolerations, and they cannot be removed.
+    ("", "Pod"): replace(_WORKLOAD, pod=(), ready=readiness.pod, appended=(("spec", "tolerations"),)),
+    ("", "PodTemplate"): Traits(40, pod=("template",)),
+    ("", "ReplicationController"): replace(_SCALED, ready=readiness.replica_set),
+    ("apps", "ReplicaSet"): replace(_SCALED, ready=readiness.replica_set),
+    ("apps", "Deployment"): replace(_SCALED, ready=readiness.deployment),
+    # A new StatefulSet takes over the pods of the old, so they need not stop.
+    ("apps", "StatefulSet"): replace(
+        _SCALED,
+        normalisers=(quirks.stateful_set,),
+        ready=readiness.stateful_set,
+        propagation=quirks.pods_of_stateful_set,
+    ),
+    ("apps", "DaemonSet"): replace(_WORKLOAD, ready=readiness.daemon_set),
+    # An export's selector holds the UID of the Job that it came from.
+    ("batch", "Job"): Traits(
+        40, normalisers=(quirks.job,), pod=_TEMPLATE, ready=readiness.job, caveat=quirks.expiring_job
+    ),
+    ("batch", "CronJob"): Traits(40, normalisers=(quirks.cron_job,), pod=("spec", "jobTemplate", *_TEMPLATE)),
+    ("policy", "PodDisruptionBudget"): Traits(40, ready=readiness.disruption_budget),
+    ("apiregistration.k8s.io", "APIService"): replace(_WEBHOOKS, ready=readiness.by_conditions),
+    (_ADMISSION, "MutatingWebhookConfiguration"): _WEBHOOKS,
+    (_ADMISSION, "ValidatingWebhookConfiguration"): _WEBHOOKS,
+    (_ADMISSION, "MutatingAdmissionPolicyBinding"): Traits(60),
+    (_ADMISSION, "ValidatingAdmissionPolicyBinding"): Traits(60),
+}
+_OTHER_BUILT_IN = Traits(40)
+_CUSTOM = Traits(built_in=False)
+
+
+class Kinds:
+    """The built-in table, with a user's rules laid over it."""
+
+    def __init__(self, rules: Iterable[KindRule] = ()) -> None:
+        self._table = dict(_BUILT_IN)
+        for rule in rules:
+            known = self.of(rule.group, rule.kind)
+            self._table[rule.group, rule.kind] = replace(
+                known,
+                has_user_code=known.has_user_code or rule.normalise is not None,
+                order=known.order if rule.order is None else rule.order,
+                protected=known.protected if rule.protected is None else rule.protected,
+                ready=rule.ready or known.ready,
+                normalisers=(*([rule.normalise] if rule.normalise else []), *known.normalisers),
+                ignore=(*known.ignore, *_paths(rule.ignore)),
+                appended=(*known.appended, *_paths(rule.appended)),
+            )
+
+        self.has_user_code = any(traits.has_user_code for traits in self._table.values())
+
+    def of(self, group: str, kind: str) -> Traits:
+        return self._table.get((group, kind)) or (_OTHER_BUILT_IN if group in BUILT_IN_GROUPS else _CUSTOM)
+
+    def position(self, ref: ObjectRef) -> tuple[int, ObjectRef]:
+        """Sorts objects into the order in which they are applied."""
+        return self.of(ref.group, ref.kind).order, ref
+
+
+def _paths(texts: Iterable[str]) -> Iterable[Path]:
+    return map(parse_path, [texts] if isinstance(texts, str) else texts)
+
+
+BUILT_IN_KINDS = Kinds()

@@ -1,1 +1,0 @@
-"""Everything that decides without a cluster: no network and no clock."""

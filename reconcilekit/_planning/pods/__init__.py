@@ -1,1 +1,0 @@
-"""Immutable pod templates, and what can be derived from them."""

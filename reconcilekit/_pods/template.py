@@ -1,0 +1,249 @@
+"""A pod template that any number of threads can share."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar, cast
+
+import orjson
+
+from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.frozen import Immutable
+from reconcilekit._objects.identity import check_text
+from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.plain import canonical, to_plain
+from reconcilekit._pods import edits, output
+from reconcilekit._pods.checksum import checksums
+from reconcilekit._pods.overlay import overlaid
+from reconcilekit._pods.source import check_shape, read_pod
+from reconcilekit._pods.views import ADVICE, view
+
+_Model = TypeVar("_Model")
+
+
+class PodTemplate(Immutable, Mapping[str, Any]):
+    """A deeply immutable, hashable pod, detached from its source.
+
+    The source is a Pod, a pod template, a pod spec or a workload: a dict, an official model, YAML text or the
+    Path of a file. Each `with_...` method returns a new template: keep the result. `container` may be left
+    out when there is one container, or an annotation kubectl.kubernetes.io/default-container.
+    """
+
+    __slots__ = ("_json", "_view")
+    _json: bytes
+    _view: Mapping[str, Any] | None
+    _advice = ADVICE
+    update = pop = popitem = clear = setdefault = __ior__ = Immutable._refuse
+
+    def __init__(self, source: Any) -> None:
+        if hasattr(self, "_json"):
+            self._refuse()
+        content = source._json if isinstance(source, PodTemplate) else orjson.dumps(read_pod(source))
+        self._set(_json=content, _view=None)
+
+    def clone(self) -> dict[str, Any]:
+        """A plain dict in which nothing is shared: a Pod if the source was one, or else a pod template."""
+        pod: Obj = orjson.loads(self._json)
+        return pod
+
+    def with_image(self, image: str, *, container: str | None = None) -> Self:
+        check_text("image", image)
+        return self._in(container, lambda found: found.update(image=image))
+
+    def with_command(
+        self,
+        command: Sequence[str] | None = None,
+        *,
+        args: Sequence[str] | None = None,
+        container: str | None = None,
+    ) -> Self:
+        """None keeps what is there, and [] removes it. Kubernetes expands $(NAME): write $$ for a plain $."""
+        pod = self.clone()
+        found = edits.container_in(pod, container)
+        for field, words in (("command", command), ("args", args)):
+            if words is not None:
+                edits.set_words(found, field, words)
+        return self._of(pod)
+
+    def with_env(self, variables: Mapping[str, Any], *, container: str | None = None) -> Self:
+        """Each value is text, a `valueFrom` such as {"secretKeyRef": ...}, or None to remove the variable."""
+        return self._in(container, lambda found: edits.set_env(found, variables))
+
+    def with_resources(
+        self,
+        *,
+        requests: Mapping[str, Any] | None = None,
+        limits: Mapping[str, Any] | None = None,
+        container: str | None = None,
+    ) -> Self:
+        """Resources that are not named stay. None removes one."""
+        pod = self.clone()
+        for field, amounts in (("requests", requests), ("limits", limits)):
+            edits.set_quantities(edits.container_in(pod, container), field, amounts or {})
+        return self._of(pod)
+
+    def with_labels(self, labels: Mapping[str, str | None]) -> Self:
+        """None removes one."""
+        return self._with_texts("labels", labels)
+
+    def with_annotations(self, annotations: Mapping[str, str | None]) -> Self:
+        """None removes one."""
+        return self._with_texts("annotations", annotations)
+
+    def with_volume(self, name: str, source: Any) -> Self:
+        """`source` is such as {"emptyDir": {}}. A volume of the same name is replaced whole."""
+        check_text("name", name)
+        pod = self.clone()
+        edits.put(pod["spec"], "volumes", edits.as_map("source", source) | {"name": name})
+        return self._of(pod)
+
+    def with_mount(
+        self,
+        volume: str,
+        path: str,
+        *,
+        read_only: bool = False,
+        sub_path: str = "",
+        container: str | None = None,
+    ) -> Self:
+        """The volume must exist. A mount at the same path is replaced."""
+        pod = self.clone()
+        edits.mount(pod, container, volume, path, read_only, sub_path)
+        return self._of(pod)
+
+    def with_sidecar(self, container: Any, *, native: bool = True) -> Self:
+        """A native sidecar, an init container that keeps running, lets the pod complete. A plain one does not."""
+        pod, added = self.clone(), edits.as_map("container", container)
+        if native:
+            added["restartPolicy"] = "Always"
+        edits.add_container(pod, "initContainers" if native else "containers", added)
+        return self._of(pod)
+
+    def with_init_container(self, container: Any, *, first: bool = False) -> Self:
+        """It runs after the others, or `first`. One of the same name is replaced where it stands."""
+        pod = self.clone()
+        edits.add_container(pod, "initContainers", edits.as_map("container", container), first=first)
+        return self._of(pod)
+
+    def with_scheduling(
+        self,
+        *,
+        node_selector: Mapping[str, str | None] | None = None,
+        tolerations: Sequence[Any] = (),
+        affinity: Any = None,
+        topology_spread: Sequence[Any] = (),
+        priority_class: str | None = None,
+        node_name: str | None = None,
+    ) -> Self:
+        """Adds to what is there. Each part of `affinity`, such as nodeAffinity, replaces that part."""
+        pod = self.clone()
+        spec = pod["spec"]
+        edits.set_texts(spec, "nodeSelector", node_selector or {})
+        edits.add_new(spec, "tolerations", edits.as_maps("tolerations", tolerations))
+        edits.update(spec, "affinity", edits.as_map("affinity", affinity or {}))
+        edits.set_spread(spec, edits.as_maps("topology_spread", topology_spread))
+        for field, name in (("priorityClassName", priority_class), ("nodeName", node_name)):
+            if name is not None:
+                check_text(field, name or "-")  # "" removes it
+                edits.store(spec, field, name)
+        return self._of(pod)
+
+    def with_deadline(self, seconds: float | None) -> Self:
+        """Sets activeDeadlineSeconds, which only a Pod or a Job may have. None removes it."""
+        pod = self.clone()
+        limit = None if seconds is None else edits.whole_seconds("seconds", seconds)
+        edits.store(pod["spec"], "activeDeadlineSeconds", limit)
+        return self._of(pod)
+
+    def with_overlay(self, overlay: Any, *, allow: Iterable[str] | None = None) -> Self:
+        """Merge a partial pod template as `kubectl patch` would. None changes nothing.
+
+        Its author can run anything, with any privilege, as your operator. `allow` lists the only paths that
+        it may change, such as "spec.containers[*].resources".
+        """
+        if overlay is None:
+            return self
+        return self._of(overlaid(self.clone(), edits.as_map("overlay", overlay), allow))
+
+    def with_checksum(
+        self, *objects: Any, key: str | bytes | None = None, namespace: str | None = None
+    ) -> Self:
+        """Annotate the pod so that it rolls when the content of these ConfigMaps and Secrets changes.
+
+        A Secret needs a `key` of at least 16 random bytes that readers of the pod cannot get, and a namespace:
+        its own or `namespace`. A new key rolls the pods. Pass a `generated_secret` as read from the cluster.
+        """
+        return self.with_annotations(checksums(objects, key, namespace))
+
+    def as_template(self) -> dict[str, Any]:
+        """For a workload's `spec.template`: labels, annotations and spec alone."""
+        return output.template_of(self.clone())
+
+    def as_pod(self, name: str | None = None, *, namespace: str | None = None) -> dict[str, Any]:
+        """A name that is no DNS label of at most 63 characters is cut down to one, with a stable hash."""
+        return output.pod_of(self.clone(), name, namespace)
+
+    def as_job(
+        self, name: str | None = None, *, namespace: str | None = None, spec: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Named as by `as_pod`. `spec` is such as {"backoffLimit": 0}. restartPolicy Always becomes Never."""
+        return output.job_of(self.clone(), name, namespace, edits.as_map("spec", spec or {}))
+
+    def as_model(
+        self, model: type[_Model], name: str | None = None, *, namespace: str | None = None
+    ) -> _Model:
+        """`model` is the official client's V1Pod, V1Job, V1PodTemplateSpec or V1PodSpec."""
+        shapes: dict[str, Callable[[], Obj]] = {
+            "V1Pod": lambda: self.as_pod(name, namespace=namespace),
+            "V1Job": lambda: self.as_job(name, namespace=namespace),
+            "V1PodTemplateSpec": self.as_template,
+            "V1PodSpec": lambda: self.clone()["spec"],
+        }
+        if not (isinstance(model, type) and model.__name__ in shapes and hasattr(model, "openapi_types")):
+            raise InputError(f"model: must be one of the official client's classes {', '.join(shapes)}")
+        return cast(_Model, output.model_of(shapes[model.__name__](), model))
+
+    def _of(self, pod: Obj) -> Self:
+        check_shape(pod)
+        derived = object.__new__(type(self))
+        derived._set(_json=orjson.dumps(to_plain(pod)), _view=None)
+        return derived
+
+    def _in(self, container: str | None, edit: Callable[[Obj], None]) -> Self:
+        pod = self.clone()
+        edit(edits.container_in(pod, container))
+        return self._of(pod)
+
+    def _with_texts(self, field: str, texts: Mapping[str, str | None]) -> Self:
+        pod = self.clone()
+        edits.set_texts(edits.child(pod, "metadata"), field, texts)
+        edits.store(pod, "metadata", pod["metadata"])
+        return self._of(pod)
+
+    @property
+    def _parts(self) -> Mapping[str, Any]:
+        parts: Mapping[str, Any] = self._view or view(self.clone())
+        self._set(_view=parts)
+        return parts
+
+    def __getitem__(self, key: str) -> Any:
+        return self._parts[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, PodTemplate):
+            return canonical(self.clone()) == canonical(other.clone())
+        return isinstance(other, dict) and self.clone() == other
+
+    def __hash__(self) -> int:
+        return hash(canonical(self.clone()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.clone(),)
+
+    def __repr__(self) -> str:
+        """Names alone: a command or a variable may hold a password."""
+        return f"<PodTemplate of {edits.listed(edits.containers_of(self.clone()))}>"

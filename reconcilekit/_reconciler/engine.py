@@ -1,0 +1,268 @@
+"""One call of `reconcile`: skip it if nothing has changed, or else plan and apply, as often as it takes."""
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from reconcilekit._api.client import Api
+from reconcilekit._api.discovery import Discovery
+from reconcilekit._kinds.table import Kinds
+from reconcilekit._objects.errors import (
+    ApiError,
+    ApplyError,
+    NotReadyError,
+    ReconcileKitError,
+    StalePlanError,
+)
+from reconcilekit._objects.selectors import Selector
+from reconcilekit._plan.action import Action
+from reconcilekit._plan.plan import ActionPlan
+from reconcilekit._plan.result import Outcome, Result, Waiting
+from reconcilekit._reconciler.breaker import Breaker, UnstableIntents
+from reconcilekit._reconciler.executor import Executor, Progress
+from reconcilekit._reconciler.gate import Gate, left_alone, why_it_lingers
+from reconcilekit._reconciler.memory import QuietSets, Verdicts
+from reconcilekit._reconciler.planner import Planner, prepare
+from reconcilekit._reconciler.pruner import Pruner
+from reconcilekit._reconciler.reader import Reader
+from reconcilekit._reconciler.records import Records
+from reconcilekit._reconciler.work import OwnerState, Request, Work
+from reconcilekit._reconciler.writer import Writer
+from reconcilekit._telemetry import bound, log, measure
+from reconcilekit._waiting import holding, pause
+from reconcilekit._watch.cache import Cache
+from reconcilekit._watch.subscription import Subscribers
+
+_PLANS_AT_MOST = 4
+_LINES_IN_MESSAGE = 50
+_FIRST_CLEAN_UP = 256
+
+
+class Engine:
+    def __init__(
+        self,
+        api: Api,
+        manager: str,
+        kinds: Kinds,
+        *,
+        cache: bool,
+        namespaces: Collection[str] | None,
+        selector: Selector,
+        width: int,
+        breaker: bool,
+    ) -> None:
+        self.pid = os.getpid()
+        self.api, self._kinds = api, kinds
+        self.discovery = Discovery(api)
+        self.subscribers = Subscribers()
+        self.quiet = QuietSets()
+        self.cache = Cache(
+            api, manager, kinds, self.subscribers, enabled=cache, namespaces=namespaces, selector=selector
+        )
+        self._gate = gate = Gate(api, self.discovery, kinds)
+        self._breaker, self._unstable = Breaker(enabled=breaker), UnstableIntents()
+        reader, writer, verdicts = Reader(api, width), Writer(api, gate), Verdicts()
+        records = Records(api, self.cache, gate, self._breaker)
+        self._planner = Planner(self.cache, reader, writer, gate, verdicts, self._breaker, width)
+        self._pruner = Pruner(self.cache, reader, records, gate, self.discovery, kinds, width)
+        self._executor = Executor(
+            api, self.cache, writer, gate, records, verdicts, self._breaker, kinds, width
+        )
+        self._turns: weakref.WeakValueDictionary[str, threading.Semaphore] = weakref.WeakValueDictionary()
+        self._lock = threading.Lock()
+        self._next_clean_up = _FIRST_CLEAN_UP
+
+    def reconcile(
+        self,
+        objects: list[Any],
+        request: Request,
+        *,
+        dry_run: bool = False,
+        wait: float | None = None,
+        progress: Progress | None = None,
+    ) -> Result:
+        began, outcome, delay = time.monotonic(), "failed", 0.05
+        try:
+            result, was_free = self._until_not_stale(objects, request, None, dry_run, progress)
+            while wait is not None and not dry_run and not result.ready:
+                remaining = began + wait - time.monotonic()
+                if any(waiting.failed for waiting in result.waiting):
+                    raise _not_ready(result, f"{request.set} will not become ready")
+                if remaining <= 0:
+                    raise _not_ready(result, f"{request.set} is not ready after {wait:g} s")
+                pause(min(delay, remaining))
+                result, was_free = self._until_not_stale(objects, request, result, dry_run, progress)
+                delay = 0.05 if was_free else min(delay * 1.5, 2)
+            outcome = "changed" if result.outcomes else "settled"
+            return result
+        finally:
+            measure("reconcile_seconds", time.monotonic() - began, result=outcome)
+
+    def _until_not_stale(
+        self,
+        objects: list[Any],
+        request: Request,
+        earlier: Result | None,
+        dry_run: bool,
+        progress: Progress | None,
+    ) -> tuple[Result, bool]:
+        """The result, with what `earlier` did, and whether it cost nothing."""
+        known = self.quiet.recall(request.set, request, objects)
+        if known is not None and not (known.outcomes and (dry_run or progress)):
+            return _joined(earlier, known), True
+        plans_left = _PLANS_AT_MOST
+        while True:
+            plans_left -= 1
+            try:
+                with self.turn_of(request):
+                    self.quiet.forget(request.set)
+                    work = self.plan(objects, request)
+                    result = self.apply(work, plan_of(work), dry_run=dry_run, progress=progress)
+                    if (
+                        work.cache_versions
+                        and not dry_run
+                        and all(o.status == "deferred" for o in result.outcomes)
+                    ):
+                        self.quiet.remember(
+                            request.set, request, objects, request.set.id, work.cache_versions, result
+                        )
+                return _joined(earlier, result), False
+            except ApplyError as error:
+                earlier = _joined(earlier, error.result)
+                if not plans_left or not any(isinstance(f.error, StalePlanError) for f in earlier.failures):
+                    raise apply_error(earlier) from error.__cause__
+
+    @contextmanager
+    def turn_of(self, request: Request) -> Iterator[None]:
+        """One pass at a time for each set, so that threads do not plan against each other's half-done work."""
+        with self._lock:
+            turn = self._turns.setdefault(request.set.id, threading.Semaphore())
+        with bound(set=str(request.set)), holding(turn):
+            yield
+
+    def plan(self, objects: list[Any], request: Request) -> Work:
+        if request.owner_is_going and not objects:  # a finalizer may spell `delete` as an empty prune
+            request = replace(request, deletes_set=request.prune)
+        work = prepare(objects, request, self._kinds, self.discovery)
+        if request.owner_is_going and objects:
+            return _nothing_to_do(request, OwnerState.DELETING)
+        self._forget_vanished_sets()
+        self.subscribers.track(request.set)
+        self._planner.plan_writes(work)
+        if not request.in_loop and any(step.action.verb == "create" for step in work.writes):
+            work.owner_state = state = self._gate.owner_state(request.set.owner)
+            if state in (OwnerState.DELETING, OwnerState.ORPHANING):
+                return _nothing_to_do(request, state)
+            if state is OwnerState.GONE:
+                advice = "For an owner in another cluster, give name= in place of owner="
+                work.warn(
+                    f"{request.set} {state.value}, so its children are collected at once, or never. {advice}"
+                )
+                log("warning", "owner.missing", advice=advice)
+        try:
+            self._pruner.plan_deletions(work)
+        except ReconcileKitError as error:  # rule 8: that stops pruning, and mending goes on
+            work.trouble, work.deletions, work.cache_versions = error, [], None
+        return work
+
+    def apply(self, work: Work, plan: ActionPlan, *, dry_run: bool, progress: Progress | None) -> Result:
+        if not dry_run:
+            self.subscribers.track(work.request.set)  # a plan may have been kept for long
+            self._breaker.begin(work)
+            work.warnings += self._unstable.warnings(work)
+        outcomes = self._executor.run(work, dry_run=dry_run, progress=progress)
+        if not dry_run and work.trouble is None:
+            try:
+                self._pruner.update_record(work, outcomes)
+            except ReconcileKitError as error:  # no reason to lose the result: the next pass does it again
+                log("warning", "record.failed", error=str(error))
+                work.cache_versions = None
+        if not dry_run and outcomes:  # a kind whose CRD was new could not be watched until now
+            self.cache.current({(work.resources[ref], ref.namespace) for ref in work.definitions})
+        for outcome in outcomes:
+            is_unserved = isinstance(outcome.error, ApiError) and outcome.error.status == 404
+            if is_unserved and outcome.action.ref in work.resources:
+                self.discovery.forget(work.resources[outcome.action.ref])  # its CRD may be gone
+        if work.trouble is not None:
+            if not any(outcome.status in ("done", "failed") for outcome in outcomes):
+                raise work.trouble
+            on_record = Action("update", work.request.set.record, "v1", "ownership")
+            outcomes += (Outcome(on_record, "failed", error=work.trouble),)
+        result = _result_of(work, plan, outcomes)
+        if result.failures:
+            raise apply_error(result)
+        if work.has_timed_out:
+            raise _not_ready(result, f"{work.request.set} is not taken down after {self.api.timeout:g} s")
+        return result
+
+    def _forget_vanished_sets(self) -> None:
+        """Owners come and go without a word to us. Look whenever the number of sets has doubled."""
+        with self._lock:
+            if self.subscribers.tracked >= self._next_clean_up:
+                alive = self.cache.set_ids() | set(self._turns)
+                for memory in (self.subscribers, self.quiet, self._pruner):
+                    memory.retain(alive)
+                self._next_clean_up = max(2 * self.subscribers.tracked, _FIRST_CLEAN_UP)
+
+    def close(self) -> None:
+        self.subscribers.close()
+        self.cache.close()
+
+
+def plan_of(work: Work) -> ActionPlan:
+    return ActionPlan((step.action for step in (*work.writes, *work.deletions)), work.kept)
+
+
+def _nothing_to_do(request: Request, state: OwnerState) -> Work:
+    """The garbage collector is deleting the children. Making them again would fight it for ever."""
+    return Work(
+        replace(request, prune=False, hold=None),
+        warnings=[left_alone(request.set, state)],
+        cache_versions=None,
+    )
+
+
+def _result_of(work: Work, plan: ActionPlan, outcomes: tuple[Outcome, ...]) -> Result:
+    states = ((ref, work.readiness[ref]) for ref in work.intents)
+    waiting = [Waiting(ref, state.reason, state.failed) for ref, state in states if not state]
+    waiting += [Waiting(ref, why_it_lingers(leaver.live)) for ref, leaver in sorted(work.going.items())]
+    return Result(plan, outcomes, tuple(waiting), tuple(work.warnings), work.needs_cleanup)
+
+
+def _joined(earlier: Result | None, latest: Result) -> Result:
+    """The latest result, with what earlier passes of the same call did and warned of."""
+    done = {o.action.ref: o for o in earlier.outcomes if o.status == "done"} if earlier else {}
+    if earlier is None or not done:
+        return latest
+    outcomes = tuple((done | {outcome.action.ref: outcome for outcome in latest.outcomes}).values())
+    plan = ActionPlan((outcome.action for outcome in outcomes), latest.plan.kept)
+    warnings = tuple(dict.fromkeys(earlier.warnings + latest.warnings))
+    return replace(latest, plan=plan, outcomes=outcomes, warnings=warnings)
+
+
+def apply_error(result: Result) -> ApplyError:
+    failures, skipped = result.failures, sum(outcome.status == "skipped" for outcome in result.outcomes)
+    summary = f"{len(failures)} of {len(result.outcomes)} actions failed" + (
+        f", {skipped} skipped" if skipped else ""
+    )
+    error = ApplyError(_message(summary, failures, "failures"), result)
+    error.__cause__ = failures[0].error
+    return error
+
+
+def _not_ready(result: Result, headline: str) -> NotReadyError:
+    waiting = sorted(result.waiting, key=lambda item: not item.failed)
+    undone = [outcome for outcome in result.outcomes if outcome.status != "done"]
+    return NotReadyError(_message(headline, waiting or undone, "waiting"), result)
+
+
+def _message(headline: str, items: Sequence[object], attribute: str) -> str:
+    lines = [str(item) for item in items[:_LINES_IN_MESSAGE]]
+    if len(items) > len(lines):
+        lines.append(f"and {len(items) - len(lines)} more: see result.{attribute}")
+    return "\n  ".join([f"{headline}:", *lines])

@@ -1,0 +1,253 @@
+"""Deciding what to write, from the cache where it can be trusted and from the server where not."""
+
+from dataclasses import dataclass, replace
+from math import inf
+from typing import Any
+
+from reconcilekit._api.discovery import Discovery, defined_by
+from reconcilekit._api.resource import Resource
+from reconcilekit._kinds.readiness import Readiness
+from reconcilekit._kinds.table import CRD, NAMESPACE, Kinds
+from reconcilekit._objects.errors import ApiError, InputError, RefusedError
+from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._objects.reading import repeated, sources
+from reconcilekit._ownership.intent import Intent
+from reconcilekit._ownership.outline import intent_stamp
+from reconcilekit._ownership.reply import confirmed, happened
+from reconcilekit._ownership.verdict import Verdict, judge
+from reconcilekit._plan.action import Action
+from reconcilekit._reconciler.breaker import Breaker
+from reconcilekit._reconciler.gate import Gate
+from reconcilekit._reconciler.memory import Verdicts
+from reconcilekit._reconciler.reader import Reader
+from reconcilekit._reconciler.refusals import ImmutableError
+from reconcilekit._reconciler.work import Request, Step, Work
+from reconcilekit._reconciler.writer import Writer
+from reconcilekit._sets import members
+from reconcilekit._sets.desired import Desired
+from reconcilekit._sets.marks import object_changes
+from reconcilekit._waiting import map_parallel
+from reconcilekit._watch.cache import Cache
+
+_MISSING = Readiness(False, "it does not exist yet")
+_OUTDATED = Readiness(False, "it is yet to be updated")
+
+
+@dataclass(frozen=True, slots=True)
+class Planner:
+    _cache: Cache
+    _reader: Reader
+    _writer: Writer
+    _gate: Gate
+    _verdicts: Verdicts
+    _breaker: Breaker
+    _width: int
+
+    def plan_writes(self, work: Work) -> None:
+        unsettled, unlabelled = self._sift(work)
+        if not unsettled:
+            return
+        # A later stage is not looked for while it must wait anyway, so that waiting costs no request.
+        waits_at = min(
+            (work.intents[ref].policy.stage for ref, state in work.readiness.items() if not state),
+            default=inf,
+        )
+        unread = {*work.unserved, *(ref for ref in unlabelled if work.intents[ref].policy.stage > waits_at)}
+        wanted = {ref: work.resources[ref] for ref in unsettled if ref not in unread}
+        found = self._reader.read(wanted, unlabelled - unread, work.request.set)
+        if any(work.intents[ref].policy.stage <= waits_at for ref in unsettled):
+            work.cache_versions = None
+        found |= self._in_older_versions(work, [ref for ref in unsettled if ref not in found], found)
+        steps = [step for ref in unsettled if (step := self._step(work, work.intents[ref], found.get(ref)))]
+        # Only now, so that one object that is not ours stops the plan before any dry run.
+        asked = [step for step in steps if _needs_the_server(step) and not self._breaker.is_holding(step)]
+        answers = map_parallel(lambda step: self._ask_the_server(work, step), asked, self._width)
+        settled = {step.action.ref for step, is_needed in zip(asked, answers, strict=True) if not is_needed}
+        work.writes = [step for step in steps if step.action.ref not in settled]
+
+    def _in_older_versions(
+        self, work: Work, missing: list[ObjectRef], found: dict[ObjectRef, Obj]
+    ) -> dict[ObjectRef, Obj]:
+        """An object is not absent just because its CRD is yet to serve the version that we want."""
+        older = {}
+        for ref in missing:
+            crd = found.get(work.definitions.get(ref, ref))
+            if crd and not defined_by(crd, work.resources[ref].api_version, ref.kind):
+                versions = (f"{ref.group}/{version['name']}" for version in crd["spec"]["versions"])
+                if served := next(
+                    filter(None, (defined_by(crd, version, ref.kind) for version in versions)), None
+                ):
+                    older[ref] = served
+        return self._reader.read(older, (), work.request.set)
+
+    def _sift(self, work: Work) -> tuple[list[ObjectRef], set[ObjectRef]]:
+        """The objects that the cache cannot prove settled, and those of them that it does not hold."""
+        stores = self._cache.current({(work.resources[ref], ref.namespace) for ref in work.intents})
+        cache_versions = {store: store.version(work.request.set.id) for store in stores.values()}
+        unsettled, unlabelled = [], set()
+        for ref, intent in work.intents.items():
+            store = stores.get((work.resources[ref], ref.namespace))
+            entry = store.get(ref) if store else None
+            if entry is not None and entry.is_kept_by_hand:
+                intent = _keeping(work, intent)
+            if entry is not None and self._verdicts.by_entry(intent, entry):
+                work.readiness[ref] = entry.readiness
+                continue
+            unsettled.append(ref)
+            if store and entry is None and self._cache.selector.matches(intent.body["metadata"]["labels"]):
+                unlabelled.add(ref)
+        is_all_cached = all(
+            (work.resources[ref], ref.namespace) in stores for ref in unsettled if ref not in work.unserved
+        )
+        work.cache_versions = cache_versions if is_all_cached else None
+        return unsettled, unlabelled
+
+    def _step(self, work: Work, intent: Intent, live: Obj | None) -> Step | None:
+        ref, resource = intent.ref, work.resources[intent.ref]
+        if live is None:
+            work.readiness[ref] = Readiness(False, work.unserved[ref]) if ref in work.unserved else _MISSING
+            if caveat := intent.traits.caveat and intent.traits.caveat(intent.body):
+                work.warnings.append(f"{ref}: {caveat}")
+            changes = intent.desired.creation_changes()
+            return Step(Action("create", ref, resource.api_version, "missing", changes), resource, intent)
+        if members.is_kept_by_hand(live, intent.set.manager):
+            intent = _keeping(work, intent)
+        is_known = self._verdicts.by_object(intent, live)
+        verdict = None if is_known else judge(intent, live, adopt=work.request.adopt)
+        if verdict and live["metadata"].get("deletionTimestamp") and not _frees_finalizer(verdict):
+            work.warnings.append(f"{ref} is being deleted, so its changes wait until it has gone")
+            verdict = None
+        if verdict is None:
+            self._settle(work, intent, live)
+            return None
+        work.readiness[ref] = _OUTDATED
+        if is_inherited := self._gate.is_inherited(work.request, live):
+            work.warn(
+                f"{ref} was left by an earlier owner of the same name, or restored, and is taken as it is"
+            )
+        action = Action(
+            "update",
+            ref,
+            resource.api_version,
+            "adoption" if is_inherited else verdict.reason,
+            object_changes(verdict.edits, ref.kind, verdict.reason),
+            tuple(sorted(verdict.managers)),
+            live["metadata"].get("uid"),
+            live["metadata"].get("resourceVersion"),
+        )
+        return Step(action, resource, intent, live, verdict, intent_stamp(live))
+
+    def _settle(self, work: Work, intent: Intent, live: Obj) -> None:
+        resource = work.resources[intent.ref]
+        work.readiness[intent.ref] = intent.traits.readiness(live, has_status=resource.has_status)
+        self._verdicts.remember(intent, live, self._cache.running((resource, intent.ref.namespace)))
+
+    def _ask_the_server(self, work: Work, step: Step) -> bool:
+        """Sharpen a step by a dry run. False if it turns out that there is nothing to do."""
+        intent, live, verdict = step.intent, step.live, step.verdict
+        assert intent and live and verdict
+        try:
+            after = self._writer.preview(step, intent, live, verdict)
+        except ImmutableError:
+            if self._gate.may_recreate(work.request, intent, live):
+                if self._writer.can_create(step.resource, intent, intent.for_recreation(live), [live]):
+                    step.action = replace(step.action, verb="recreate")
+            elif intent.policy.recreate:
+                work.warn(
+                    f"{intent.ref} is not recreated: it is protected, kept, generated or an earlier owner's"
+                )
+            return True
+        except (ApiError, RefusedError):
+            return True  # we may not write, say. The values will do for a plan, and an apply will report it
+        if verdict.inexact:
+            verdict.edits = happened(live, after)
+        else:
+            verdict.edits = confirmed(verdict.edits, live, after)
+        if verdict.doubtful and not verdict.edits:
+            self._settle(work, intent, live)
+            return False
+        step.action = replace(
+            step.action, changes=object_changes(verdict.edits, intent.ref.kind, verdict.reason)
+        )
+        return True
+
+
+def _keeping(work: Work, intent: Intent) -> Intent:
+    """Someone marked the live object to keep, so it must lose its owner reference."""
+    if not intent.outlives_set:
+        protected = work.request.delete_protected
+        intent = work.intents[intent.ref] = Intent(
+            intent.desired, intent.set, delete_protected=protected, keep=True
+        )
+    return intent
+
+
+def _frees_finalizer(verdict: Verdict) -> bool:
+    return (
+        any(edit.path[:2] == ("metadata", "finalizers") for edit in verdict.edits)
+        and verdict.reason == "intent"
+    )
+
+
+def _needs_the_server(step: Step) -> bool:
+    verdict, intent = step.verdict, step.intent
+    return bool(verdict and intent and (verdict.doubtful or verdict.inexact or intent.policy.recreate))
+
+
+# From a caller's objects to intents. Every fault of the input is found here, before any write.
+
+
+def prepare(objects: list[Any], request: Request, kinds: Kinds, discovery: Discovery) -> Work:
+    all_desired = [
+        Desired(source, kinds, owner_annotations=request.owner_annotations) for source in sources(objects)
+    ]
+    if not all_desired and request.prune and not request.allow_empty:
+        raise InputError(
+            f"nothing is desired, so pruning would delete all of {request.set}. "
+            "If that is meant, pass allow_empty=True (--allow-empty)"
+        )
+    crds = {
+        (str(dig(desired.body, "spec", "group")), str(dig(desired.body, "spec", "names", "kind"))): desired
+        for desired in all_desired
+        if desired.ref[:2] == CRD
+    }
+    work = Work(request)
+    resources: dict[tuple[str, str], Resource] = {}
+    unserved: dict[tuple[str, str], str] = {}
+    first_stage = min((desired.policy.stage for desired in all_desired), default=0)
+    for desired in sorted(all_desired, key=lambda desired: desired.policy.stage):
+        ref, crd = desired.ref, crds.get(desired.ref[:2])
+        with desired.source:
+            key = (desired.api_version, ref.kind)
+            if key not in resources:
+                served = (crd and defined_by(crd.body, *key)) or discovery.find(*key)
+                if served is None and (crd or desired.policy.stage == first_stage):
+                    raise discovery.unknown(*key)
+                if served is None:  # an earlier stage may install it
+                    unserved[key] = str(discovery.unknown(*key)).removeprefix("kind: ")
+                    other = discovery.find_any_version(*ref[:2])
+                    served = Resource(*key, "", other is None or other.namespaced, watchable=False)
+                resources[key] = served
+        desired.place_in((ref.namespace or request.namespace) if resources[key].namespaced else "")
+        intent = Intent(desired, request.set, delete_protected=request.delete_protected)
+        if work.intents.setdefault(intent.ref, intent) is not intent:
+            raise repeated(intent.ref, work.intents[intent.ref].desired.source, desired.source)
+        work.resources[intent.ref] = resources[key]
+        if key in unserved:
+            work.unserved[intent.ref] = unserved[key]
+        if crd:
+            work.definitions[intent.ref] = crd.ref._replace(namespace="")
+    work.intents = dict(
+        sorted(work.intents.items(), key=lambda item: (item[1].policy.stage, kinds.position(item[0])))
+    )
+    _check_stages(work)
+    return work
+
+
+def _check_stages(work: Work) -> None:
+    for ref, intent in work.intents.items():
+        for needed in (work.definitions.get(ref), ObjectRef(*NAMESPACE, "", ref.namespace)):
+            if needed in work.intents and work.intents[needed].policy.stage > intent.policy.stage:
+                with intent.desired.source:
+                    raise InputError(f"a cycle: it needs {needed}, whose later stage waits for it")

@@ -1,0 +1,99 @@
+"""Reading many objects directly, in few requests."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from typing import TypeVar
+
+from reconcilekit._api.client import METADATA_LIST, PAGE_SIZE, Api
+from reconcilekit._api.resource import Resource
+from reconcilekit._objects.errors import ApiError
+from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.paths import Obj
+from reconcilekit._sets.marks import SET_LABEL, ObjectSet
+from reconcilekit._waiting import map_parallel
+
+# From this many objects on, one list is cheaper than a GET each.
+_WORTH_A_LIST = 3
+_GETS_PER_PAGE = 20
+_Value = TypeVar("_Value")
+
+
+class Reader:
+    def __init__(self, api: Api, width: int) -> None:
+        self._api, self._width = api, width
+
+    def read(
+        self, wanted: Mapping[ObjectRef, Resource], unlabelled: Collection[ObjectRef], object_set: ObjectSet
+    ) -> dict[ObjectRef, Obj]:
+        """Those that exist. The `unlabelled` are known not to carry the set's label, if they exist at all."""
+        found: dict[ObjectRef, Obj] = {}
+        by_kind = _grouped((ref for ref in wanted if ref not in unlabelled), lambda ref: (wanted[ref], ""))
+        doubted = set(unlabelled)
+        lists = [
+            partial(self._labelled, resource, refs, object_set) for (resource, _), refs in by_kind.items()
+        ]
+        for refs, members in zip(by_kind.values(), self._run(lists), strict=True):
+            if members is not None:
+                found |= {ref: members[ref] for ref in refs if ref in members}
+                doubted.update(ref for ref in refs if ref not in members)
+
+        by_scope = _grouped(sorted(doubted), lambda ref: (wanted[ref], ref.namespace))
+        checks = [partial(self._absent, *scope, refs) for scope, refs in by_scope.items()]
+        absent = set().union(*self._run(checks))
+        rest = [ref for ref in wanted if ref not in found and ref not in absent]
+        objects = map_parallel(lambda ref: self._api.get(wanted[ref], ref), rest, self._width)
+        return found | {ref: live for ref, live in zip(rest, objects, strict=True) if live is not None}
+
+    def members(
+        self, resource: Resource, namespaces: Collection[str], object_set: ObjectSet
+    ) -> dict[ObjectRef, Obj]:
+        """The objects that carry the set's label. That alone does not make them members."""
+        selector = f"{SET_LABEL}={object_set.id}"
+        if not resource.namespaced or len(namespaces) > 1:
+            try:
+                return {ref_of(item): item for item in self._api.list(resource, "", selector)}
+            except ApiError as error:
+                if error.status != 403 or not resource.namespaced:
+                    raise
+        return {
+            ref_of(item): item
+            for name in sorted(namespaces)
+            for item in self._api.list(resource, name, selector)
+        }
+
+    def _run(self, tasks: list[partial[_Value]]) -> list[_Value]:
+        return map_parallel(lambda task: task(), tasks, self._width)
+
+    def _labelled(
+        self, resource: Resource, refs: list[ObjectRef], object_set: ObjectSet
+    ) -> dict[ObjectRef, Obj] | None:
+        try:
+            return self.members(resource, {ref.namespace for ref in refs}, object_set)
+        except ApiError as error:
+            if error.status not in (403, 404, 405):
+                raise
+            return {} if error.status == 404 else None
+
+    def _absent(self, resource: Resource, namespace: str, refs: list[ObjectRef]) -> set[ObjectRef]:
+        """Those that a list of names shows to be absent. It gives up where GETs would be cheaper."""
+        absent = set(refs)
+        try:
+            for count, page in enumerate(self._api.pages(resource, namespace, accept=METADATA_LIST), 1):
+                absent.difference_update(map(ref_of, page))
+                if len(page) >= PAGE_SIZE and count * _GETS_PER_PAGE > len(refs):
+                    return set()
+        except ApiError as error:
+            if error.status not in (403, 404, 405):
+                raise
+            return absent if error.status == 404 else set()
+        return absent
+
+
+def _grouped(
+    refs: Iterable[ObjectRef], key: Callable[[ObjectRef], tuple[Resource, str]]
+) -> dict[tuple[Resource, str], list[ObjectRef]]:
+    groups = defaultdict(list)
+    for ref in refs:
+        groups[key(ref)].append(ref)
+    return {scope: group for scope, group in groups.items() if len(group) >= _WORTH_A_LIST}

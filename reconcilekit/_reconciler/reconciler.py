@@ -1,0 +1,216 @@
+"""The Reconciler: desired objects in, a settled cluster out."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+from reconcilekit._api.client import Api
+from reconcilekit._auth.credentials import Credentials
+from reconcilekit._kinds.table import KindRule, Kinds
+from reconcilekit._objects.errors import ClosedError, InputError
+from reconcilekit._objects.reading import as_list
+from reconcilekit._objects.selectors import Selector
+from reconcilekit._plan.plan import ActionPlan
+from reconcilekit._plan.result import Outcome, Result
+from reconcilekit._pool.client_pool import ClientPool
+from reconcilekit._reconciler.engine import Engine, plan_of
+from reconcilekit._reconciler.work import Request, Work, identify
+from reconcilekit._sets.marks import check_manager
+from reconcilekit._telemetry import bound, log
+from reconcilekit._watch.subscription import Subscription
+
+
+class Reconciler:
+    """Keeps sets of objects as desired. Make one for the life of the process; it is thread-safe.
+
+    manager: the field manager's name. Sets belong to it, so keep it the same across releases.
+    cache: watch our own objects, so that a settled reconcile costs no request. Turn it off for one-shot work.
+    cache_namespaces, cache_selector: limit the cache. What lies outside is read directly.
+    parallelism: the most requests that one call has in flight.
+    timeout: seconds for each request. A passing fault is retried up to four times, within as long again.
+    breaker: hold back writes that would feed an endless loop.
+    """
+
+    def __init__(
+        self,
+        credentials: Credentials | None = None,
+        *,
+        manager: str,
+        pool: ClientPool | None = None,
+        rules: Iterable[KindRule] = (),
+        cache: bool = True,
+        cache_namespaces: Iterable[str] | None = None,
+        cache_selector: str | Mapping[str, str] | None = None,
+        parallelism: int = 8,
+        timeout: float = 30,
+        breaker: bool = True,
+    ) -> None:
+        check_manager(manager)
+        if parallelism < 1:
+            raise InputError("parallelism: must be at least 1")
+        if isinstance(cache_namespaces, str):
+            cache_namespaces = [cache_namespaces]
+        namespaces = None if cache_namespaces is None else frozenset(cache_namespaces)
+        kinds, selector = Kinds(rules), Selector(cache_selector)
+        self._manager = manager
+        self._api = api = Api(credentials, pool, timeout)
+        self._new_engine: Callable[[], Engine] = lambda: Engine(
+            api,
+            manager,
+            kinds,
+            cache=cache,
+            namespaces=namespaces,
+            selector=selector,
+            width=parallelism,
+            breaker=breaker,
+        )
+        self._running: Engine | None = self._new_engine()
+
+    @property
+    def manager(self) -> str:
+        return self._manager
+
+    def plan(
+        self,
+        desired: Iterable[Any],
+        *,
+        owner: Any = None,
+        name: str | None = None,
+        namespace: str | None = None,
+        prune: bool = False,
+        adopt: bool = False,
+        allow_empty: bool = False,
+        delete_protected: bool = False,
+    ) -> ActionPlan:
+        """What `reconcile` would do. It writes nothing, though it may ask the server for a dry run.
+
+        The set is an `owner`'s children, or the objects given one `name` in one `namespace`. `namespace` is
+        also the default for objects that name none.
+
+        prune: delete the members that are no longer desired.
+        adopt: take over objects that exist and are not in this set. Otherwise they raise OwnershipError.
+        allow_empty: let an empty `desired` prune the whole set.
+        delete_protected: let pruning delete claims, volumes, Namespaces and CRDs.
+        """
+        flags = {
+            "prune": prune,
+            "adopt": adopt,
+            "allow_empty": allow_empty,
+            "delete_protected": delete_protected,
+        }
+        request = self._request(owner, name, namespace, **flags)
+        with bound(set=str(request.set)):
+            work = self._engine.plan(as_list(desired), request)
+            if work.trouble and not work.writes:
+                raise work.trouble
+            if work.trouble:  # `apply` mends what it can, and then raises
+                log("warning", "record.failed", error=str(work.trouble))
+        plan = plan_of(work)
+        for step in work.writes:
+            step.live = step.verdict = None  # `apply` reads again, however long the plan is kept
+        plan._set(_work=work)
+        return plan
+
+    def apply(
+        self,
+        plan: ActionPlan,
+        *,
+        dry_run: bool = False,
+        progress: Callable[[Outcome, int, int], None] | None = None,
+    ) -> Result:
+        """Carry out every action that does not depend on a failed one, then raise ApplyError if any failed.
+
+        An action fails with StalePlanError if its object was created, replaced or given a newer intent since.
+        `progress` gets each outcome, how many are done and how many there are.
+        """
+        work = plan._work if isinstance(plan, ActionPlan) else None
+        if not isinstance(work, Work):
+            if isinstance(plan, ActionPlan) and not plan:
+                return Result(plan)
+            raise InputError(
+                "only a plan from Reconciler.plan can be applied, not one made offline or read from JSON"
+            )
+        if work.request.set.manager != self._manager:
+            raise InputError(f"this plan was made for the manager {work.request.set.manager!r}")
+        engine = self._engine
+        with engine.turn_of(work.request):
+            return engine.apply(work.fresh_copy(), plan, dry_run=dry_run, progress=progress)
+
+    def reconcile(
+        self,
+        desired: Iterable[Any],
+        *,
+        owner: Any = None,
+        name: str | None = None,
+        namespace: str | None = None,
+        prune: bool = False,
+        adopt: bool = False,
+        allow_empty: bool = False,
+        delete_protected: bool = False,
+        dry_run: bool = False,
+        wait: float | None = None,
+        progress: Callable[[Outcome, int, int], None] | None = None,
+    ) -> Result:
+        """Plan and apply, and plan again if the plan went stale. When all is settled it sends no request.
+
+        It does not wait for readiness: later stages are deferred to a later call. With `wait`, it goes on
+        until the set is ready, and raises NotReadyError after that many seconds or when an object has failed.
+        """
+        if isinstance(wait, bool):
+            raise InputError("wait: must be a number of seconds, such as 300")
+        flags = {
+            "prune": prune,
+            "adopt": adopt,
+            "allow_empty": allow_empty,
+            "delete_protected": delete_protected,
+        }
+        engine, request = self._engine, self._request(owner, name, namespace, **flags)
+        return engine.reconcile(as_list(desired), request, dry_run=dry_run, wait=wait, progress=progress)
+
+    def delete(
+        self,
+        *,
+        owner: Any = None,
+        name: str | None = None,
+        namespace: str | None = None,
+        delete_protected: bool = False,
+        dry_run: bool = False,
+    ) -> Result:
+        """Delete a whole set, with the members that owner references cannot reach, and then its record.
+
+        It waits up to `timeout` for members that others must outlast, and then raises NotReadyError.
+        """
+        flags = {
+            "prune": True,
+            "allow_empty": True,
+            "deletes_set": True,
+            "delete_protected": delete_protected,
+        }
+        return self._engine.reconcile([], self._request(owner, name, namespace, **flags), dry_run=dry_run)
+
+    def subscribe(self) -> Subscription:
+        """Notices of sets that drifted or changed readiness. While one is open, idle watches keep running."""
+        return self._engine.subscribers.subscribe()
+
+    def close(self) -> None:
+        engine, self._running = self._running, None
+        if engine is not None and engine.pid == os.getpid():
+            engine.close()
+        self._api.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def _engine(self) -> Engine:
+        if self._running is None:
+            raise ClosedError("This Reconciler is closed.")
+        if self._running.pid != os.getpid():  # a fork has none of the watch threads
+            self._running = self._new_engine()
+        return self._running
+
+    def _request(self, owner: Any, name: str | None, namespace: str | None, **flags: Any) -> Request:
+        return identify(self._manager, owner, name, namespace, self._api.credentials.namespace, **flags)

@@ -1,1 +1,0 @@
-"""Carrying plans out: apply, prune, status, the breaker and pod runs."""

@@ -1,1 +1,0 @@
-"""Running a pod or a Job to completion."""

@@ -1,0 +1,98 @@
+"""What the marks on a live member say: whose it is, its stage, and what it must not lose."""
+
+from reconcilekit._diff.managed_fields import FieldOwners, entries_of, is_our_apply
+from reconcilekit._kinds.normalise import references
+from reconcilekit._kinds.table import NAMESPACE, Traits
+from reconcilekit._objects.identity import ObjectRef, controller_of, ref_of
+from reconcilekit._objects.paths import Obj, dig, lookup
+from reconcilekit._sets import marks
+from reconcilekit._sets.marks import ObjectSet
+from reconcilekit._sets.policy import KEEP_ANNOTATION, PREFIX, is_kept
+
+STAGE_ANNOTATION = PREFIX + "stage"
+GENERATE_ANNOTATION = PREFIX + "generate"
+_NAMED_AT_MOST = 20
+
+
+def is_member(live: Obj, object_set: ObjectSet) -> bool:
+    """Whether it carries the set's membership hash, and no other owner controls it."""
+    controller, owner = controller_of(live), object_set.owner
+    is_anothers = owner is not None and controller is not None and controller.get("uid") != owner.uid
+    return marks.has_member_hash(live, object_set.id) and not is_anothers
+
+
+def has_lost_reference(live: Obj, object_set: ObjectSet, traits: Traits) -> bool:
+    """Whether we would have given it an owner reference, and it has none."""
+    owner = object_set.owner
+    return (
+        owner is not None
+        and object_set.reference_in(live) is None
+        and owner.can_own(ref_of(live).namespace)
+        and not (traits.protected or is_kept(live))
+    )
+
+
+def is_inherited(live: Obj, object_set: ObjectSet, traits: Traits) -> bool:
+    """Whether an earlier owner of the same name left this member. A restored backup looks the same."""
+    owner = object_set.owner
+    if owner is None or object_set.reference_in(live) or not marks.has_member_hash(live, object_set.id):
+        return False
+    if uid := marks.annotation(live, marks.OWNER_ANNOTATION):
+        return uid != owner.uid
+    # The first release did not store the owner's UID.
+    applied = [e.get("time") for e in entries_of(live) if is_our_apply(e, object_set.manager)]
+    is_older = any(time and time < owner.created for time in applied)
+    return is_older or has_lost_reference(live, object_set, traits)
+
+
+def is_kept_by_hand(live: Obj, manager: str) -> bool:
+    if not is_kept(live):
+        return False
+    return (
+        FieldOwners.of(live, manager).field("metadata").field("annotations").field(KEEP_ANNOTATION).ours
+        is None
+    )
+
+
+def needs(obj: Obj, traits: Traits) -> set[ObjectRef]:
+    """The objects without which this one is of no use, its CRD aside."""
+    ref = ref_of(obj)
+    needed = {ObjectRef(*NAMESPACE, "", ref.namespace)}
+    if traits.pod is not None:
+        pod = lookup(obj, (*traits.pod, "spec"))
+        needed |= {ObjectRef("", kind, ref.namespace, name) for kind, name in references(pod)}
+    if ref.group == "rbac.authorization.k8s.io" and "roleRef" in obj:
+        kind, name = (str(dig(obj, "roleRef", field)) for field in ("kind", "name"))
+        needed.add(ObjectRef(ref.group, kind, ref.namespace if kind == "Role" else "", name))
+    return needed
+
+
+def stage_of(live: Obj) -> int:
+    try:
+        return int(marks.annotation(live, STAGE_ANNOTATION) or 0)
+    except ValueError:
+        return 0
+
+
+def generated_keys(live: Obj) -> set[str]:
+    """The keys of a Secret whose values we generated, whether or not they are still desired."""
+    if live["kind"] != "Secret":
+        return set()
+    listed = (
+        marks.annotation(live, name) or "" for name in (GENERATE_ANNOTATION, marks.GENERATED_ANNOTATION)
+    )
+    return set(" ".join(listed).replace(",", " ").split()) & set(dig(live, "data") or ())
+
+
+def replaces_mark(leaving: list[ObjectRef]) -> str:
+    """For a new workload: the workloads of its kind that were leaving the set when it was created."""
+    return (
+        "*" if len(leaving) > _NAMED_AT_MOST else ",".join(f"{r.namespace}/{r.name}" for r in sorted(leaving))
+    )
+
+
+def replaces(new: Obj, old: Obj) -> bool:
+    """Whether a workload was created after another. Timestamps have whole seconds, so a mark settles ties."""
+    named, ref = (marks.annotation(new, marks.REPLACES_ANNOTATION) or "").split(","), ref_of(old)
+    created = [each["metadata"].get("creationTimestamp") or "" for each in (old, new)]
+    return "*" in named or f"{ref.namespace}/{ref.name}" in named or created[0] < created[1]

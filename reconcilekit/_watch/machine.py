@@ -1,0 +1,268 @@
+"""The watch as a state machine.
+
+LISTING ──> CONNECTING ──> STREAMING ──> CONNECTING ...      any state ──> STOPPED
+   ^            ^              │ a failure
+   └─ 410 ───── WAITING <──────┘
+"""
+
+import contextlib
+import random
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from reconcilekit._api import wire
+from reconcilekit._api.client import PAGE_SIZE, Api, items_of
+from reconcilekit._api.resource import Resource
+from reconcilekit._objects.errors import ApiError, ClosedError, ReconcileKitError, UnreachableError
+from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._telemetry import log, measure
+from reconcilekit._watch.clock import Clock, SystemClock
+from reconcilekit._watch.pacing import Pacer
+
+if TYPE_CHECKING:
+    from reconcilekit._http.stream import Stream
+
+# A quiet kind gets no bookmarks, so silence alone proves nothing. We have the server end each watch a little
+# sooner than this, and a connection that outlasts it in silence is dead.
+SILENCE_TIMEOUT = 90.0
+# How long a watch still counts as current while it is renewed after an orderly end.
+_RENEWAL_SECONDS = 1.0
+# After a failure we ask for a watch this short. Its orderly end proves that the stream has caught up.
+_TRIAL_SECONDS = 2
+_HEALTHY_AFTER = 30.0
+# After this many broken streams in a row, a list gets further than another resume.
+_BREAKS_BEFORE_LIST = 3
+_NEVER, _UNTIL_IT_ENDS = float("-inf"), float("inf")
+
+
+class WatchState(Enum):
+    LISTING = "listing"
+    CONNECTING = "connecting"
+    STREAMING = "streaming"
+    WAITING = "waiting"
+    STOPPED = "stopped"
+
+
+class WatchEvent(NamedTuple):
+    """An object that was deleted while the watch was down has only its identity left."""
+
+    type: Literal["ADDED", "MODIFIED", "DELETED"]
+    object: dict[str, Any]
+
+
+class WatchMachine:
+    """One thread runs `events()`. Any thread may call `stop` and `start_over`, and read the attributes.
+
+    `resource` may be a function that finds it, given a way to GET a path. Of refusals in a row, `patience`
+    are retried once the watch has worked: a server that has just started refuses everyone for a moment.
+    `on_progress` is called, with every earlier event consumed, when `current` or `position` moves without one.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        resource: Resource | Callable[[Callable[[str], Obj]], Resource],
+        namespace: str = "",
+        query: Mapping[str, str] | None = None,
+        *,
+        clock: Clock | None = None,
+        silence_timeout: float = SILENCE_TIMEOUT,
+        patience: float = 3,
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._api, self._source, self._namespace, self._query = api, resource, namespace, dict(query or {})
+        self._clock = clock or SystemClock()
+        self._silence_timeout, self._patience, self._on_progress = silence_timeout, patience, on_progress
+        self._pacer = Pacer()
+        self._stopped = threading.Event()
+        self._stream: Stream | None = None
+        self._seen: dict[tuple[str, str], tuple[str, str]] = {}
+        self._has_worked = self._on_trial = False
+        self._breaks = self._refusals = 0
+        self.state = WatchState.LISTING
+        self.position = ""  # the resourceVersion to resume from; none means that we must list
+        self._current_until = _NEVER
+        self.error: ReconcileKitError | None = None  # why it is not current
+
+    @property
+    def current(self) -> bool:
+        """Connected, and known to have caught up."""
+        return self._current_until == _UNTIL_IT_ENDS or self._clock.now() < self._current_until
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self.state = WatchState.STOPPED
+        self._hang_up()
+
+    def start_over(self) -> None:
+        """Give up on the present connection, and list again."""
+        self._breaks = _BREAKS_BEFORE_LIST
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        self._current_until = _NEVER
+        if (stream := self._stream) is not None:
+            stream.close()
+
+    def events(self) -> Iterator[WatchEvent]:
+        while self._await_turn():
+            try:
+                for event in self._watch() if self.position else self._list():
+                    if self._stopped.is_set():
+                        break
+                    yield event
+            except ReconcileKitError as error:
+                if not self._stopped.is_set():
+                    self._recover(error)
+        self.state = WatchState.STOPPED
+
+    def _enter(self, state: WatchState) -> None:
+        self.state = WatchState.STOPPED if self._stopped.is_set() else state
+
+    def _await_turn(self) -> bool:
+        connecting = bool(self.position)
+        if delay := self._pacer.delay(self._clock.now(), connecting=connecting):
+            self._enter(WatchState.WAITING)
+            self._clock.wait(self._stopped, delay)
+        self._pacer.attempted(self._clock.now(), connecting=connecting)
+        return not self._stopped.is_set()
+
+    def _recover(self, error: ReconcileKitError) -> None:
+        self._current_until, self.error, self._on_trial = _NEVER, error, True
+        status = error.status if isinstance(error, ApiError) else 0
+        is_refusal = 400 <= status < 500 and status not in (408, 410, 429)
+        self._refusals = self._refusals + 1 if is_refusal else 0
+        self._breaks += self.state is WatchState.STREAMING
+        # A position from the future, as after a restore of etcd, is as useless as one that has expired.
+        if status == 410 or "Too large resource version" in str(error) or self._breaks >= _BREAKS_BEFORE_LIST:
+            self.position, self._breaks = "", 0
+        self._pacer.failed(self._clock.now(), getattr(error, "retry_after", None))
+        measure("watch_failures", kind=self._kind)
+        is_final = status == 404 or not self._has_worked or self._refusals > self._patience
+        if (is_refusal and is_final) or isinstance(error, ClosedError):
+            raise error
+        if not (status or self._has_worked or isinstance(error, UnreachableError)):
+            raise error  # credentials or input that were never good
+        level: Any = "warning" if self._pacer.failures > 1 else "info"
+        log(level, "watch.failed", kind=self._kind, namespace=self._namespace, error=str(error))
+        self._on_progress()
+
+    @property
+    def _kind(self) -> str:
+        return self._source.kind if isinstance(self._source, Resource) else ""
+
+    @property
+    def _resource(self) -> Resource:
+        if not isinstance(self._source, Resource):
+            self._source = self._source(lambda path: self._get(path, {}))
+        return self._source
+
+    def _list(self) -> Iterator[WatchEvent]:
+        self._enter(WatchState.LISTING)
+        resource = self._resource
+        measure("watch_lists", kind=resource.kind)
+        vanished = set(self._seen)
+        query = {**self._query, "limit": PAGE_SIZE}
+        while True:
+            page = self._get(resource.path(self._namespace), query)
+            for item in items_of(page, resource):
+                key, version = _identify(item)
+                vanished.discard(key)
+                if key in self._seen and self._seen[key][0] != version[0]:
+                    yield self._vanished(key)
+                if (earlier := self._seen.get(key)) != version:
+                    self._seen[key] = version
+                    yield WatchEvent("MODIFIED" if earlier else "ADDED", item)
+            query["continue"] = dig(page, "metadata", "continue")
+            if not query["continue"]:
+                break
+        for key in sorted(vanished):
+            yield self._vanished(key)
+        self.position = dig(page, "metadata", "resourceVersion") or "0"
+        self._on_progress()
+
+    def _vanished(self, key: tuple[str, str]) -> WatchEvent:
+        uid, version = self._seen.pop(key)
+        metadata = {"name": key[1], "uid": uid, "resourceVersion": version} | (
+            {"namespace": key[0]} if key[0] else {}
+        )
+        resource = self._resource
+        return WatchEvent(
+            "DELETED", {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}
+        )
+
+    def _watch(self) -> Iterator[WatchEvent]:
+        self._enter(WatchState.CONNECTING)
+        measure("watch_connections", kind=self._kind)
+        seconds = 0 if self._on_trial else int(self._silence_timeout * random.uniform(0.8, 0.94))
+        seconds = max(seconds, _TRIAL_SECONDS)
+        query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self.position}
+        silence = min(self._silence_timeout, seconds + 5)
+        began = self._clock.now()
+        try:
+            with self._open(
+                self._resource.path(self._namespace),
+                {**self._query, **query, "timeoutSeconds": seconds},
+                silence,
+            ) as stream:
+                self._enter(WatchState.STREAMING)
+                self._has_worked, self._refusals = True, 0
+                if not self._on_trial:
+                    self._current_until, self.error = _UNTIL_IT_ENDS, None
+                    self._on_progress()
+                for line in wire.lines(stream.chunks()):
+                    yield from self._take(wire.decode(line, "a watch"))
+        finally:
+            was_current, self._current_until = self.current, _NEVER
+            lasted = self._clock.now() - began
+            if lasted >= _HEALTHY_AFTER and self.state is WatchState.STREAMING:
+                self._pacer.failures = 0
+        if lasted < min(seconds - 0.1, _HEALTHY_AFTER):
+            raise UnreachableError(f"The server closed the watch after {lasted:.1f} s.")
+        self._on_trial, self._breaks = False, 0
+        if was_current:
+            self._current_until = self._clock.now() + _RENEWAL_SECONDS
+
+    def _take(self, message: Obj) -> Iterator[WatchEvent]:
+        kind, obj = message.get("type"), message.get("object")
+        if kind == "ERROR" and isinstance(obj, dict):
+            raise wire.error_from_status(obj)
+        if not isinstance(obj, dict) or not isinstance(
+            position := dig(obj, "metadata", "resourceVersion"), str
+        ):
+            raise UnreachableError("The watch sent something that is no event.")
+        self.position = position
+        if kind not in ("ADDED", "MODIFIED", "DELETED"):
+            self._on_progress()
+            return
+        key, version = _identify(obj)
+        if kind == "DELETED":
+            self._seen.pop(key, None)
+        else:
+            self._seen[key] = version
+        measure("watch_events", kind=self._kind)
+        yield WatchEvent(kind, obj)
+
+    def _get(self, path: str, query: Mapping[str, Any]) -> Obj:
+        with self._open(path, query, self._api.timeout) as stream:
+            return wire.decode(b"".join(stream.chunks()), f"GET {path}")
+
+    @contextlib.contextmanager
+    def _open(self, path: str, query: Mapping[str, Any], silence: float) -> Iterator["Stream"]:
+        with self._api.stream(path, query, silence) as stream:
+            self._stream = stream
+            if self._stopped.is_set():  # `stop` came too early to see this stream
+                stream.close()
+            reply = stream.open()
+            if reply.status != 200:
+                raise wire.error_from_reply(reply.status, reply.headers, reply.data)
+            yield stream
+
+
+def _identify(obj: Obj) -> tuple[tuple[str, str], tuple[str, str]]:
+    namespace, name, uid, version = (
+        dig(obj, "metadata", field) or "" for field in ("namespace", "name", "uid", "resourceVersion")
+    )
+    return (namespace, name), (uid, version)

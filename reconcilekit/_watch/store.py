@@ -1,0 +1,309 @@
+"""What one watch knows of our own objects of one kind."""
+
+import itertools
+import sys
+import threading
+import time
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import orjson
+
+from reconcilekit._api.client import Api
+from reconcilekit._api.resource import Resource
+from reconcilekit._kinds.readiness import Readiness
+from reconcilekit._kinds.table import Traits
+from reconcilekit._objects.errors import ReconcileKitError
+from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.nesting import shallow
+from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.selectors import Selector
+from reconcilekit._ownership.outline import content_hash, outline
+from reconcilekit._sets import marks, members
+from reconcilekit._telemetry import log, measure
+from reconcilekit._watch.machine import WatchMachine
+
+# A watch that has not shown one of our own writes after this long is behind. Later still, it is replaced.
+ECHO_TIMEOUT = 2.0
+_GIVE_UP_AFTER = 10.0
+_FIRST_LIST_TIMEOUT = 15.0
+_versions = itertools.count(1)
+
+
+class MemberEvent(NamedTuple):
+    """Something that we did not do happened to a member of a set."""
+
+    set_id: str
+    ref: ObjectRef
+    drifted: bool
+
+
+class Entry:
+    """`proven` is the token of the intent that the outline proved settled.
+
+    For an object that its outline cannot prove settled, `sensitive` makes any change count as drift.
+    """
+
+    __slots__ = (
+        "_outline",
+        "content",
+        "is_going",
+        "is_kept_by_hand",
+        "proven",
+        "readiness",
+        "sensitive",
+        "set_id",
+        "uid",
+        "version",
+    )
+
+    def __init__(self, live: Obj, manager: str, traits: Traits, resource: Resource) -> None:
+        self.uid: str = live["metadata"]["uid"]
+        self.version = int(live["metadata"]["resourceVersion"])
+        self.set_id = sys.intern(
+            marks.label(live, marks.SET_LABEL) or marks.label(live, marks.RECORD_LABEL) or ""
+        )
+        self.content = content_hash(live)
+        self.is_going = "deletionTimestamp" in live["metadata"]
+        self.is_kept_by_hand = members.is_kept_by_hand(live, manager)
+        try:
+            self.readiness = traits.readiness(live, has_status=resource.has_status)
+        except (
+            Exception
+        ) as error:  # a user's rule that fails on one object must not end the watch of them all
+            name = type(error).__name__
+            log("error", "readiness.failed", object=str(ref_of(live)), error=name)
+            self.readiness = Readiness(False, f"its readiness rule raised {name}")
+        self._outline = zlib.compress(orjson.dumps(outline(live, manager), option=orjson.OPT_SORT_KEYS), 1)
+        self.proven = ""
+        self.sensitive = False
+
+    @property
+    def outline(self) -> Obj:
+        shape: Obj = orjson.loads(zlib.decompress(self._outline))
+        return shape
+
+    def looks_like(self, other: "Entry") -> bool:
+        return self.uid == other.uid and self._outline == other._outline
+
+    def drifted_from(self, earlier: "Entry") -> bool:
+        return not self.looks_like(earlier) or (earlier.sensitive and self.content != earlier.content)
+
+
+class Store:
+    """Trust its entries only while `is_current()`."""
+
+    def __init__(
+        self,
+        api: Api,
+        resource: Resource,
+        namespace: str,
+        selector: Selector,
+        make_entry: Callable[[Obj], Entry],
+        notify: Callable[[MemberEvent], None],
+    ) -> None:
+        self.resource, self.namespace, self._selector = resource, namespace, selector
+        self._make_entry, self._notify = make_entry, notify
+        self._lock = threading.Condition()
+        self._entries: dict[ObjectRef, Entry] = {}
+        self._members: dict[str, set[ObjectRef]] = {}
+        self._set_versions: dict[str, int] = {}
+        self._position = 0  # the watch has shown every change up to this version
+        self._unechoed: dict[ObjectRef, float] = {}  # entries ahead of the watch, with when it is due
+        self._deleted: dict[str, str] = {}  # UID to set, of what we deleted and the watch has yet to see go
+        self._writing: Counter[ObjectRef] = Counter()
+        self._held: dict[ObjectRef, MemberEvent] = {}
+        self.last_used = time.monotonic()
+        self._await_until = self.last_used + _FIRST_LIST_TIMEOUT
+        self.ended = self._went_back = False
+        self.failure: Exception | None = None
+        query = {"labelSelector": selector.text}
+        self._machine = WatchMachine(
+            api, resource, namespace, query, patience=float("inf"), on_progress=self._advance
+        )
+        self._thread = threading.Thread(
+            target=self._run, name=f"reconcilekit-watch-{resource.plural}", daemon=True
+        )
+        self._thread.start()
+
+    def is_current(self) -> bool:
+        self.last_used = now = time.monotonic()
+        if not (self._unechoed and self._machine.current):
+            return self._machine.current
+        with self._lock:
+            overdue = now - next(iter(self._unechoed.values()), now)
+        if overdue > _GIVE_UP_AFTER:
+            log("warning", "watch.behind", kind=self.resource.kind, namespace=self.namespace)
+            self._machine.start_over()
+        return overdue <= 0 and self._machine.current
+
+    def await_start(self) -> None:
+        if not self._machine.current:
+            with self._lock:
+                self._lock.wait_for(self._has_started, self._await_until - time.monotonic())
+
+    def _has_started(self) -> bool:
+        return self._machine.current or self.ended or self._machine.error is not None
+
+    def get(self, ref: ObjectRef) -> Entry | None:
+        return self._entries.get(ref)
+
+    def members(self, set_id: str) -> dict[ObjectRef, Entry]:
+        with self._lock:
+            return {ref: self._entries[ref] for ref in self._members.get(set_id, ())}
+
+    def set_ids(self) -> set[str]:
+        with self._lock:
+            return set(self._members)
+
+    def version(self, set_id: str) -> int | None:
+        """It moves whenever a member's content or readiness does."""
+        return self._set_versions.get(set_id)
+
+    def remember(self, live: Obj) -> Entry | None:
+        """Take in the reply to a read or a write, ahead of its event. Returns the entry if it is as `live` is."""
+        if not self._selector.matches(live["metadata"].get("labels") or {}):
+            return None
+        ref, entry = ref_of(live), self._make_entry(live)
+        with self._lock:
+            known = self._entries.get(ref)
+            # If the watch is past this version, what it shows is newer, be that a deletion.
+            if entry.version > max(self._position, known.version if known else 0) and not self.ended:
+                self._put(ref, entry)
+                self._unechoed.setdefault(ref, time.monotonic() + ECHO_TIMEOUT)
+                known = entry
+            if known is not None and known.content == entry.content and known.readiness == entry.readiness:
+                self._held.pop(ref, None)
+            return known if known is not None and known.content == entry.content else None
+
+    def forget(self, ref: ObjectRef, uid: str) -> None:
+        """Take in that we deleted an object. If it lingers, its set hears when it has vanished."""
+        with self._lock:
+            self._held.pop(ref, None)
+            if (known := self._entries.get(ref)) is not None and known.uid == uid:
+                self._deleted[uid] = known.set_id
+                if not known.is_going:  # else the watch has shown it lingering, and will not do so again
+                    self._drop(ref)
+
+    @contextmanager
+    def writing(self, ref: ObjectRef) -> Iterator[None]:
+        """An event can overtake the reply to our write. Hold its news until the reply tells whose it was."""
+        with self._lock:
+            self._writing[ref] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._writing[ref] -= 1
+                if not self._writing[ref]:
+                    del self._writing[ref]
+                    if (held := self._held.pop(ref, None)) is not None:
+                        self._notify(held)
+
+    def stop(self) -> None:
+        self._machine.stop()
+
+    def join(self) -> None:
+        self._thread.join(1)
+
+    def _run(self) -> None:
+        measure("watches", +1)
+        try:
+            for kind, live in self._machine.events():
+                self._take(kind == "DELETED", live)
+        except Exception as error:
+            self.failure = error
+            if not isinstance(error, ReconcileKitError):
+                log("error", "cache.crashed", kind=self.resource.kind, error=type(error).__name__)
+        finally:
+            self._machine.stop()
+            measure("watches", -1)
+            with self._lock:
+                self.ended = True
+                for ref in list(self._entries):
+                    self._vanish(ref, quietly=self.failure is None and not self._went_back)
+                self._lock.notify_all()
+
+    def _take(self, deleted: bool, live: Obj) -> None:
+        ref, uid, version = ref_of(live), live["metadata"]["uid"], int(live["metadata"]["resourceVersion"])
+        known = self._entries.get(ref)
+        is_news = not deleted and (known is None or known.version < version)
+        entry = self._make_entry(shallow(live)) if is_news else None
+        with self._lock:
+            known = self._entries.get(ref)
+            if known is None or known.version <= version:
+                self._unechoed.pop(ref, None)
+                if deleted and known is not None:
+                    self._vanish(ref)
+                elif entry is not None and (known is None or known.version < version):
+                    self._arrive(ref, entry, known)
+            set_id = self._deleted.pop(uid, None) if deleted else None
+            if set_id is not None and known is None and not self._machine.position:
+                self._notify(MemberEvent(set_id, ref, True))  # it may have lingered while the watch was down
+            if self._machine.position:  # the items of a list are in no order
+                self._position = max(self._position, version)
+
+    def _arrive(self, ref: ObjectRef, entry: Entry, known: Entry | None) -> None:
+        if entry.uid in self._deleted:
+            if entry.is_going:
+                self._put(ref, entry)
+            return
+        self._put(ref, entry)
+        if known is None:
+            if self._position:
+                self._announce(MemberEvent(entry.set_id, ref, True))
+        elif (drifted := entry.drifted_from(known)) or entry.readiness != known.readiness:
+            self._announce(MemberEvent(known.set_id, ref, drifted))
+
+    def _vanish(self, ref: ObjectRef, *, quietly: bool = False) -> None:
+        entry = self._entries[ref]
+        if not quietly:
+            # The end of a lingering object is news even during our own write, whose reply cannot tell of it.
+            (self._notify if entry.is_going else self._announce)(MemberEvent(entry.set_id, ref, True))
+        self._drop(ref)
+
+    def _advance(self) -> None:
+        with self._lock:
+            position = int(self._machine.position or self._position)
+            if position < self._position:  # etcd was restored, so no version that we hold can be compared
+                self._went_back = True
+                self._machine.stop()
+            self._position = position
+            # These came and went while the watch was down.
+            for ref in [ref for ref in self._unechoed if self._entries[ref].version <= self._position]:
+                self._vanish(ref)
+            self._lock.notify_all()
+
+    def _announce(self, event: MemberEvent) -> None:
+        if event.ref in self._writing:
+            self._held[event.ref] = event
+        else:
+            self._notify(event)
+
+    def _put(self, ref: ObjectRef, entry: Entry) -> None:
+        known = self._entries.get(ref)
+        if known is not None and known.set_id != entry.set_id:
+            self._notify(MemberEvent(known.set_id, ref, True))  # news to the set that lost it, whoever wrote
+            self._drop(ref)
+            known = None
+        if known is None:
+            self._members.setdefault(entry.set_id, set()).add(ref)
+            measure("cache_objects", +1)
+        else:
+            entry.sensitive = known.sensitive
+            entry.proven = known.proven if entry.looks_like(known) else ""
+        self._entries[ref] = entry
+        if known is None or (known.content, known.readiness) != (entry.content, entry.readiness):
+            self._set_versions[entry.set_id] = next(_versions)
+
+    def _drop(self, ref: ObjectRef) -> None:
+        set_id = self._entries.pop(ref).set_id
+        self._unechoed.pop(ref, None)
+        self._members[set_id].remove(ref)
+        self._set_versions[set_id] = next(_versions)
+        if not self._members[set_id]:
+            del self._members[set_id], self._set_versions[set_id]
+        measure("cache_objects", -1)

@@ -1,0 +1,137 @@
+"""Telling callers which set needs another look."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+from cachetools import LRUCache
+
+from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._sets.marks import ObjectSet
+from reconcilekit._watch.store import MemberEvent
+
+MAX_SETS = 50_000
+_BURST_SECONDS = 0.1
+_OBJECTS_IN_NOTICE = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """A set to reconcile again. For an owner's set, `name` is the owner's. `objects` names up to 20 members.
+
+    `drifted` errs on the side of yes; the reconcile that follows is free when nothing needs mending.
+    """
+
+    name: str
+    namespace: str
+    owner: ObjectRef | None
+    drifted: bool = False
+    readiness_changed: bool = False
+    objects: tuple[ObjectRef, ...] = ()
+
+
+class Subscription:
+    """Notices about the sets that this Reconciler has seen. It holds at most one for each, however slow you are."""
+
+    def __init__(self, on_close: Callable[["Subscription"], None]) -> None:
+        self._on_close = on_close
+        self._changed = threading.Condition()
+        self._pending: dict[str, tuple[float, Notice]] = {}
+        self._closed = False
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
+    def get(self, timeout: float | None = None) -> Notice | None:
+        """The next notice, or None after `timeout` seconds or once closed."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        with self._changed:
+            while not self._closed:
+                now = time.monotonic()
+                set_id, (due, notice) = next(iter(self._pending.items()), ("", (None, None)))
+                if due is not None and due <= now:
+                    del self._pending[set_id]
+                    return notice
+                if deadline is not None and deadline <= now:
+                    break
+                self._changed.wait(
+                    min((end - now for end in (due, deadline) if end is not None), default=None)
+                )
+        return None
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        self._on_close(self)
+
+    def __iter__(self) -> Iterator[Notice]:
+        return iter(self.get, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _add(self, object_set: ObjectSet, event: MemberEvent) -> None:
+        blank = Notice(
+            object_set.name, object_set.namespace, object_set.owner.ref if object_set.owner else None
+        )
+        with self._changed:
+            due, notice = self._pending.get(event.set_id) or (time.monotonic() + _BURST_SECONDS, blank)
+            merged = replace(
+                notice,
+                drifted=notice.drifted or event.drifted,
+                readiness_changed=notice.readiness_changed or not event.drifted,
+                objects=tuple(sorted({*notice.objects, event.ref}))[:_OBJECTS_IN_NOTICE],
+            )
+            self._pending[event.set_id] = (due, merged)
+            self._changed.notify()
+
+
+class Subscribers:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._sets: LRUCache[str, ObjectSet] = LRUCache(MAX_SETS)
+        self._subscriptions: tuple[Subscription, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self._subscriptions)
+
+    def subscribe(self) -> Subscription:
+        subscription = Subscription(self._unsubscribe)
+        with self._lock:
+            self._subscriptions += (subscription,)
+        return subscription
+
+    def track(self, object_set: ObjectSet) -> None:
+        with self._lock:
+            self._sets[object_set.id] = object_set
+
+    @property
+    def tracked(self) -> int:
+        return len(self._sets)
+
+    def retain(self, set_ids: set[str]) -> None:
+        with self._lock:
+            for set_id in self._sets.keys() - set_ids:
+                del self._sets[set_id]
+
+    def notify(self, event: MemberEvent) -> None:
+        with self._lock:
+            object_set = self._sets.get(event.set_id)
+        if object_set is not None:
+            for subscription in self._subscriptions:
+                subscription._add(object_set, event)
+
+    def close(self) -> None:
+        for subscription in self._subscriptions:
+            subscription.close()
+
+    def _unsubscribe(self, subscription: Subscription) -> None:
+        with self._lock:
+            self._subscriptions = tuple(other for other in self._subscriptions if other is not subscription)

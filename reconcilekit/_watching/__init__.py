@@ -1,1 +1,0 @@
-"""The watch, its back-off, and the cache built on it."""
