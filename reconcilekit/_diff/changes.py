@@ -65,6 +65,3 @@ def _hiding(value: Any, path: Path) -> Any:
         if isinstance(value, dict)
         else HIDDEN
     )
-
-
-Reason = Literal["missing", "intent", "drift", "differs", "adoption", "ownership", "removed", "kept"]

@@ -104,12 +104,12 @@ def key_by_key(edit: Edit) -> list[Edit]:
 
 
 def is_secret(value: dict[str, Any]) -> bool:
-    """A mere reference to one is none."""
+    """Whether this map is a Secret, and not just a reference to one."""
     return value.get("kind") == "Secret" and ("metadata" in value or "data" in value or "stringData" in value)
 
 
 def is_shown_of_secret(path: Path) -> bool:
-    """Annotations are not, because kubectl and kopf keep copies of the whole object there."""
+    """Whether a Secret's field may be shown. Annotations may not: kubectl and kopf copy the object there."""
     return path[0] in _SHOWN_OF_SECRET or (
         len(path) > 1 and path[0] == "metadata" and path[1] in _SHOWN_METADATA
     )

@@ -91,7 +91,7 @@ def nano_units(value: Any) -> int | None:
     return -nanos if amount < 0 else nanos
 
 
-# The server never adds to these, so whatever else is in them was put there by someone.
+# The server adds no defaults to these maps, so any extra key in them is another writer's.
 NEVER_DEFAULTED = frozenset({"emptyDir", "podSelector", "namespaceSelector", "selector", "nodeSelector"})
 
 

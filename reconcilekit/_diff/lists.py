@@ -51,7 +51,7 @@ def _column(items: Sequence[Any], field: str) -> list[Any]:
 
 
 def _keys(columns: list[list[Any]]) -> list[Any]:
-    """A key of one field is the bare value: a tuple for each item of a long list keeps the collector busy."""
+    """A key of one field is the bare value: tuples would slow long lists by garbage collection."""
     return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import orjson
 
 from reconcilekit._diff.edits import Edit
+from reconcilekit._diff.managed_fields import managers_of
 from reconcilekit._doctor.findings import MOST_FIELDS, Field, Finding, Moment, Tally, listed
 from reconcilekit._doctor.noise import Idleness
-from reconcilekit._doctor.writes import UNKNOWN, Write, managers_of, read_write, shown
+from reconcilekit._doctor.writes import UNKNOWN, Write, read_write, shown
 from reconcilekit._objects.builtin_kinds import BUILT_IN_GROUPS
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import ABSENT, Obj, Path

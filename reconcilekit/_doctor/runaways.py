@@ -5,9 +5,10 @@ from typing import NamedTuple
 import orjson
 
 from reconcilekit._diff.edits import Edit, find_edits
+from reconcilekit._diff.managed_fields import managers_of
 from reconcilekit._doctor.families import Demand, Family, wanted_by
 from reconcilekit._doctor.findings import MOST_FIELDS, Field, Finding, Tally
-from reconcilekit._doctor.writes import managers_of, shown
+from reconcilekit._doctor.writes import shown
 from reconcilekit._kinds.table import BUILT_IN_KINDS
 from reconcilekit._objects.builtin_kinds import BUILT_IN_GROUPS
 from reconcilekit._objects.identity import ObjectRef, group_of

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from reconcilekit._diff.changes import to_changes
 from reconcilekit._diff.edits import Edit, find_edits, key_by_key
-from reconcilekit._diff.managed_fields import FieldOwners, entries_of, fields_of
+from reconcilekit._diff.managed_fields import FieldOwners, managers_with_new_entry, managers_with_new_time
 from reconcilekit._doctor import noise
 from reconcilekit._doctor.findings import Field
 from reconcilekit._objects.identity import ObjectRef, controller_of
@@ -52,11 +52,6 @@ def shown(edit: Edit) -> Field:
     return Field.of(to_changes([edit])[0])
 
 
-def managers_of(obj: Obj, *, status: bool = False) -> list[str]:
-    entries = [entry for entry in entries_of(obj) if status or entry.get("subresource") != "status"]
-    return sorted({entry.get("manager") or UNKNOWN for entry in entries} - {UNKNOWN})
-
-
 def _content(obj: Obj) -> Obj:
     return obj | {"metadata": {key: item for key, item in obj["metadata"].items() if key not in _SERVERS_OWN}}
 
@@ -78,18 +73,11 @@ def _leaves(edits: Iterable[Edit]) -> Iterator[Edit]:
 
 def _writer(before: Obj, after: Obj, owners: list[set[str]]) -> str:
     """Times in managedFields are whole seconds, so owning what changed is the better evidence."""
-
-    def stamps(obj: Obj) -> set[tuple[Any, ...]]:
-        names = ("manager", "operation", "subresource", "time")
-        return {tuple(entry.get(name) or "" for name in names) for entry in entries_of(obj)}
-
-    stamped = {stamp[0] for stamp in stamps(after) - stamps(before)}
+    stamped = managers_with_new_time(before, after)
     owning: set[str] = set().union(*owners)
     candidates = owning & stamped or stamped or owning
     if not candidates and not owners:  # nothing changed but who owns what
-        candidates = {
-            entry.get("manager", "") for entry in entries_of(after) if entry not in entries_of(before)
-        }
+        candidates = managers_with_new_entry(before, after)
     return str(min(candidates, default=UNKNOWN))
 
 
@@ -106,9 +94,7 @@ def _owners(edit: Edit, before: Obj, after: Obj) -> set[str]:
 
 def _owners_at(obj: Obj, path: Path) -> tuple[set[str], bool]:
     """The managers, and whether they own something around the field as a whole."""
-    owners = FieldOwners(
-        None, [(e.get("manager", ""), fields_of(e)) for e in entries_of(obj) if fields_of(e)]
-    )
+    owners = FieldOwners.everyone(obj)
     value: Any = obj
     for segment in path:
         found = slots(value, segment)
@@ -119,7 +105,7 @@ def _owners_at(obj: Obj, path: Path) -> tuple[set[str], bool]:
         elif found and (fields := owners.key_fields()) is not None:
             inner = owners.items([value], fields)[0]
         if inner is None or not inner.others:
-            whole = {manager for manager, node in owners.others if not node}
+            whole = owners.managers_of_whole
             return whole, bool(whole)
         owners = inner
     return owners.managers, False

@@ -17,7 +17,7 @@ _SERVER_METADATA = (
     *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
     *("deletionTimestamp", "deletionGracePeriodSeconds", "generateName", "clusterName"),
 )
-# Exports carry these, and their real writers would fight us for them.
+# An exported object carries these annotations. If we applied them, their controllers would fight us.
 SERVER_ANNOTATIONS = (
     "kubectl.kubernetes.io/last-applied-configuration",
     "deployment.kubernetes.io/revision",
@@ -61,9 +61,9 @@ def strip_server_fields(obj: Obj) -> None:
 def check_placement(obj: Obj, *, built_in: bool) -> None:
     """A line with a wrong indent is still valid YAML, and may put a Secret's value where it would be shown."""
     known = _TOP_LEVEL.get(obj["kind"]) if built_in else None
-    strays = obj.keys() - known if known else obj.keys() & (_NEVER_AT_THE_TOP if built_in else ())
+    misplaced = obj.keys() - known if known else obj.keys() & (_NEVER_AT_THE_TOP if built_in else ())
     paths = [
-        *((name,) for name in strays),
+        *((name,) for name in misplaced),
         *(("metadata", name) for name in obj["metadata"].keys() - _METADATA),
     ]
     if paths:
@@ -98,7 +98,7 @@ def _drop_nulls(
 
 
 def check_texts(parent: Any, name: str, path: Path) -> None:
-    """Check a map of texts, and drop it if it is empty: those are for others to fill."""
+    """Check a map of texts, and drop an empty one: applying it would claim a map that others fill."""
     if not isinstance(parent, dict) or name not in parent:
         return
     texts = parent[name]
@@ -123,7 +123,7 @@ def tidy_metadata(parent: Any, path: Path) -> None:
 
 
 def drop_unset(parent: Any, *names: str) -> None:
-    """An empty value here asks the platform to choose, so it is no value of ours."""
+    """An empty value here asks the platform to choose, so we do not state it."""
     if isinstance(parent, dict):
         for name in names:
             if name in parent and not parent[name]:

@@ -161,15 +161,15 @@ def by_conditions(obj: Obj, *, expects_status: bool = True) -> Readiness:
     if not obj.get("status"):
         return _NO_STATUS if expects_status else READY
     conditions = _conditions(obj)
-    verdict = conditions.get("Ready") or conditions.get("Available")
-    if _is_behind(obj, obj["status"], required=False) or _is_behind(obj, verdict, required=False):
+    summary = conditions.get("Ready") or conditions.get("Available")
+    if _is_behind(obj, obj["status"], required=False) or _is_behind(obj, summary, required=False):
         return _UNSEEN
     for name in ("Stalled", "Reconciling"):
         if _is_true(conditions.get(name)):
             return _because(conditions[name], f"it is {name}", failed=name == "Stalled")
-    if verdict is None:
+    if summary is None:
         return _by_phase(obj) and _by_other_conditions(conditions)
-    return READY if _is_true(verdict) else _because(verdict, f"its {verdict['type']} condition is not true")
+    return READY if _is_true(summary) else _because(summary, f"its {summary['type']} condition is not true")
 
 
 def _by_phase(obj: Obj) -> Readiness:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reconcilekit._kinds import quirks, readiness
+from reconcilekit._kinds import readiness, special_cases
 from reconcilekit._kinds.readiness import READY, Readiness
 from reconcilekit._objects.builtin_kinds import BUILT_IN_GROUPS
 from reconcilekit._objects.identity import ObjectRef
@@ -34,7 +34,9 @@ class KindRule:
 
 
 @dataclass(frozen=True, slots=True)
-class Traits:
+class KindInfo:
+    """One row of the table: all that is known about a kind."""
+
     order: int = 50
     built_in: bool = True
     has_user_code: bool = False
@@ -60,20 +62,22 @@ class Traits:
         if self.ready is None:
             return READY if self.built_in else readiness.by_conditions(live, expects_status=has_status)
         try:
-            verdict = self.ready(live)
+            answer = self.ready(live)
         except Exception as error:  # a user's rule must not take a watch down
             return Readiness(False, f"its readiness rule raised {type(error).__name__}")
-        if isinstance(verdict, Readiness):
-            return verdict
-        return READY if verdict else Readiness(False, "its readiness rule says no")
+        if isinstance(answer, Readiness):
+            return answer
+        return READY if answer else Readiness(False, "its readiness rule says no")
 
 
 _TEMPLATE: Path = ("spec", "template")
-_WORKLOAD = Traits(40, pod=_TEMPLATE, is_workload=True, holds=quirks.held_by_pods)
-# Without its owner the field would fall back to 1, under an autoscaler's feet.
+_WORKLOAD = KindInfo(40, pod=_TEMPLATE, is_workload=True, holds=special_cases.held_by_pods)
+# If we stopped stating replicas it would fall back to 1, before an autoscaler took it over.
 _SCALED = replace(_WORKLOAD, handed_over=(("spec", "replicas"),))
-_CLASS = Traits(10)
-_WEBHOOKS = Traits(60, normalisers=(quirks.injected_ca,))  # last, so that they cannot block their own backend
+_CLASS = KindInfo(10)
+_WEBHOOKS = KindInfo(
+    60, normalisers=(special_cases.injected_ca,)
+)  # last, so that they cannot block their own backend
 _RBAC = "rbac.authorization.k8s.io"
 _ADMISSION = "admissionregistration.k8s.io"
 
@@ -81,10 +85,10 @@ CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
 NAMESPACE = ("", "Namespace")
 SECRET = ("", "Secret")
 
-_BUILT_IN: dict[tuple[str, str], Traits] = {
+_BUILT_IN: dict[tuple[str, str], KindInfo] = {
     # Deleting one of these deletes all that it holds. A CA injector fills an empty caBundle.
-    CRD: Traits(0, normalisers=(quirks.injected_ca,), ready=readiness.definition, protected=True),
-    NAMESPACE: Traits(0, protected=True),
+    CRD: KindInfo(0, normalisers=(special_cases.injected_ca,), ready=readiness.definition, protected=True),
+    NAMESPACE: KindInfo(0, protected=True),
     ("scheduling.k8s.io", "PriorityClass"): _CLASS,
     ("storage.k8s.io", "StorageClass"): _CLASS,
     ("networking.k8s.io", "IngressClass"): _CLASS,
@@ -92,34 +96,34 @@ _BUILT_IN: dict[tuple[str, str], Traits] = {
     ("", "ResourceQuota"): _CLASS,
     ("", "LimitRange"): _CLASS,
     # The aggregation controller writes an aggregated role's rules.
-    (_RBAC, "ClusterRole"): Traits(20, normalisers=(quirks.cluster_role,)),
-    (_RBAC, "Role"): Traits(20),
+    (_RBAC, "ClusterRole"): KindInfo(20, normalisers=(special_cases.cluster_role,)),
+    (_RBAC, "Role"): KindInfo(20),
     # Platforms add their own pull secret.
-    ("", "ServiceAccount"): Traits(20, appended=(("imagePullSecrets",),)),
+    ("", "ServiceAccount"): KindInfo(20, appended=(("imagePullSecrets",),)),
     # A binding's role must exist first, unless we may bind any role. An empty apiGroup is defaulted.
-    (_RBAC, "ClusterRoleBinding"): Traits(30, normalisers=(quirks.binding,)),
-    (_RBAC, "RoleBinding"): Traits(30, normalisers=(quirks.binding,)),
-    ("", "ConfigMap"): Traits(30, normalisers=(quirks.config_map,)),
+    (_RBAC, "ClusterRoleBinding"): KindInfo(30, normalisers=(special_cases.binding,)),
+    (_RBAC, "RoleBinding"): KindInfo(30, normalisers=(special_cases.binding,)),
+    ("", "ConfigMap"): KindInfo(30, normalisers=(special_cases.config_map,)),
     # stringData is never stored, so a key dropped from it would stay. A token Secret's empty keys are placeholders.
-    SECRET: Traits(30, normalisers=(quirks.secret,)),
+    SECRET: KindInfo(30, normalisers=(special_cases.secret,)),
     # Empty addresses and ports ask for an allocation. A headless Service stays headless.
-    ("", "Service"): Traits(
+    ("", "Service"): KindInfo(
         30,
-        normalisers=(quirks.service,),
+        normalisers=(special_cases.service,),
         ready=readiness.service,
-        unchangeable=quirks.headless_is_dropped,
-        redefault=quirks.with_fresh_ip_families,
-        beside=quirks.without_held_addresses,
-        holds=quirks.held_by_service,
+        unchangeable=special_cases.headless_is_dropped,
+        redefault=special_cases.with_fresh_ip_families,
+        beside=special_cases.without_held_addresses,
+        holds=special_cases.held_by_service,
     ),
     # Pods should not start before the policies that guard them. policyTypes is defaulted only once, so it
     # would not follow rules that come and go.
-    ("networking.k8s.io", "NetworkPolicy"): Traits(30, normalisers=(quirks.network_policy,)),
-    # These hold data. What binds them is the binder's to fill, and never ours to take away.
-    ("", "PersistentVolume"): Traits(30, handed_over=(("spec", "claimRef"),), protected=True),
-    ("", "PersistentVolumeClaim"): Traits(
+    ("networking.k8s.io", "NetworkPolicy"): KindInfo(30, normalisers=(special_cases.network_policy,)),
+    # Volumes and claims hold data. The volume controller binds them, and we never remove the binding.
+    ("", "PersistentVolume"): KindInfo(30, handed_over=(("spec", "claimRef"),), protected=True),
+    ("", "PersistentVolumeClaim"): KindInfo(
         30,
-        normalisers=(quirks.claim,),
+        normalisers=(special_cases.claim,),
         ready=readiness.claim,
         handed_over=(("spec", "volumeName"),),
         grows=(("spec", "resources", "requests", "storage"),),
@@ -127,32 +131,38 @@ _BUILT_IN: dict[tuple[str, str], Traits] = {
     ),
     # Admission adds tolerations, and they cannot be removed.
     ("", "Pod"): replace(_WORKLOAD, pod=(), ready=readiness.pod, appended=(("spec", "tolerations"),)),
-    ("", "PodTemplate"): Traits(40, pod=("template",)),
+    ("", "PodTemplate"): KindInfo(40, pod=("template",)),
     ("", "ReplicationController"): replace(_SCALED, ready=readiness.replica_set),
     ("apps", "ReplicaSet"): replace(_SCALED, ready=readiness.replica_set),
     ("apps", "Deployment"): replace(_SCALED, ready=readiness.deployment),
     # A new StatefulSet takes over the pods of the old, so they need not stop.
     ("apps", "StatefulSet"): replace(
         _SCALED,
-        normalisers=(quirks.stateful_set,),
+        normalisers=(special_cases.stateful_set,),
         ready=readiness.stateful_set,
-        propagation=quirks.pods_of_stateful_set,
+        propagation=special_cases.pods_of_stateful_set,
     ),
     ("apps", "DaemonSet"): replace(_WORKLOAD, ready=readiness.daemon_set),
     # An export's selector holds the UID of the Job that it came from.
-    ("batch", "Job"): Traits(
-        40, normalisers=(quirks.job,), pod=_TEMPLATE, ready=readiness.job, caveat=quirks.expiring_job
+    ("batch", "Job"): KindInfo(
+        40,
+        normalisers=(special_cases.job,),
+        pod=_TEMPLATE,
+        ready=readiness.job,
+        caveat=special_cases.expiring_job,
     ),
-    ("batch", "CronJob"): Traits(40, normalisers=(quirks.cron_job,), pod=("spec", "jobTemplate", *_TEMPLATE)),
-    ("policy", "PodDisruptionBudget"): Traits(40, ready=readiness.disruption_budget),
+    ("batch", "CronJob"): KindInfo(
+        40, normalisers=(special_cases.cron_job,), pod=("spec", "jobTemplate", *_TEMPLATE)
+    ),
+    ("policy", "PodDisruptionBudget"): KindInfo(40, ready=readiness.disruption_budget),
     ("apiregistration.k8s.io", "APIService"): replace(_WEBHOOKS, ready=readiness.by_conditions),
     (_ADMISSION, "MutatingWebhookConfiguration"): _WEBHOOKS,
     (_ADMISSION, "ValidatingWebhookConfiguration"): _WEBHOOKS,
-    (_ADMISSION, "MutatingAdmissionPolicyBinding"): Traits(60),
-    (_ADMISSION, "ValidatingAdmissionPolicyBinding"): Traits(60),
+    (_ADMISSION, "MutatingAdmissionPolicyBinding"): KindInfo(60),
+    (_ADMISSION, "ValidatingAdmissionPolicyBinding"): KindInfo(60),
 }
-_OTHER_BUILT_IN = Traits(40)
-_CUSTOM = Traits(built_in=False)
+_OTHER_BUILT_IN = KindInfo(40)
+_CUSTOM = KindInfo(built_in=False)
 
 
 class Kinds:
@@ -173,9 +183,9 @@ class Kinds:
                 appended=(*known.appended, *_paths(rule.appended)),
             )
 
-        self.has_user_code = any(traits.has_user_code for traits in self._table.values())
+        self.has_user_code = any(kind_info.has_user_code for kind_info in self._table.values())
 
-    def of(self, group: str, kind: str) -> Traits:
+    def of(self, group: str, kind: str) -> KindInfo:
         return self._table.get((group, kind)) or (_OTHER_BUILT_IN if group in BUILT_IN_GROUPS else _CUSTOM)
 
     def position(self, ref: ObjectRef) -> tuple[int, ObjectRef]:

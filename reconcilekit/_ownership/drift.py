@@ -18,7 +18,7 @@ _IDENTITY = frozenset({("apiVersion",), ("kind",), ("metadata", "name"), ("metad
 _UNORDERED = frozenset({("metadata", "ownerReferences")})
 
 
-class Sign(Enum):
+class DriftType(Enum):
     LOST = "we lost the field, and its value differs"
     SHARED = "we lost the field, and its value is the one that we want"
     INTRUDED = "someone added to what is ours alone; an apply would leave it there"
@@ -26,20 +26,20 @@ class Sign(Enum):
     DOUBTFUL = "the value differs while we own it, which admission could explain"
 
 
-class Finding(NamedTuple):
-    sign: Sign
+class Drift(NamedTuple):
+    type: DriftType
     managers: set[str]
     edits: list[Edit]
     path: Path = ()
 
 
-def find_drift(desired: Obj, live: Obj, owners: FieldOwners, *, built_in: bool) -> list[Finding]:
+def find_drift(desired: Obj, live: Obj, owners: FieldOwners, *, built_in: bool) -> list[Drift]:
     search = _Search(built_in)
     search.fields(desired, live, owners, ())
-    return search.findings
+    return search.drifts
 
 
-def find_intrusions(desired: Any, live: Any, owners: FieldOwners, path: Path) -> list[Finding]:
+def find_intrusions(desired: Any, live: Any, owners: FieldOwners, path: Path) -> list[Drift]:
     """What other managers added beneath one place. Defaults belong to nobody, so they are not found."""
     if not owners.others or owners.theirs_whole:
         return []
@@ -56,27 +56,24 @@ def find_intrusions(desired: Any, live: Any, owners: FieldOwners, path: Path) ->
             (wanted_at.get(index, ABSENT), item, item_owners, (*path, item_key(item, fields) or index))
             for index, (item, item_owners) in enumerate(zip(live, owners.items(live, fields), strict=True))
         ]
-    findings = []
+    drifts = []
     for wanted_here, present, here, place in places:
         if wanted_here is not ABSENT:
-            findings += find_intrusions(wanted_here, present, here, place)
+            drifts += find_intrusions(wanted_here, present, here, place)
         elif here.others:
-            findings.append(Finding(Sign.INTRUDED, here.managers, [Edit(place, present, ABSENT)]))
-    return findings
+            drifts.append(Drift(DriftType.INTRUDED, here.managers, [Edit(place, present, ABSENT)]))
+    return drifts
 
 
 class _Search:
     def __init__(self, built_in: bool) -> None:
         self._merge = Merge(built_in=built_in)
-        self.findings: list[Finding] = []
+        self.drifts: list[Drift] = []
 
     def fields(self, desired: Obj, live: Any, owners: FieldOwners, path: Path) -> None:
         present = live if isinstance(live, dict) else {}
-        ours = owners.ours or {}
-        for key, wanted in desired.items():
-            if "f:" + key in ours and not isinstance(wanted, dict | list):
-                continue
-            place = (*path, key)
+        for key in owners.except_our_scalars(desired):
+            wanted, place = desired[key], (*path, key)
             if place not in _IDENTITY and wanted is not None:
                 self._value(wanted, present.get(key, ABSENT), owners.field(key), place)
 
@@ -93,14 +90,14 @@ class _Search:
             self._lost(desired, live, owners, path)
         elif not desired:
             if len(path) > 1:  # a bare `spec: {}` is there for its controller to fill
-                self.findings += find_intrusions(desired, live, owners, path)
+                self.drifts += find_intrusions(desired, live, owners, path)
         elif not owners.ours_whole:
             self.fields(desired, live, owners, path)
         elif not owners.theirs_whole and owners.others:
-            # Not atomic after all: a free-form map of which we have only the shell left.
+            # This free-form map is not atomic: we own the map itself, and others took all its keys.
             self.fields(desired, live, owners, path)
         elif isinstance(live, dict) and any(value and key not in live for key, value in desired.items()):
-            self._report(Sign.DOUBTFUL, desired, live, owners, path)
+            self._report(DriftType.DOUBTFUL, desired, live, owners, path)
 
     def _items(
         self, desired: list[Any], live: list[Any], fields: Fields, owners: FieldOwners, path: Path
@@ -113,7 +110,7 @@ class _Search:
             present = ABSENT if match is None else live[match]
             if item_owners.ours is None and match is None:
                 # Whoever holds the list's other items may have renamed this one.
-                self.findings.append(Finding(Sign.LOST, owners.managers, [Edit(place, ABSENT, item)]))
+                self.drifts.append(Drift(DriftType.LOST, owners.managers, [Edit(place, ABSENT, item)]))
                 missing.append((index, item))
             elif fields and isinstance(item, dict):
                 self._map(item, present, item_owners, place)
@@ -122,7 +119,7 @@ class _Search:
         if fields and path not in _UNORDERED and not in_order(pairs):
             found = [index for index in pairs if index is not None]
             old, new = ([live[index].get(fields[0]) for index in order] for order in (sorted(found), found))
-            self.findings.append(Finding(Sign.DOUBTFUL, set(), [Edit(path, old, new, reorder=True)]))
+            self.drifts.append(Drift(DriftType.DOUBTFUL, set(), [Edit(path, old, new, reorder=True)]))
 
     def _renamed(
         self,
@@ -150,20 +147,20 @@ class _Search:
                     live[index],
                 ):
                     edit = Edit((*path, item_key(live[index], fields)), live[index], ABSENT)
-                    self.findings.append(Finding(Sign.RENAMED, theirs.pop(index).managers, [edit]))
+                    self.drifts.append(Drift(DriftType.RENAMED, theirs.pop(index).managers, [edit]))
                     break
 
     def _lost(self, desired: Any, live: Any, owners: FieldOwners, path: Path) -> None:
-        self._report(Sign.LOST, desired, ABSENT if live is None else live, owners, path)
+        self._report(DriftType.LOST, desired, ABSENT if live is None else live, owners, path)
 
-    def _report(self, sign: Sign, desired: Any, live: Any, owners: FieldOwners, path: Path) -> None:
+    def _report(self, type_: DriftType, desired: Any, live: Any, owners: FieldOwners, path: Path) -> None:
         edits = find_edits(live, self._merge(live, desired, owners, path), path) or find_edits(
             live, desired, path
         )
-        self.findings.append(Finding(sign if edits else Sign.SHARED, owners.managers, edits, path))
+        self.drifts.append(Drift(type_ if edits else DriftType.SHARED, owners.managers, edits, path))
 
 
-# Finding what others added to the fields that a policy makes ours alone.
+# Policies: fields that are left to others, and fields that are ours alone.
 
 
 def is_spared(path: Path, live: Obj, patterns: tuple[Path, ...]) -> bool:
@@ -179,16 +176,17 @@ def is_spared(path: Path, live: Obj, patterns: tuple[Path, ...]) -> bool:
     return False
 
 
-def intrusions_at(body: Any, live: Any, owners: FieldOwners, pattern: Path, path: Path = ()) -> list[Finding]:
+def intrusions_at(body: Any, live: Any, owners: FieldOwners, pattern: Path, path: Path = ()) -> list[Drift]:
+    """What other managers added at the places that an `exclusive` pattern selects."""
     if not pattern:
         if body is ABSENT and owners.others:
-            return [Finding(Sign.INTRUDED, owners.managers, [Edit(path, live, ABSENT)])]
+            return [Drift(DriftType.INTRUDED, owners.managers, [Edit(path, live, ABSENT)])]
         return find_intrusions(body, live, owners, path)
-    findings = []
+    drifts = []
     if isinstance(live, dict):
         stated = body if isinstance(body, dict) else {}
         for key in slots(live, pattern[0]):
-            findings += intrusions_at(
+            drifts += intrusions_at(
                 stated.get(key, ABSENT), live[key], owners.field(key), pattern[1:], (*path, key)
             )
     elif isinstance(live, list) and (fields := owners.key_fields()):
@@ -198,7 +196,7 @@ def intrusions_at(body: Any, live: Any, owners: FieldOwners, pattern: Path, path
         for slot in slots(live, pattern[0]):
             if slot in stated_at or len(pattern) == 1:  # the inside of someone else's item is theirs
                 place = (*path, item_key(live[slot], fields))
-                findings += intrusions_at(
+                drifts += intrusions_at(
                     stated_at.get(slot, ABSENT), live[slot], live_owners[slot], pattern[1:], place
                 )
-    return findings
+    return drifts

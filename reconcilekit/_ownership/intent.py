@@ -49,27 +49,27 @@ class Intent:
         "desired",
         "digest",
         "initial_marks",
+        "kind_info",
         "outlives_set",
         "policy",
         "ref",
         "set",
         "token",
-        "traits",
     )
 
     def __init__(
         self, desired: Desired, object_set: ObjectSet, *, delete_protected: bool, keep: bool = False
     ) -> None:
         self.desired, self.set = desired, object_set
-        self.ref, self.policy, self.traits = desired.ref, desired.policy, desired.traits
+        self.ref, self.policy, self.kind_info = desired.ref, desired.policy, desired.kind_info
         self._marks: Obj = {"labels": object_set.labels}
         self.initial_marks: dict[str, str] = {}  # annotations that are set at creation only
-        self.outlives_set = keep or self.policy.keep or (self.traits.protected and not delete_protected)
+        self.outlives_set = keep or self.policy.keep or (self.kind_info.protected and not delete_protected)
         parent = object_set.owner
         if parent and parent.can_own(self.ref.namespace) and not self.outlives_set:
             self._marks["ownerReferences"] = self._references(parent.reference())
         self._marks["annotations"] = {marks.MEMBER_ANNOTATION: marks.member_hash(object_set.id, self.ref)}
-        if entries := our_entries(desired.body, self.traits.appended):
+        if entries := our_entries(desired.body, self.kind_info.appended):
             self._marks["annotations"][marks.ENTRIES_ANNOTATION] = entries
 
         digested = self.marked(desired.body)
@@ -106,23 +106,31 @@ class Intent:
         return self.desired.with_generated(body)
 
     def for_recreation(self, live: Obj) -> Obj:
-        """The new object starts where others had put the old one: at its replicas, say."""
+        """The body for a recreate. It keeps what others set on the old object, such as its replicas."""
         body = self.for_creation()
-        body, traits = _without_grown(body, live, self.traits.grows), self.traits
-        for path in (*traits.ignore, *self.policy.ignore, *traits.handed_over, *traits.grows, _REPLACES):
+        body, kind_info = _without_grown(body, live, self.kind_info.grows), self.kind_info
+        for path in (
+            *kind_info.ignore,
+            *self.policy.ignore,
+            *kind_info.handed_over,
+            *kind_info.grows,
+            _REPLACES,
+        ):
             body = carry(body, live, NOBODY, path, atomic=True)
         return body
 
     def for_update(self, live: Obj, owners: FieldOwners) -> Obj:
         """What to apply over `live`. It is `body` itself unless it depends on what is live."""
-        body = _without_grown(self.body, live, [p for p in self.traits.grows if not _is_only_ours(owners, p)])
-        for path in (*self.desired.left_to_others, *self.traits.handed_over):
+        body = _without_grown(
+            self.body, live, [p for p in self.kind_info.grows if not _is_only_ours(owners, p)]
+        )
+        for path in (*self.desired.left_to_others, *self.kind_info.handed_over):
             body = carry(body, live, owners, path)
-        if self.traits.is_workload and marks.annotation(live, marks.REPLACES_ANNOTATION):
+        if self.kind_info.is_workload and marks.annotation(live, marks.REPLACES_ANNOTATION):
             body = carry(body, live, owners, _REPLACES)
         if self._keeps_generated:
             body = self._with_retired_keys(body, live, owners)
-        return self.desired.with_generated(keep_appended(body, live, self.traits.appended), live)
+        return self.desired.with_generated(keep_appended(body, live, self.kind_info.appended), live)
 
     def _with_retired_keys(self, body: Obj, live: Obj, owners: FieldOwners) -> Obj:
         """A generated value stays when its key is no longer desired: a rollback may want it again."""
@@ -144,8 +152,7 @@ class Intent:
 
 
 def _is_only_ours(owners: FieldOwners, path: Path) -> bool:
-    for name in path:
-        owners = owners.field(str(name))
+    owners = owners.at(path)
     return owners.ours is not None and not owners.others
 
 
@@ -189,7 +196,7 @@ def carry(body: Any, live: Any, owners: FieldOwners, path: Path, atomic: bool = 
 
 
 def _both(body: Any, live: Any, owners: FieldOwners) -> Any:
-    """Where the body still has something, as our own marks among ignored annotations, it wins."""
+    """`body` plus the live keys that we own. Its own keys win, such as our marks among ignored annotations."""
     if not isinstance(body, dict) or not isinstance(live, dict):
         return body
     ours = {

@@ -1,4 +1,8 @@
-"""What stands in an object beside our fields: candidates for the cause of a rejected apply."""
+"""What an apply would leave in an object, so that only a patch can remove or change it.
+
+That is other managers' fields and old defaults, which may make the server reject the apply, and the parts
+of a value that was once atomic.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -87,7 +91,7 @@ def with_fresh_defaults(intent: Intent, merged: Obj, live: Obj, owners: FieldOwn
             or ("spec", name) in intent.desired.left_to_others
         )
 
-    return intent.traits.redefault(merged, live, is_default) if intent.traits.redefault else merged
+    return intent.kind_info.redefault(merged, live, is_default) if intent.kind_info.redefault else merged
 
 
 def empties_ours(desired: Any, owners: FieldOwners) -> bool:
@@ -143,15 +147,6 @@ def are_replaced(paths: Sequence[Path], body: Obj, applied: Obj, manager: str) -
     """Whether the apply of `body` that gave `applied` replaced each of these values whole."""
     owners = FieldOwners.of(applied, manager)
     return all(
-        not lookup(applied, path, None) or (lookup(body, path, None) and _at(owners, path).ours_whole)
+        not lookup(applied, path, None) or (lookup(body, path, None) and owners.at(path).ours_whole)
         for path in paths
     )
-
-
-def _at(owners: FieldOwners, path: Path) -> FieldOwners:
-    for segment in path:
-        if isinstance(segment, tuple):
-            [owners] = owners.items([dict(segment)], owners.key_fields() or ())
-        else:
-            owners = owners.field(str(segment))
-    return owners

@@ -31,11 +31,13 @@ class Merge:
 
     Inside a value that is replaced whole, a field that we do not state may be a default or a leftover,
     and only the server can tell. `literal` drops such fields; otherwise they are taken for defaults.
+    After a merge, `is_ambiguous` is false if both ways are sure to give the same result.
     """
 
     def __init__(self, *, built_in: bool, literal: bool = False) -> None:
         self._built_in = built_in
         self._literal = literal
+        self.is_ambiguous = False
 
     def __call__(self, live: Any, desired: Any, owners: FieldOwners = NOBODY, path: Path = ()) -> Any:
         return self._value(live, desired, owners, path, False)
@@ -55,14 +57,17 @@ class Merge:
 
     def _may_have_been_atomic(self, owners: FieldOwners, path: Path) -> bool:
         """A CRD can make a value granular. What nobody owns in it is then ours, or else a default."""
-        is_ours = owners.ours_whole and not owners.theirs_whole
-        return self._literal and not self._built_in and is_ours and len(path) > 1
+        if self._built_in or not owners.ours_whole or owners.theirs_whole or len(path) < 2:
+            return False
+        self.is_ambiguous = True
+        return self._literal
 
     def _is_not_stored(self, live: Any, desired: Any, owners: FieldOwners, path: Path) -> bool:
         if desired is None:
             return live is ABSENT
         if desired or not self._built_in or (len(path) > 1 and path[-2] in TEXT_MAPS):
             return False
+        self.is_ambiguous |= owners.ours is None  # the live value may be a default
         is_absent = live is ABSENT or live is None
         if isinstance(desired, list | dict):
             return is_absent and path[-1] not in _EMPTY_MAP_MATTERS
@@ -80,6 +85,7 @@ class Merge:
         # An empty map that we own whole may be a granular one that was applied empty.
         is_atomic = bool(desired) and (owners.theirs_whole or (owners.ours_whole and not owners.others))
         replaced = replaced or is_atomic
+        self.is_ambiguous |= replaced or not owners.ours
         drops_the_rest = (replaced and self._literal) or (is_atomic and path[-1] in NEVER_DEFAULTED)
         merged = {} if drops_the_rest else dict(live)
         may_skip = not (self._literal or owners.ours)  # nothing here can be given up or dropped

@@ -8,7 +8,7 @@ from reconcilekit._diff.equality import identical
 from reconcilekit._diff.lists import item_key, merge_key
 from reconcilekit._diff.managed_fields import FieldOwners
 from reconcilekit._kinds.normalise import SERVER_ANNOTATIONS
-from reconcilekit._kinds.quirks import JOB_LABELS
+from reconcilekit._kinds.special_cases import JOB_LABELS
 from reconcilekit._objects.paths import ABSENT, Obj, Path, lookup
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.merge import Merge
@@ -34,9 +34,9 @@ def rewritten(intent: Intent, before: Obj | None, reply: Obj) -> list[Edit]:
     if intent.policy.create_only and before:
         return []
     owners = FieldOwners.of(reply, intent.set.manager)
-    # Our field set serves only as a hint to the schema here, so that nothing counts as given up.
-    hints = FieldOwners(None, [*owners.others, ("", owners.ours)] if owners.ours else owners.others)
-    as_sent = Merge(built_in=intent.traits.built_in)(reply, intent.for_update(reply, owners), hints)
+    # Our field set only tells the merge how lists are keyed. As ours, it would also remove fields.
+    hints = owners.disowned()
+    as_sent = Merge(built_in=intent.kind_info.built_in)(reply, intent.for_update(reply, owners), hints)
     altered = [edit for edit in find_edits(as_sent, reply) if edit.before is not ABSENT and edit.before]
     added = list(_unowned(content_of(reply), owners, ())) if owners.ours else []
     return altered + confirmed(added, before or {}, reply)

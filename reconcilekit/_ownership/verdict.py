@@ -1,34 +1,44 @@
-"""Is a live object settled, and if not, why not?"""
+"""Is a live object settled, and if not, why not?
+
+`judge` answers for a whole object, and `proves_settled` for the outline that the cache keeps of it.
+"""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
-from reconcilekit._diff.changes import Reason
 from reconcilekit._diff.edits import Edit, find_edits
-from reconcilekit._diff.managed_fields import NOBODY, FieldOwners, entries_of, is_our_apply
+from reconcilekit._diff.managed_fields import NOBODY, FieldOwners, apply_versions
 from reconcilekit._objects.errors import OwnershipError
 from reconcilekit._objects.identity import controller_of
 from reconcilekit._objects.paths import ABSENT, Obj, Path
 from reconcilekit._objects.text import inert
-from reconcilekit._ownership.drift import Finding, Sign, find_drift, intrusions_at, is_spared
+from reconcilekit._ownership.drift import Drift, DriftType, find_drift, intrusions_at, is_spared
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.leftovers import empties_ours, shrunk_wholes, with_fresh_defaults
 from reconcilekit._ownership.merge import Merge
+from reconcilekit._ownership.outline import hashed_values
 from reconcilekit._ownership.takeover import is_half_repaired, moved_ownership
 from reconcilekit._sets import marks, members
 from reconcilekit._sets.desired import identity_of
 from reconcilekit._sets.policy import KEEP_ANNOTATION
 
+Unsettled = Literal["intent", "drift", "adoption", "ownership"]
+
 _NO_REASON_TO_WRITE = (marks.DIGEST_ANNOTATION, marks.OWNER_ANNOTATION)
-_EVICTED = (Sign.INTRUDED, Sign.RENAMED)
+_EVICTED = (DriftType.INTRUDED, DriftType.RENAMED)
 _OWNER_MARK = ("metadata", "annotations", marks.OWNER_ANNOTATION)  # its absence is no reason to write
 
 
 @dataclass(slots=True)
 class Verdict:
-    """Why an object needs a write, and what that write would change."""
+    """Why an object needs a write, what to send, and what that would change."""
 
-    reason: Reason
+    reason: Unsettled
     edits: list[Edit]
+    base: Obj = field(repr=False)  # the live object, with ownership already moved if `moves_ownership`
+    owners: FieldOwners  # of `base`
+    body: Obj = field(repr=False)  # what to apply over `base`
+    merged: Obj | None = field(default=None, repr=False)  # `body` merged literally into `base`, if known
     managers: set[str] = field(default_factory=set)
     evictions: list[Path] = field(default_factory=list)  # foreign fields that an apply would leave there
     moves_ownership: bool = False
@@ -46,51 +56,86 @@ class Verdict:
 def judge(intent: Intent, live: Obj, *, adopt: bool) -> Verdict | None:
     """None means settled. Raises if the object is not ours."""
     owners = FieldOwners.of(live, intent.set.manager)
-    adopting = not intent.set.holds(live, owners)
-    if adopting:
-        check_adoptable(intent, live, adopt)
-    inherited = not adopting and members.is_inherited(live, intent.set, intent.traits)
+    claim = _claim_needed(intent, live, owners)
+    if claim == "adoption":
+        _check_adoptable(intent, live, adopt)
     if intent.policy.create_only:
-        edits = edits_of_marks(intent, live)
-        return Verdict("adoption" if adopting else "drift", edits) if edits or inherited else None
-    if adopting or inherited or owners.ours is None or is_half_repaired(live, intent.set.manager):
-        return _predict(intent, live, "adoption" if adopting else "ownership", [])
+        body = only_marks(intent)
+        edits = _edits_of_marks(intent, live, body)
+        reason: Unsettled = "adoption" if claim == "adoption" else "drift"
+        return Verdict(reason, edits, live, owners, body) if edits or claim == "ownership" else None
+    body = intent.for_update(live, owners)
+    if claim:
+        return _predict(intent, live, owners, body, claim, [])
 
-    findings = find_all_drift(intent, live, owners) + _secret_findings(intent, live, owners)
-    drifts = [finding for finding in findings if finding.sign is not Sign.SHARED]
+    found = _all_drift(intent, live, owners, body) + _secret_drift(intent, live, owners)
+    drifts = [drift for drift in found if drift.type is not DriftType.SHARED]
     digest = marks.annotation(live, marks.DIGEST_ANNOTATION)
     if digest != intent.digest:
         # An item may be missing because it is new, and then what resembles it is no renaming.
-        drifts = [finding for finding in drifts if finding.sign is not Sign.RENAMED]
-        verdict = _predict(intent, live, "intent" if digest else "drift", drifts)
+        drifts = [drift for drift in drifts if drift.type is not DriftType.RENAMED]
+        verdict = _predict(intent, live, owners, body, "intent" if digest else "drift", drifts)
         # The same state, spelt otherwise or digested by another release, is no reason to write.
-        is_needed = verdict.edits or verdict.inexact or findings or not _is_in_our_version(intent, live)
+        is_needed = verdict.edits or verdict.inexact or found or not _is_in_our_version(intent, live)
         return verdict if is_needed else None
     if not drifts:
-        return Verdict("ownership", []) if _has_lost_hold(intent, live, findings) else None
-    edits = sorted((edit for finding in drifts for edit in finding.edits), key=lambda edit: repr(edit.path))
-    doubtful = all(finding.sign is Sign.DOUBTFUL for finding in drifts)
-    reason: Reason = "intent" if doubtful and intent.is_secret else "drift"
-    # What was removed may have been replaced by something that has to go, such as a port of the same name.
-    inexact = not doubtful and any(edit.before is ABSENT for edit in edits) and bool(owners.others)
-    return Verdict(reason, edits, _managers(drifts), _evictions(drifts), doubtful=doubtful, inexact=inexact)
+        return (
+            Verdict("ownership", [], live, owners, body) if _has_lost_ownership(intent, live, found) else None
+        )
+    edits = sorted((edit for drift in drifts for edit in drift.edits), key=lambda edit: repr(edit.path))
+    doubtful = all(drift.type is DriftType.DOUBTFUL for drift in drifts)
+    return Verdict(
+        "intent" if doubtful and intent.is_secret else "drift",
+        edits,
+        live,
+        owners,
+        body,
+        managers=_managers(drifts),
+        evictions=_evictions(drifts),
+        doubtful=doubtful,
+        # What was removed may have been replaced by something that has to go, such as a port of the same name.
+        inexact=not doubtful and any(edit.before is ABSENT for edit in edits) and bool(owners.others),
+    )
 
 
-def find_all_drift(intent: Intent, live: Obj, owners: FieldOwners) -> list[Finding]:
-    body = intent.for_update(live, owners)
-    findings = find_drift(body, live, owners, built_in=intent.traits.built_in)
+def proves_settled(intent: Intent, outline: Obj) -> bool:
+    """Whether `judge` would find the outline's object settled. False also where only the object can tell."""
+    owners = FieldOwners.of(outline, intent.set.manager)
+    if not marks.has_member_hash(outline, intent.set.id) or _claim_needed(intent, outline, owners):
+        return False
+    if intent.policy.create_only:
+        return not _edits_of_marks(intent, outline, only_marks(intent))
+    if intent.policy.exclusive or marks.annotation(outline, marks.DIGEST_ANNOTATION) != intent.digest:
+        return False
+    if intent.is_secret and not hashed_values(intent.body.get("data", {})).items() <= outline["data"].items():
+        return False
+    return not _all_drift(intent, outline, owners, intent.for_update(outline, owners))
+
+
+def _claim_needed(intent: Intent, live: Obj, owners: FieldOwners) -> Unsettled | None:
+    """Whether the object, or its fields, must first become ours."""
+    if not intent.set.holds(live, owners):
+        return "adoption"
+    if members.is_inherited(live, intent.set, intent.kind_info):
+        return "ownership"
+    lacks_fields = owners.ours is None or is_half_repaired(live, intent.set.manager)
+    return "ownership" if lacks_fields and not intent.policy.create_only else None
+
+
+def _all_drift(intent: Intent, live: Obj, owners: FieldOwners, body: Obj) -> list[Drift]:
+    drifts = find_drift(body, live, owners, built_in=intent.kind_info.built_in)
     for path in intent.policy.exclusive:
-        findings += intrusions_at(body, live, owners, path)
+        drifts += intrusions_at(body, live, owners, path)
     spared = intent.desired.left_to_others
     return [
         f
-        for f in findings
+        for f in drifts
         if f.path != _OWNER_MARK
-        and (f.sign is not Sign.INTRUDED or not is_spared(f.edits[0].path, live, spared))
+        and (f.type is not DriftType.INTRUDED or not is_spared(f.edits[0].path, live, spared))
     ]
 
 
-def _secret_findings(intent: Intent, live: Obj, owners: FieldOwners) -> list[Finding]:
+def _secret_drift(intent: Intent, live: Obj, owners: FieldOwners) -> list[Drift]:
     """The digest leaves a Secret's values out, so they are compared directly."""
     if not intent.is_secret:
         return []
@@ -100,51 +145,57 @@ def _secret_findings(intent: Intent, live: Obj, owners: FieldOwners) -> list[Fin
         for key, value in intent.body.get("data", {}).items()
         if (present.get(key) or "") != value and owners.field("data").field(key).ours is not None
     ]
-    return [Finding(Sign.DOUBTFUL, set(), edits)] if edits else []
+    return [Drift(DriftType.DOUBTFUL, set(), edits)] if edits else []
 
 
 def _is_in_our_version(intent: Intent, live: Obj) -> bool:
     """An entry that stayed in an old version would block every apply once that version is retired."""
-    ours = (entry for entry in entries_of(live) if is_our_apply(entry, intent.set.manager))
-    return all(entry.get("apiVersion") == intent.desired.api_version for entry in ours)
+    return apply_versions(live, intent.set.manager) <= {intent.desired.api_version}
 
 
-def _has_lost_hold(intent: Intent, live: Obj, findings: list[Finding]) -> bool:
+def _has_lost_ownership(intent: Intent, live: Obj, drifts: list[Drift]) -> bool:
     """Whether someone edited a field and put it back. Unless we own it again, we could never remove it."""
-    shared = (*intent.desired.left_to_others, *intent.traits.appended, *intent.traits.handed_over)
-    return any(finding.managers and not is_spared(finding.path, live, shared) for finding in findings)
+    shared = (*intent.desired.left_to_others, *intent.kind_info.appended, *intent.kind_info.handed_over)
+    return any(drift.managers and not is_spared(drift.path, live, shared) for drift in drifts)
 
 
-def _predict(intent: Intent, live: Obj, reason: Reason, drifts: list[Finding]) -> Verdict:
+def _predict(
+    intent: Intent, live: Obj, owners: FieldOwners, body: Obj, reason: Unsettled, drifts: list[Drift]
+) -> Verdict:
+    """Work out what an apply would change, where the drift alone does not say."""
+    verdict = Verdict(
+        reason, [], live, owners, body, managers=_managers(drifts), evictions=_evictions(drifts)
+    )
     moved = moved_ownership(live, intent, adopting=reason == "adoption")
-    owners = FieldOwners.of(moved, intent.set.manager)
-    body = intent.for_update(moved, owners)
-    merges = [
-        Merge(built_in=intent.traits.built_in, literal=each)(moved, body, owners) for each in (False, True)
-    ]
-    likely, literal = (
-        [edit for edit in find_edits(moved, merged) if edit.path[-1] not in _NO_REASON_TO_WRITE]
-        for merged in merges
-    )
-    redefaults = with_fresh_defaults(intent, merges[1], moved, owners) is not merges[1]
+    if moved is not live:
+        owners = FieldOwners.of(moved, intent.set.manager)
+        body = intent.for_update(moved, owners)
+    built_in = intent.kind_info.built_in
+    merge = Merge(built_in=built_in, literal=True)
+    merged = merge(moved, body, owners)
+    likely = literal = _edits_worth_a_write(moved, merged)
+    if merge.is_ambiguous:
+        likely = _edits_worth_a_write(moved, Merge(built_in=built_in)(moved, body, owners))
     removes = any(edit.after is ABSENT or edit.after == [] for edit in literal)
-    evicted = [edit for finding in drifts if finding.sign is Sign.INTRUDED for edit in finding.edits]
-    return Verdict(
-        reason,
-        (likely or literal) + [edit for edit in evicted if edit not in likely],
-        _managers(drifts),
-        _evictions(drifts),
-        moves_ownership=moved is not live and (removes or reason in ("adoption", "ownership")),
-        empties=removes and not intent.traits.built_in and empties_ours(body, owners),
-        redefaults=redefaults,
-        shrunk=[] if intent.traits.built_in else list(shrunk_wholes(moved, merges[1], owners)),
-        inexact=likely != literal or redefaults or (removes and reason == "adoption"),
-    )
+    evicted = [edit for drift in drifts if drift.type is DriftType.INTRUDED for edit in drift.edits]
+
+    verdict.edits = (likely or literal) + [edit for edit in evicted if edit not in likely]
+    verdict.moves_ownership = moved is not live and (removes or reason in ("adoption", "ownership"))
+    if verdict.moves_ownership or moved is live:
+        verdict.base, verdict.owners, verdict.body, verdict.merged = moved, owners, body, merged
+    verdict.empties = removes and not built_in and empties_ours(body, owners)
+    verdict.redefaults = with_fresh_defaults(intent, merged, moved, owners) is not merged
+    verdict.shrunk = [] if built_in else list(shrunk_wholes(moved, merged, owners))
+    verdict.inexact = likely != literal or verdict.redefaults or (removes and reason == "adoption")
+    return verdict
 
 
-def edits_of_marks(intent: Intent, live: Obj) -> list[Edit]:
+def _edits_worth_a_write(live: Obj, merged: Obj) -> list[Edit]:
+    return [edit for edit in find_edits(live, merged) if edit.path[-1] not in _NO_REASON_TO_WRITE]
+
+
+def _edits_of_marks(intent: Intent, live: Obj, wanted: Obj) -> list[Edit]:
     """A create-only object gets nothing from us but its marks."""
-    wanted = only_marks(intent)
     edits = find_edits(live, Merge(built_in=True)(live, wanted, NOBODY))
     edits += [] if intent.is_collected else reference_edits(live, intent.set, None)
     return [edit for edit in edits if edit.path != _OWNER_MARK]
@@ -172,18 +223,16 @@ def only_marks(intent: Intent) -> Obj:
     return marked
 
 
-def _managers(findings: list[Finding]) -> set[str]:
-    return {manager for finding in findings for manager in finding.managers}
+def _managers(drifts: list[Drift]) -> set[str]:
+    return {manager for drift in drifts for manager in drift.managers}
 
 
-def _evictions(findings: list[Finding]) -> list[Path]:
-    return [edit.path for finding in findings if finding.sign in _EVICTED for edit in finding.edits]
+def _evictions(drifts: list[Drift]) -> list[Path]:
+    return [edit.path for drift in drifts if drift.type in _EVICTED for edit in drift.edits]
 
 
-# Whether an object that is not in a set may be taken into it.
-
-
-def check_adoptable(intent: Intent, live: Obj, adopt: bool) -> None:
+def _check_adoptable(intent: Intent, live: Obj, adopt: bool) -> None:
+    """Raise unless an object that is not in the set may be taken into it."""
     ours, controller = intent.set, controller_of(live)
     if controller:
         named = (controller.get("kind"), controller.get("name"))

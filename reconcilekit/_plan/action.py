@@ -1,15 +1,20 @@
-"""What a plan does to one object."""
+"""What a plan does to one object, and which of its changes the plan shows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from reconcilekit._diff.changes import Change, Reason
+from reconcilekit._diff.changes import Change, to_changes
+from reconcilekit._diff.edits import Edit, find_edits, hide_secret, key_by_key
 from reconcilekit._diff.render import change_lines
 from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.paths import ABSENT
 from reconcilekit._objects.text import clip, inert
+from reconcilekit._sets import marks
+from reconcilekit._sets.desired import Desired, identity_of
 
 Verb = Literal["create", "update", "recreate", "delete"]
+Reason = Literal["missing", "intent", "drift", "differs", "adoption", "ownership", "removed", "kept"]
 
 SIGNS: dict[Verb, str] = {"create": "+", "update": "~", "recreate": "!", "delete": "-"}
 REASONS: dict[Reason, str] = {
@@ -22,6 +27,10 @@ REASONS: dict[Reason, str] = {
     "kept": "kept, so it must outlive its owner",
     "removed": "no longer desired",
 }
+_OUR_ANNOTATIONS = [("metadata", "annotations", name) for name in marks.ANNOTATIONS]
+_OUR_LABELS = [("metadata", "labels", name) for name in marks.LABELS]
+_MARKED = (("metadata", "labels"), ("metadata", "annotations"))
+_ACCOUNT = ("spec", "serviceAccountName")  # its alias, serviceAccount, changes with it
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,3 +60,22 @@ class Action:
     def _lines(self) -> Iterator[str]:
         for change in self.changes:
             yield from change_lines(change)
+
+
+def object_changes(edits: list[Edit], kind: str, reason: str = "") -> tuple[Change, ...]:
+    """One object's edits as changes, without our annotations. An adoption also leaves out our labels."""
+    edits = [part for edit in edits for part in (key_by_key(edit) if _adds_marked_map(edit) else (edit,))]
+    if kind.lower() == "secret":
+        edits = list(hide_secret(edits))
+    noise = {(*edit.path[:-1], "serviceAccount") for edit in edits if edit.path[-2:] == _ACCOUNT}
+    noise.update(_OUR_ANNOTATIONS, _OUR_LABELS if reason == "adoption" else ())
+    return to_changes(edit for edit in edits if edit.path not in noise)
+
+
+def creation_changes(desired: Desired) -> tuple[Change, ...]:
+    obj = desired.with_generated(desired.at_creation)
+    return object_changes(find_edits(identity_of(obj), desired.without_alias(obj)), obj["kind"])
+
+
+def _adds_marked_map(edit: Edit) -> bool:
+    return edit.path in _MARKED and edit.before is ABSENT and isinstance(edit.after, dict)

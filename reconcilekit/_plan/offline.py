@@ -6,8 +6,8 @@ from typing import Any
 
 from reconcilekit._diff.edits import find_edits
 from reconcilekit._diff.equality import contains
-from reconcilekit._diff.managed_fields import FieldOwners
-from reconcilekit._kinds.quirks import secret
+from reconcilekit._diff.managed_fields import FieldOwners, has_plain_entries, without_entries
+from reconcilekit._kinds.special_cases import secret
 from reconcilekit._kinds.table import SECRET, Kinds
 from reconcilekit._objects.builtin_kinds import CLUSTER_SCOPED
 from reconcilekit._objects.identity import ObjectRef
@@ -15,9 +15,8 @@ from reconcilekit._objects.plain import to_plain
 from reconcilekit._objects.reading import Source, as_list, repeated, sources
 from reconcilekit._ownership.intent import keep_appended
 from reconcilekit._ownership.merge import Merge
-from reconcilekit._plan.action import Action
+from reconcilekit._plan.action import Action, creation_changes, object_changes
 from reconcilekit._sets.desired import Desired
-from reconcilekit._sets.marks import object_changes
 
 
 def between(previous: Iterable[Any], desired: Iterable[Any], namespace: str, kinds: Kinds) -> list[Action]:
@@ -38,7 +37,7 @@ def between(previous: Iterable[Any], desired: Iterable[Any], namespace: str, kin
 def against(live: Iterable[Any], desired: Iterable[Any], namespace: str, kinds: Kinds) -> list[Action]:
     live, desired = as_list(live), as_list(desired)
     if not kinds.has_user_code:
-        live, desired = sift(live, desired, namespace)
+        live, desired = _without_settled(live, desired, namespace)
     present = _by_ref(live, namespace)
     elsewhere = _only_namesakes(present)
     actions = []
@@ -55,7 +54,7 @@ def against(live: Iterable[Any], desired: Iterable[Any], namespace: str, kinds: 
 
 def _update(found: Source, source: Source, ref: ObjectRef, kinds: Kinds) -> list[Action]:
     if not kinds.has_user_code:
-        source.given = without_settled_bulk(found.given, source.given)
+        source.given = _without_settled_bulk(found.given, source.given)
     desired = _placed(source, ref, kinds)
     if desired.policy.create_only:
         return []
@@ -64,26 +63,20 @@ def _update(found: Source, source: Source, ref: ObjectRef, kinds: Kinds) -> list
         fields = {
             name: value for name, value in found.given.items() if name in desired.body or name == "stringData"
         }
-        live = to_plain(fields | {"metadata": metadata | {"managedFields": None}})
+        live = to_plain(without_entries(fields))
         if ref[:2] == SECRET and live.get("stringData"):
             secret(live)
-        owners = FieldOwners.of(
-            found.given if _is_wire_form(metadata.get("managedFields")) else found.copy(), None
-        )
+        owners = FieldOwners.of(found.given if has_plain_entries(found.given) else found.copy(), None)
     live["apiVersion"] = desired.api_version
     if ref.namespace:
         live["metadata"]["namespace"] = ref.namespace
-    body = desired.without_alias(keep_appended(desired.body, live, desired.traits.appended))
-    merged = Merge(built_in=desired.traits.built_in)(live, body, owners)
+    body = desired.without_alias(keep_appended(desired.body, live, desired.kind_info.appended))
+    merged = Merge(built_in=desired.kind_info.built_in)(live, body, owners)
     changes = object_changes(find_edits(live, merged), ref.kind)
     uid, version = metadata.get("uid"), metadata.get("resourceVersion")
     return (
         [Action("update", ref, desired.api_version, "differs", changes, (), uid, version)] if changes else []
     )
-
-
-def _is_wire_form(entries: Any) -> bool:
-    return entries is None or (type(entries) is list and all(type(entry) is dict for entry in entries))
 
 
 def _by_ref(objects: Iterable[Any], namespace: str) -> dict[ObjectRef, Source]:
@@ -114,20 +107,19 @@ def _placed(source: Source, ref: ObjectRef, kinds: Kinds) -> Desired:
 
 
 def _creation(desired: Desired, ref: ObjectRef) -> Action:
-    return Action("create", ref, desired.api_version, "missing", desired.creation_changes())
+    return Action("create", ref, desired.api_version, "missing", creation_changes(desired))
 
 
 def _ordered(actions: list[Action], kinds: Kinds) -> list[Action]:
     return sorted(actions, key=lambda action: kinds.position(action.ref))
 
 
-# Setting aside, without copying or normalising them, the desired objects that plainly are live already.
-#
-# All of this is a shortcut. Whatever it cannot vouch for goes the long way, which gives the same plan.
+# A shortcut: skip the desired objects that the live ones contain literally, without copying or normalising
+# them. Any other object is compared in full, which gives the same plan.
 
 
-def sift(live: list[Any], desired: list[Any], namespace: str) -> tuple[list[Any], list[Any]]:
-    """What is left to compare. A desired object that is set aside leaves None, so the rest keep their numbers."""
+def _without_settled(live: list[Any], desired: list[Any], namespace: str) -> tuple[list[Any], list[Any]]:
+    """What is left to compare. A skipped object leaves None, so that errors number the rest rightly."""
     try:
         namesakes: dict[tuple[str, str], dict[str, list[Any]]] = {}
         for obj in live:
@@ -169,7 +161,7 @@ def _stored_secret(obj: dict[str, Any]) -> dict[str, Any]:
     return stored if obj["kind"] == "Secret" else obj
 
 
-def without_settled_bulk(live: dict[str, Any], desired: dict[str, Any]) -> dict[str, Any]:
+def _without_settled_bulk(live: dict[str, Any], desired: dict[str, Any]) -> dict[str, Any]:
     """A change of labels is no reason to copy a large spec."""
     settled = [
         name for name in ("spec", "data") if name in desired and contains(live.get(name), desired[name])

@@ -7,7 +7,7 @@ does not stop that, and a slow hash only delays it. So a Secret's checksum is an
 import hmac
 from typing import Any
 
-from reconcilekit._kinds import normalise, quirks
+from reconcilekit._kinds import normalise, special_cases
 from reconcilekit._kinds.table import SECRET
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import check_name, checked_ref
@@ -46,7 +46,7 @@ def checksums(objects: tuple[Any, ...], key: str | bytes | None, namespace: str 
 def _content(obj: Obj) -> list[Obj]:
     """What a pod would see, however it is spelt."""
     normalise.drop_nulls(obj, (), built_in=True)
-    (quirks.secret if obj["kind"] == "Secret" else quirks.config_map)(obj)
+    (special_cases.secret if obj["kind"] == "Secret" else special_cases.config_map)(obj)
     policy = read_policy(obj)
     is_left_to_others = policy.create_only or any(
         path[0] in _CONTENT for path in policy.ignore + policy.initial
@@ -68,7 +68,7 @@ def _secret_checksum(content: list[Obj], name: str, namespace: str | None, key: 
             "after a restart. Without them, whoever reads the pod could guess a password from it"
         )
     if not namespace:
-        # Or one tenant could have us checksum guesses in their namespace, and compare with another's pod.
+        # Without a namespace, a tenant could have us checksum guesses and compare them with another's pod.
         raise InputError(
             "namespace: a Secret's checksum is bound to it. Pass namespace=, or set the Secret's"
         )

@@ -81,7 +81,7 @@ def model_of(value: Any, model: Any, path: Path = ()) -> Any:
     try:
         return model(**fields)
     except (TypeError, ValueError):
-        pass  # its error quotes values, which may be secret
+        pass  # the model's error quotes values, which may be secret
     raise InputError(f"{place}: a field that {model.__name__} requires is missing, or has the wrong type")
 
 

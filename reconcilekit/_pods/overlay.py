@@ -10,7 +10,7 @@ from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.paths import Obj, Path, format_path, parse_path, remove
 from reconcilekit._objects.plain import clone
 from reconcilekit._objects.text import clip
-from reconcilekit._pods.edits import containers_of, listed
+from reconcilekit._pods.mutations import containers_of, listed
 from reconcilekit._pods.source import check_shape
 
 _PATCH, _RETAIN = "$patch", "$retainKeys"
@@ -50,7 +50,7 @@ def _merge(base: Any, patch: Any, path: Path) -> Any:
             raise _error(path, "must be a list of texts")
         return _in_server_order(base, patch)
     if fields := merge_key(path):
-        return _merge_items(base, patch, fields[0], path)  # unlike server-side apply, it takes one field
+        return _merge_items(base, patch, fields[0], path)  # a strategic merge key has one field
     return [_merge(None, item, (*path, index)) for index, item in enumerate(patch)]
 
 
@@ -136,7 +136,7 @@ def _check_allowed(before: Obj, after: Obj, allow: list[str]) -> None:
         remove(after, path)
     for edit in find_edits(_without_empty(before), _without_empty(after)):
         if edit.reorder and edit.path == ("spec", "containers"):
-            continue  # they start together, and merely naming two of them may swap them
+            continue  # containers start together, and an overlay that names two may swap them
         allowed = clip(", ".join(allow), 500) or "nothing"
         hint = (
             ". Every item of a list is written [*]"
@@ -152,7 +152,7 @@ def _without_empty(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     kept = {name: _without_empty(item) for name, item in value.items()}
-    # An empty selector matches everything, so it is no absence.
+    # An empty selector matches everything, so it must not count as absent.
     return {
         name: item
         for name, item in kept.items()

@@ -37,7 +37,7 @@ def read_pod(source: Any) -> Obj:
     pod: Obj = lookup(obj, place)
     check_shape(pod)
     if dig(obj, "metadata", "uid"):
-        _forget_its_life(pod, is_pod=not place)
+        _drop_cluster_state(pod, is_pod=not place)
     return pod
 
 
@@ -62,7 +62,7 @@ def _plain(source: Any) -> Obj:
     obj = to_plain(source)
     if not isinstance(obj, dict):
         return {}
-    # A model need not say what it is: its class does.
+    # A model may leave `kind` unset, so the name of its class stands in.
     return {"spec": obj} if "containers" in obj else type_of_model(type(source).__name__) | obj
 
 
@@ -74,7 +74,7 @@ def _place_of_pod(obj: Obj) -> Path | None:
     )
 
 
-def _forget_its_life(pod: Obj, *, is_pod: bool) -> None:
+def _drop_cluster_state(pod: Obj, *, is_pod: bool) -> None:
     """Drop what ties an object that was read from a cluster to its own node and controller."""
     pod["metadata"] = metadata = pod.get("metadata") or {}
     strip_server_fields(pod)

@@ -10,7 +10,7 @@ from reconcilekit._objects.frozen import Immutable
 from reconcilekit._objects.identity import check_text
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import canonical, to_plain
-from reconcilekit._pods import edits, output
+from reconcilekit._pods import mutations, output
 from reconcilekit._pods.checksum import checksums
 from reconcilekit._pods.overlay import overlaid
 from reconcilekit._pods.source import check_shape, read_pod
@@ -57,15 +57,15 @@ class PodTemplate(Immutable, Mapping[str, Any]):
     ) -> Self:
         """None keeps what is there, and [] removes it. Kubernetes expands $(NAME): write $$ for a plain $."""
         pod = self.clone()
-        found = edits.container_in(pod, container)
+        found = mutations.container_in(pod, container)
         for field, words in (("command", command), ("args", args)):
             if words is not None:
-                edits.set_words(found, field, words)
+                mutations.set_words(found, field, words)
         return self._of(pod)
 
     def with_env(self, variables: Mapping[str, Any], *, container: str | None = None) -> Self:
         """Each value is text, a `valueFrom` such as {"secretKeyRef": ...}, or None to remove the variable."""
-        return self._in(container, lambda found: edits.set_env(found, variables))
+        return self._in(container, lambda found: mutations.set_env(found, variables))
 
     def with_resources(
         self,
@@ -77,7 +77,7 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         """Resources that are not named stay. None removes one."""
         pod = self.clone()
         for field, amounts in (("requests", requests), ("limits", limits)):
-            edits.set_quantities(edits.container_in(pod, container), field, amounts or {})
+            mutations.set_quantities(mutations.container_in(pod, container), field, amounts or {})
         return self._of(pod)
 
     def with_labels(self, labels: Mapping[str, str | None]) -> Self:
@@ -92,7 +92,7 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         """`source` is such as {"emptyDir": {}}. A volume of the same name is replaced whole."""
         check_text("name", name)
         pod = self.clone()
-        edits.put(pod["spec"], "volumes", edits.as_map("source", source) | {"name": name})
+        mutations.put(pod["spec"], "volumes", mutations.as_map("source", source) | {"name": name})
         return self._of(pod)
 
     def with_mount(
@@ -106,21 +106,21 @@ class PodTemplate(Immutable, Mapping[str, Any]):
     ) -> Self:
         """The volume must exist. A mount at the same path is replaced."""
         pod = self.clone()
-        edits.mount(pod, container, volume, path, read_only, sub_path)
+        mutations.mount(pod, container, volume, path, read_only, sub_path)
         return self._of(pod)
 
     def with_sidecar(self, container: Any, *, native: bool = True) -> Self:
         """A native sidecar, an init container that keeps running, lets the pod complete. A plain one does not."""
-        pod, added = self.clone(), edits.as_map("container", container)
+        pod, added = self.clone(), mutations.as_map("container", container)
         if native:
             added["restartPolicy"] = "Always"
-        edits.add_container(pod, "initContainers" if native else "containers", added)
+        mutations.add_container(pod, "initContainers" if native else "containers", added)
         return self._of(pod)
 
     def with_init_container(self, container: Any, *, first: bool = False) -> Self:
         """It runs after the others, or `first`. One of the same name is replaced where it stands."""
         pod = self.clone()
-        edits.add_container(pod, "initContainers", edits.as_map("container", container), first=first)
+        mutations.add_container(pod, "initContainers", mutations.as_map("container", container), first=first)
         return self._of(pod)
 
     def with_scheduling(
@@ -136,21 +136,21 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         """Adds to what is there. Each part of `affinity`, such as nodeAffinity, replaces that part."""
         pod = self.clone()
         spec = pod["spec"]
-        edits.set_texts(spec, "nodeSelector", node_selector or {})
-        edits.add_new(spec, "tolerations", edits.as_maps("tolerations", tolerations))
-        edits.update(spec, "affinity", edits.as_map("affinity", affinity or {}))
-        edits.set_spread(spec, edits.as_maps("topology_spread", topology_spread))
+        mutations.set_texts(spec, "nodeSelector", node_selector or {})
+        mutations.add_new(spec, "tolerations", mutations.as_maps("tolerations", tolerations))
+        mutations.update(spec, "affinity", mutations.as_map("affinity", affinity or {}))
+        mutations.set_spread(spec, mutations.as_maps("topology_spread", topology_spread))
         for field, name in (("priorityClassName", priority_class), ("nodeName", node_name)):
             if name is not None:
                 check_text(field, name or "-")  # "" removes it
-                edits.store(spec, field, name)
+                mutations.store(spec, field, name)
         return self._of(pod)
 
     def with_deadline(self, seconds: float | None) -> Self:
         """Sets activeDeadlineSeconds, which only a Pod or a Job may have. None removes it."""
         pod = self.clone()
-        limit = None if seconds is None else edits.whole_seconds("seconds", seconds)
-        edits.store(pod["spec"], "activeDeadlineSeconds", limit)
+        limit = None if seconds is None else mutations.whole_seconds("seconds", seconds)
+        mutations.store(pod["spec"], "activeDeadlineSeconds", limit)
         return self._of(pod)
 
     def with_overlay(self, overlay: Any, *, allow: Iterable[str] | None = None) -> Self:
@@ -161,7 +161,7 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         """
         if overlay is None:
             return self
-        return self._of(overlaid(self.clone(), edits.as_map("overlay", overlay), allow))
+        return self._of(overlaid(self.clone(), mutations.as_map("overlay", overlay), allow))
 
     def with_checksum(
         self, *objects: Any, key: str | bytes | None = None, namespace: str | None = None
@@ -185,7 +185,7 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         self, name: str | None = None, *, namespace: str | None = None, spec: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
         """Named as by `as_pod`. `spec` is such as {"backoffLimit": 0}. restartPolicy Always becomes Never."""
-        return output.job_of(self.clone(), name, namespace, edits.as_map("spec", spec or {}))
+        return output.job_of(self.clone(), name, namespace, mutations.as_map("spec", spec or {}))
 
     def as_model(
         self, model: type[_Model], name: str | None = None, *, namespace: str | None = None
@@ -209,13 +209,13 @@ class PodTemplate(Immutable, Mapping[str, Any]):
 
     def _in(self, container: str | None, edit: Callable[[Obj], None]) -> Self:
         pod = self.clone()
-        edit(edits.container_in(pod, container))
+        edit(mutations.container_in(pod, container))
         return self._of(pod)
 
     def _with_texts(self, field: str, texts: Mapping[str, str | None]) -> Self:
         pod = self.clone()
-        edits.set_texts(edits.child(pod, "metadata"), field, texts)
-        edits.store(pod, "metadata", pod["metadata"])
+        mutations.set_texts(mutations.child(pod, "metadata"), field, texts)
+        mutations.store(pod, "metadata", pod["metadata"])
         return self._of(pod)
 
     @property
@@ -246,4 +246,4 @@ class PodTemplate(Immutable, Mapping[str, Any]):
 
     def __repr__(self) -> str:
         """Names alone: a command or a variable may hold a password."""
-        return f"<PodTemplate of {edits.listed(edits.containers_of(self.clone()))}>"
+        return f"<PodTemplate of {mutations.listed(mutations.containers_of(self.clone()))}>"

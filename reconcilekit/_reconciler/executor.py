@@ -23,6 +23,7 @@ from reconcilekit._objects.paths import Obj
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.reply import happened, rewritten
 from reconcilekit._ownership.verdict import judge
+from reconcilekit._plan.action import object_changes
 from reconcilekit._plan.result import Outcome, Status
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.gate import Gate, Withheld, goes_first, why_it_lingers
@@ -31,7 +32,6 @@ from reconcilekit._reconciler.records import Records
 from reconcilekit._reconciler.work import Leaver, Step, Work
 from reconcilekit._reconciler.writer import Writer
 from reconcilekit._sets import members
-from reconcilekit._sets.marks import object_changes
 from reconcilekit._telemetry import Level, log, measure
 from reconcilekit._waiting import map_parallel, pause, wait_until
 from reconcilekit._watch.cache import Cache
@@ -275,7 +275,7 @@ class _Run:
             pause(0.3)
 
     def _take_in(self, step: Step, intent: Intent, reply: Obj, store: Store | None) -> None:
-        self._readiness[intent.ref] = intent.traits.readiness(reply, has_status=step.resource.has_status)
+        self._readiness[intent.ref] = intent.kind_info.readiness(reply, has_status=step.resource.has_status)
         # Someone may have added what only a patch removes, just before our apply.
         verdict = judge(intent, reply, adopt=True) if step.live else None
         if verdict is None or not verdict.evictions:
@@ -300,7 +300,7 @@ class _Run:
             if holder in work.going:
                 return Outcome(step.action, "deferred", note=f"waiting for {holder} to go")
         for needed in sorted(
-            members.needs(intent.body, intent.traits) | ({definition} if definition else set())
+            members.needs(intent.body, intent.kind_info) | ({definition} if definition else set())
         ):
             if self._has_failed(needed):
                 return Outcome(step.action, "skipped", note=f"{needed} failed")

@@ -16,7 +16,7 @@ from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.outline import intent_stamp
 from reconcilekit._ownership.reply import confirmed, happened
 from reconcilekit._ownership.verdict import Verdict, judge
-from reconcilekit._plan.action import Action
+from reconcilekit._plan.action import Action, creation_changes, object_changes
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.memory import Verdicts
@@ -26,7 +26,6 @@ from reconcilekit._reconciler.work import Request, Step, Work
 from reconcilekit._reconciler.writer import Writer
 from reconcilekit._sets import members
 from reconcilekit._sets.desired import Desired
-from reconcilekit._sets.marks import object_changes
 from reconcilekit._waiting import map_parallel
 from reconcilekit._watch.cache import Cache
 
@@ -107,9 +106,9 @@ class Planner:
         ref, resource = intent.ref, work.resources[intent.ref]
         if live is None:
             work.readiness[ref] = Readiness(False, work.unserved[ref]) if ref in work.unserved else _MISSING
-            if caveat := intent.traits.caveat and intent.traits.caveat(intent.body):
+            if caveat := intent.kind_info.caveat and intent.kind_info.caveat(intent.body):
                 work.warnings.append(f"{ref}: {caveat}")
-            changes = intent.desired.creation_changes()
+            changes = creation_changes(intent.desired)
             return Step(Action("create", ref, resource.api_version, "missing", changes), resource, intent)
         if members.is_kept_by_hand(live, intent.set.manager):
             intent = _keeping(work, intent)
@@ -140,7 +139,7 @@ class Planner:
 
     def _settle(self, work: Work, intent: Intent, live: Obj) -> None:
         resource = work.resources[intent.ref]
-        work.readiness[intent.ref] = intent.traits.readiness(live, has_status=resource.has_status)
+        work.readiness[intent.ref] = intent.kind_info.readiness(live, has_status=resource.has_status)
         self._verdicts.remember(intent, live, self._cache.running((resource, intent.ref.namespace)))
 
     def _ask_the_server(self, work: Work, step: Step) -> bool:

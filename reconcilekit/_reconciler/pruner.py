@@ -7,21 +7,19 @@ from cachetools import LRUCache
 
 from reconcilekit._api.discovery import Discovery
 from reconcilekit._api.resource import Resource
-from reconcilekit._diff.changes import Reason
 from reconcilekit._kinds.table import Kinds
 from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.verdict import reference_edits
-from reconcilekit._plan.action import Action
+from reconcilekit._plan.action import Action, Reason, object_changes
 from reconcilekit._plan.result import Outcome
 from reconcilekit._reconciler.gate import Gate, left_alone
 from reconcilekit._reconciler.reader import Reader
 from reconcilekit._reconciler.records import Records
 from reconcilekit._reconciler.work import Leaver, OwnerState, Step, Work
 from reconcilekit._sets import marks, members
-from reconcilekit._sets.marks import object_changes
 from reconcilekit._sets.policy import REVISION_NUMBER_ANNOTATION, is_kept
 from reconcilekit._sets.revisions import earlier_revisions, revision_number
 from reconcilekit._sets.scope import Scope
@@ -291,15 +289,15 @@ class Pruner:
             step.is_due = whole is not None and any(self._compete(work, whole, new) for new in unready)
             if whole is None or step.is_due:
                 continue
-            needed = members.needs(whole, unready[0].traits)
+            needed = members.needs(whole, unready[0].kind_info)
             for other in deletions:
                 if other is step or other.wave[0] < step.wave[0] or other.action.ref in needed:
                     other.awaits += tuple(new.ref for new in unready)
 
     def _compete(self, work: Work, old: Obj, new: Intent) -> bool:
         """Whether the new workload cannot become ready while the old one holds a claim or a port."""
-        assert new.traits.holds is not None
-        for held in new.traits.holds(old) & new.traits.holds(new.body):
+        assert new.kind_info.holds is not None
+        for held in new.kind_info.holds(old) & new.kind_info.holds(new.body):
             if not held.startswith("claim/"):
                 return True
             claim = ObjectRef("", "PersistentVolumeClaim", new.ref.namespace, held.removeprefix("claim/"))
@@ -325,10 +323,15 @@ class Pruner:
         leaving = {s.action.ref: s.resource for s in work.deletions if s.action.verb == "delete"}
         leaving |= {ref: leaver.resource for ref, leaver in work.going.items()}
         for step in work.writes if leaving else ():
-            traits = self._kinds.of(*step.action.ref[:2])
-            if step.intent and traits.beside and traits.holds and (wanted := traits.holds(step.intent.body)):
+            kind_info = self._kinds.of(*step.action.ref[:2])
+            if (
+                step.intent
+                and kind_info.beside
+                and kind_info.holds
+                and (wanted := kind_info.holds(step.intent.body))
+            ):
                 rivals = self._read_whole(work, leaving, step.action.ref)
-                step.displaces = [live for live in rivals if wanted & traits.holds(live)]
+                step.displaces = [live for live in rivals if wanted & kind_info.holds(live)]
 
     def _read_whole(self, work: Work, leaving: dict[ObjectRef, Resource], like: ObjectRef) -> Iterable[Obj]:
         wanted = {ref: resource for ref, resource in leaving.items() if ref[:2] == like[:2]}

@@ -8,7 +8,7 @@ from reconcilekit._api.client import ONLY_IF_ABSENT, Api, guarded
 from reconcilekit._api.resource import CRDS, Resource
 from reconcilekit._api.wire import RETIRED_VERSION
 from reconcilekit._diff.equality import identical
-from reconcilekit._diff.managed_fields import FieldOwners
+from reconcilekit._diff.managed_fields import FieldOwners, in_own_version, ownership_patch
 from reconcilekit._kinds.table import CRD
 from reconcilekit._objects.errors import ApiError, OwnershipError, RefusedError, StalePlanError
 from reconcilekit._objects.identity import ObjectRef
@@ -27,7 +27,7 @@ from reconcilekit._ownership.leftovers import (
 )
 from reconcilekit._ownership.merge import Merge
 from reconcilekit._ownership.outline import content_hash, intent_stamp
-from reconcilekit._ownership.takeover import in_own_version, moved_ownership, repair_manager
+from reconcilekit._ownership.takeover import moved_ownership, repair_manager
 from reconcilekit._ownership.verdict import Verdict, judge, only_marks
 from reconcilekit._reconciler import refusals
 from reconcilekit._reconciler.gate import Gate
@@ -73,7 +73,7 @@ class Writer:
     def can_create(self, resource: Resource, intent: Intent, body: Obj, beside: list[Obj]) -> bool:
         """Whether the server finds a new object valid. It validates before it finds the name taken."""
         for old in beside:
-            body = intent.traits.beside(body, old) if intent.traits.beside else body
+            body = intent.kind_info.beside(body, old) if intent.kind_info.beside else body
         try:
             self._api.create(resource, body, intent.set.manager, dry_run=True)
         except ApiError as error:
@@ -107,7 +107,7 @@ class Writer:
             )
             adds_reference = intent.is_collected and intent.set.reference_in(live) is None
             try:
-                if adds_reference or members.is_inherited(live, intent.set, intent.traits):
+                if adds_reference or members.is_inherited(live, intent.set, intent.kind_info):
                     return self._gate.claiming(intent.set, step.resource, live, write, dry_run=dry_run)
                 return write()
             except ApiError as error:
@@ -134,7 +134,9 @@ class Writer:
         body, resource = intent.for_recreation(live), step.resource
         if not self.can_create(resource, intent, body, [live, *step.displaces]):
             raise RefusedError(f"{intent.ref}: not deleted, because the server would refuse its replacement")
-        propagation = intent.traits.propagation(live, body) if intent.traits.propagation else "Background"
+        propagation = (
+            intent.kind_info.propagation(live, body) if intent.kind_info.propagation else "Background"
+        )
         if propagation is None:
             raise RefusedError(
                 f"{intent.ref}: not deleted, because its pods do not match the new selector, and deleting them "
@@ -170,7 +172,7 @@ class Writer:
 
     def _circumstances(self, step: Step, intent: Intent) -> Hashable:
         schema = None
-        if not intent.traits.built_in:  # a new schema may take what the old one did not
+        if not intent.kind_info.built_in:  # a new schema may take what the old one did not
             with suppress(ApiError):
                 crd = ObjectRef(*CRD, "", f"{step.resource.plural}.{step.resource.group}")
                 schema = dig(self._api.get(CRDS, crd), "metadata", "generation")
@@ -235,7 +237,7 @@ class _Update:
         return self._api.apply(self._resource, marks, f"{self._manager}/marks", dry_run=self._dry_run)
 
     def _check_changeable(self, live: Obj) -> None:
-        rule, left = self._intent.traits.unchangeable, self._intent.desired.left_to_others
+        rule, left = self._intent.kind_info.unchangeable, self._intent.desired.left_to_others
         if rule and (field := rule(live, self._intent.body)) and tuple(field.split(".")) not in left:
             raise immutable(self._intent.ref, f"{field}: the server would accept this change and not make it")
 
@@ -250,7 +252,7 @@ class _Update:
     def _store_ownership(self, live: Obj, moved: Obj) -> Obj:
         if moved is live:
             return live
-        fields = {"/metadata/managedFields": moved["metadata"]["managedFields"]}
+        fields = ownership_patch(moved)
         return self._api.replace_fields(self._resource, live, fields, repair_manager(self._manager))
 
     def _repair(self, live: Obj, verdict: Verdict, error: ApiError | None) -> Obj:
@@ -286,11 +288,13 @@ class Repair:
         self, api: Api, resource: Resource, intent: Intent, live: Obj, evictions: Sequence[Path]
     ) -> None:
         self._api, self._resource, self._live, self._manager = api, resource, live, intent.set.manager
-        self._spared = (*intent.desired.left_to_others, *intent.traits.handed_over, ("spec", "replicas"))
+        self._spared = (*intent.desired.left_to_others, *intent.kind_info.handed_over, ("spec", "replicas"))
         self._owners = FieldOwners.of(live, self._manager)
         self._body = intent.for_update(live, self._owners)
-        merged = Merge(built_in=intent.traits.built_in, literal=True)(live, self._body, self._owners)
-        if not intent.traits.built_in:  # an ignored field in a once atomic value has no owner to protect it
+        merged = Merge(built_in=intent.kind_info.built_in, literal=True)(live, self._body, self._owners)
+        if (
+            not intent.kind_info.built_in
+        ):  # an ignored field in a once atomic value has no owner to protect it
             for path in intent.desired.left_to_others:
                 merged = carry(merged, live, self._owners, path, atomic=True)
         self._target = with_fresh_defaults(intent, without(merged, evictions), live, self._owners)
@@ -320,8 +324,7 @@ class Repair:
         for name in ("labels", "annotations", "ownerReferences", "finalizers"):
             if target["metadata"].get(name) != live["metadata"].get(name):
                 fields[f"/metadata/{name}"] = target["metadata"].get(name)
-        if entries := live["metadata"].get("managedFields"):  # with whatever ownership is to move
-            fields["/metadata/managedFields"] = entries
+        fields |= ownership_patch(live)  # with whatever ownership is to move
         return self._api.replace_fields(
             self._resource, live, fields, repair_manager(self._manager), dry_run=dry_run
         )

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from reconcilekit._api.resource import Resource
-from reconcilekit._kinds import quirks
+from reconcilekit._kinds import special_cases
 from reconcilekit._objects.errors import InputError, OwnershipError
 from reconcilekit._objects.identity import ObjectRef, check_name, check_text, ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import canonical, to_plain
-from reconcilekit._pods import edits, output
+from reconcilekit._pods import mutations, output
 from reconcilekit._pods.source import read_source
 from reconcilekit._pods.template import PodTemplate
 from reconcilekit._reconciler.work import identify
@@ -92,13 +92,16 @@ def order_for(
     metadata |= {"name": marks.readable_name(name, work[:10], limit), "namespace": namespace}
     labels = {RUNNER_LABEL: marks.manager_mark(manager), RUN_LABEL: metadata["name"]}
     for labelled in (body, body["spec"]["template"]) if is_job else (body,):
-        edits.update(edits.child(labelled, "metadata"), "labels", labels)
+        mutations.update(mutations.child(labelled, "metadata"), "labels", labels)
     annotations = {_WORK: f"v1:{work}", _INPUT: f"v1:{content}", _CALL: secrets.token_hex(8)}
-    edits.update(metadata, "annotations", annotations)
+    mutations.update(metadata, "annotations", annotations)
     if parent:
         metadata["ownerReferences"] = [parent.reference()]
     if deadline is not None:  # so that the run ends even if we never come back
-        seconds, own = edits.whole_seconds("deadline", deadline), body["spec"].get("activeDeadlineSeconds")
+        seconds, own = (
+            mutations.whole_seconds("deadline", deadline),
+            body["spec"].get("activeDeadlineSeconds"),
+        )
         body["spec"]["activeDeadlineSeconds"] = min(seconds, own) if isinstance(own, int) else seconds
     return Order(body, run_id is not None)
 
@@ -108,13 +111,13 @@ def _body(source: Any) -> Obj:
     obj = source.clone() if isinstance(source, PodTemplate) else read_source(source)
     template = PodTemplate(obj)
     if obj.get("kind") == "Job" and obj.get("apiVersion", "batch/v1") == "batch/v1":
-        quirks.job(obj)
+        special_cases.job(obj)
         spec = {name: value for name, value in obj["spec"].items() if name != "template"}
         body = template.as_job("unnamed", namespace=dig(obj, "metadata", "namespace"), spec=spec)
         for field in ("labels", "annotations"):
-            edits.set_texts(body["metadata"], field, dig(obj, "metadata", field) or {})
+            mutations.set_texts(body["metadata"], field, dig(obj, "metadata", field) or {})
         if not dig(obj, "metadata", "uid"):
-            edits.store(body["metadata"], "ownerReferences", dig(obj, "metadata", "ownerReferences"))
+            mutations.store(body["metadata"], "ownerReferences", dig(obj, "metadata", "ownerReferences"))
     else:
         body = template.as_pod("unnamed", namespace=dig(obj, "metadata", "namespace"))
         output.let_it_end(body["spec"])

@@ -6,8 +6,6 @@ import string
 from collections.abc import Mapping
 from typing import Any
 
-from reconcilekit._diff.changes import Change
-from reconcilekit._diff.edits import find_edits
 from reconcilekit._kinds.normalise import (
     check_placement,
     check_texts,
@@ -21,7 +19,7 @@ from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj, Path, lookup, remove
 from reconcilekit._objects.plain import clone, to_plain
 from reconcilekit._objects.reading import Source
-from reconcilekit._sets.marks import object_changes, strip_marks
+from reconcilekit._sets.marks import strip_marks
 from reconcilekit._sets.policy import REVISION_NUMBER_ANNOTATION, drop_inherited, read_policy
 
 _ALPHABET = string.ascii_letters + string.digits
@@ -30,7 +28,7 @@ _ALPHABET = string.ascii_letters + string.digits
 class Desired:
     """`body` is what we keep true. `at_creation` also has the fields that we set only once."""
 
-    __slots__ = ("at_creation", "body", "left_to_others", "policy", "source", "traits")
+    __slots__ = ("at_creation", "body", "kind_info", "left_to_others", "policy", "source")
 
     def __init__(
         self, source: Source, kinds: Kinds, *, owner_annotations: Mapping[str, str] | None = None
@@ -38,24 +36,26 @@ class Desired:
         ref = source.ref()
         with source:
             obj = source.copy()
-            self.traits = traits = kinds.of(ref.group, ref.kind)
+            self.kind_info = kind_info = kinds.of(ref.group, ref.kind)
             strip_server_fields(obj)
             drop_nulls(obj["metadata"], (), built_in=True)
             tidy_metadata(obj, ())
             drop_inherited(obj, owner_annotations or {})
             strip_marks(obj)
             self.policy = policy = read_policy(obj)
-            drop_nulls(obj, policy.nullable, built_in=traits.built_in)
-            check_placement(obj, built_in=traits.built_in)
-            for normaliser in traits.normalisers:
+            drop_nulls(obj, policy.nullable, built_in=kind_info.built_in)
+            check_placement(obj, built_in=kind_info.built_in)
+            for normaliser in kind_info.normalisers:
                 normaliser(obj)
-            if traits.has_user_code:
+            if kind_info.has_user_code:
                 obj = to_plain(obj)
-            if traits.pod is not None:
-                normalise_pod(lookup(obj, traits.pod), traits.pod)
-                check_texts(lookup(obj, (*traits.pod[:-1], "selector")), "matchLabels", ("spec", "selector"))
+            if kind_info.pod is not None:
+                normalise_pod(lookup(obj, kind_info.pod), kind_info.pod)
+                check_texts(
+                    lookup(obj, (*kind_info.pod[:-1], "selector")), "matchLabels", ("spec", "selector")
+                )
         self.source = source
-        for path in (*traits.ignore, *policy.ignore):
+        for path in (*kind_info.ignore, *policy.ignore):
             remove(obj, path)
         once: tuple[Path, ...] = (*policy.initial, *(("data", key) for key in policy.generate))
         if policy.revision_of:
@@ -64,7 +64,7 @@ class Desired:
         self.body = clone(obj) if once else obj
         for path in once:
             remove(self.body, path)
-        self.left_to_others: tuple[Path, ...] = (*traits.ignore, *policy.ignore, *once)
+        self.left_to_others: tuple[Path, ...] = (*kind_info.ignore, *policy.ignore, *once)
 
     @property
     def ref(self) -> ObjectRef:
@@ -93,14 +93,10 @@ class Desired:
         text = "".join(secrets.choice(_ALPHABET) for _ in range(self.policy.generate_length))
         return base64.b64encode(text.encode()).decode()
 
-    def creation_changes(self) -> tuple[Change, ...]:
-        obj = self.with_generated(self.at_creation)
-        return object_changes(find_edits(identity_of(obj), self.without_alias(obj)), obj["kind"])
-
     def without_alias(self, obj: Obj) -> Obj:
-        """Only an apply needs a pod's `serviceAccount`."""
-        alias = (*(self.traits.pod or ()), "spec", "serviceAccount")
-        if self.traits.pod is not None and lookup(obj, alias, None):
+        """`obj` as a plan shows it: without a pod's `serviceAccount`, which only an apply needs."""
+        alias = (*(self.kind_info.pod or ()), "spec", "serviceAccount")
+        if self.kind_info.pod is not None and lookup(obj, alias, None):
             obj = clone(obj)
             remove(obj, alias)
         return obj

@@ -7,12 +7,10 @@ from functools import cached_property, lru_cache
 
 import orjson
 
-from reconcilekit._diff.changes import Change, to_changes
-from reconcilekit._diff.edits import Edit, hide_secret, key_by_key
 from reconcilekit._diff.managed_fields import FieldOwners
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, controller_of, ref_of
-from reconcilekit._objects.paths import ABSENT, Obj, dig
+from reconcilekit._objects.paths import Obj, dig
 
 SET_LABEL = "applyset.kubernetes.io/part-of"
 RECORD_LABEL = "applyset.kubernetes.io/id"
@@ -161,29 +159,3 @@ class ObjectSet:
         if set_label_is_ours:
             return label(live, SET_LABEL) == self.id
         return label(live, SET_LABEL) is None and annotation(live, MEMBER_ANNOTATION) is None
-
-
-_BOOKKEEPING = [("metadata", "annotations", name) for name in ANNOTATIONS]
-
-
-_OUR_LABELS = [("metadata", "labels", name) for name in LABELS]
-
-
-_MARKED = (("metadata", "labels"), ("metadata", "annotations"))
-
-
-_ACCOUNT = ("spec", "serviceAccountName")  # its alias changes with it
-
-
-def object_changes(edits: list[Edit], kind: str, reason: str = "") -> tuple[Change, ...]:
-    """As `to_changes`, for one object, less our own bookkeeping. Our labels are no news in an adoption."""
-    edits = [part for edit in edits for part in (key_by_key(edit) if _adds_marked_map(edit) else (edit,))]
-    if kind.lower() == "secret":
-        edits = list(hide_secret(edits))
-    noise = {(*edit.path[:-1], "serviceAccount") for edit in edits if edit.path[-2:] == _ACCOUNT}
-    noise.update(_BOOKKEEPING, _OUR_LABELS if reason == "adoption" else ())
-    return to_changes(edit for edit in edits if edit.path not in noise)
-
-
-def _adds_marked_map(edit: Edit) -> bool:
-    return edit.path in _MARKED and edit.before is ABSENT and isinstance(edit.after, dict)

@@ -1,8 +1,8 @@
 """What the marks on a live member say: whose it is, its stage, and what it must not lose."""
 
-from reconcilekit._diff.managed_fields import FieldOwners, entries_of, is_our_apply
+from reconcilekit._diff.managed_fields import FieldOwners, apply_times
 from reconcilekit._kinds.normalise import references
-from reconcilekit._kinds.table import NAMESPACE, Traits
+from reconcilekit._kinds.table import NAMESPACE, KindInfo
 from reconcilekit._objects.identity import ObjectRef, controller_of, ref_of
 from reconcilekit._objects.paths import Obj, dig, lookup
 from reconcilekit._sets import marks
@@ -21,18 +21,18 @@ def is_member(live: Obj, object_set: ObjectSet) -> bool:
     return marks.has_member_hash(live, object_set.id) and not is_anothers
 
 
-def has_lost_reference(live: Obj, object_set: ObjectSet, traits: Traits) -> bool:
+def has_lost_reference(live: Obj, object_set: ObjectSet, kind_info: KindInfo) -> bool:
     """Whether we would have given it an owner reference, and it has none."""
     owner = object_set.owner
     return (
         owner is not None
         and object_set.reference_in(live) is None
         and owner.can_own(ref_of(live).namespace)
-        and not (traits.protected or is_kept(live))
+        and not (kind_info.protected or is_kept(live))
     )
 
 
-def is_inherited(live: Obj, object_set: ObjectSet, traits: Traits) -> bool:
+def is_inherited(live: Obj, object_set: ObjectSet, kind_info: KindInfo) -> bool:
     """Whether an earlier owner of the same name left this member. A restored backup looks the same."""
     owner = object_set.owner
     if owner is None or object_set.reference_in(live) or not marks.has_member_hash(live, object_set.id):
@@ -40,9 +40,8 @@ def is_inherited(live: Obj, object_set: ObjectSet, traits: Traits) -> bool:
     if uid := marks.annotation(live, marks.OWNER_ANNOTATION):
         return uid != owner.uid
     # The first release did not store the owner's UID.
-    applied = [e.get("time") for e in entries_of(live) if is_our_apply(e, object_set.manager)]
-    is_older = any(time and time < owner.created for time in applied)
-    return is_older or has_lost_reference(live, object_set, traits)
+    is_older = any(time < owner.created for time in apply_times(live, object_set.manager))
+    return is_older or has_lost_reference(live, object_set, kind_info)
 
 
 def is_kept_by_hand(live: Obj, manager: str) -> bool:
@@ -54,12 +53,12 @@ def is_kept_by_hand(live: Obj, manager: str) -> bool:
     )
 
 
-def needs(obj: Obj, traits: Traits) -> set[ObjectRef]:
-    """The objects without which this one is of no use, its CRD aside."""
+def needs(obj: Obj, kind_info: KindInfo) -> set[ObjectRef]:
+    """The objects that this one depends on, apart from its CRD."""
     ref = ref_of(obj)
     needed = {ObjectRef(*NAMESPACE, "", ref.namespace)}
-    if traits.pod is not None:
-        pod = lookup(obj, (*traits.pod, "spec"))
+    if kind_info.pod is not None:
+        pod = lookup(obj, (*kind_info.pod, "spec"))
         needed |= {ObjectRef("", kind, ref.namespace, name) for kind, name in references(pod)}
     if ref.group == "rbac.authorization.k8s.io" and "roleRef" in obj:
         kind, name = (str(dig(obj, "roleRef", field)) for field in ("kind", "name"))

@@ -19,7 +19,7 @@ KEEP_ANNOTATION = PREFIX + "keep"
 REVISION_ANNOTATION = PREFIX + "revision-of"
 REVISION_NUMBER_ANNOTATION = PREFIX + "sequence"
 REVISION_LABEL = PREFIX + "revision"
-# What our functions set on an object, which tells it from a copy of the owner's policy. It is never stored.
+# Lists the policies that our functions set, to tell them from those copied from an owner. Never stored.
 _OWN_ANNOTATION = PREFIX + "own-policy"
 _NAMES = (
     *("ignore", "initial", "exclusive", "nullable", "on-immutable", "create-only", "keep", "stage"),
@@ -121,10 +121,10 @@ def drop_inherited(obj: Obj, owner_annotations: Mapping[str, str]) -> None:
     own = _prefixed(_own_settings(annotations))
     if annotations.pop(_OWN_ANNOTATION, None) == owner_annotations.get(_OWN_ANNOTATION):
         own = {}
-    seal = annotations.get(MEMBER_ANNOTATION)
+    member_hash = annotations.get(MEMBER_ANNOTATION)
     if (
-        not seal
-        or seal != owner_annotations.get(MEMBER_ANNOTATION)
+        not member_hash
+        or member_hash != owner_annotations.get(MEMBER_ANNOTATION)
         or has_member_hash(obj, label(obj, SET_LABEL) or "")
     ):
         return

@@ -1,6 +1,6 @@
-"""A set's record: the ConfigMap that lists its kinds and namespaces, as kubectl's ApplySets do.
+"""A set's scope, and its record: the ConfigMap that lists the scope, as kubectl's ApplySets do.
 
-It is written before the members, so that what a crash leaves behind can be found. It is a stored format.
+The record is written before the members, so that what a crash leaves behind can be found. It is a stored format.
 """
 
 from collections.abc import Iterable
@@ -88,7 +88,7 @@ def record_body(object_set: ObjectSet, scope: Scope, labels: dict[str, str], *, 
         },
     }
     if object_set.owner and collected:
-        # The UID stays when an orphaning takes the reference off, and so tells of it.
+        # An orphaning removes the reference and leaves this annotation, which is how we detect it.
         metadata["annotations"][marks.OWNER_ANNOTATION] = object_set.owner.uid
         metadata["ownerReferences"] = [reference_of(object_set)]
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}

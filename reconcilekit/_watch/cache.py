@@ -118,13 +118,13 @@ class Cache:
         return None
 
     def _start(self, resource: Resource, namespace: str) -> Store:
-        traits = self._kinds.of(resource.group, resource.kind)
+        kind_info = self._kinds.of(resource.group, resource.kind)
         store = self._stores[resource, namespace] = Store(
             self._api,
             resource,
             namespace,
             self._ours,
-            lambda live: Entry(live, self._manager, traits, resource),
+            lambda live: Entry(live, self._manager, kind_info, resource),
             self._subscribers.notify,
         )
         log("debug", "cache.started", kind=resource.kind, namespace=namespace)

@@ -15,7 +15,7 @@ import orjson
 from reconcilekit._api.client import Api
 from reconcilekit._api.resource import Resource
 from reconcilekit._kinds.readiness import Readiness
-from reconcilekit._kinds.table import Traits
+from reconcilekit._kinds.table import KindInfo
 from reconcilekit._objects.errors import ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.nesting import shallow
@@ -60,7 +60,7 @@ class Entry:
         "version",
     )
 
-    def __init__(self, live: Obj, manager: str, traits: Traits, resource: Resource) -> None:
+    def __init__(self, live: Obj, manager: str, kind_info: KindInfo, resource: Resource) -> None:
         self.uid: str = live["metadata"]["uid"]
         self.version = int(live["metadata"]["resourceVersion"])
         self.set_id = sys.intern(
@@ -70,7 +70,7 @@ class Entry:
         self.is_going = "deletionTimestamp" in live["metadata"]
         self.is_kept_by_hand = members.is_kept_by_hand(live, manager)
         try:
-            self.readiness = traits.readiness(live, has_status=resource.has_status)
+            self.readiness = kind_info.readiness(live, has_status=resource.has_status)
         except (
             Exception
         ) as error:  # a user's rule that fails on one object must not end the watch of them all

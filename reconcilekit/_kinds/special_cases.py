@@ -1,4 +1,4 @@
-"""What single kinds need done. The table in `kinds.py` says which kind gets which, and why."""
+"""The functions for single kinds. `table.py` says which kind gets which, and why."""
 
 import base64
 import binascii
@@ -163,7 +163,7 @@ def held_by_service(obj: Obj) -> set[str]:
 
 
 def held_by_pods(obj: Obj) -> set[str]:
-    """Its claims, as `claim/<name>`, and its ports on the node."""
+    """A workload's claims, as `claim/<name>`, and its ports on the node."""
     spec = dig(obj, "spec", "template", "spec") or obj.get("spec") or {}
     claims = (dig(volume, "persistentVolumeClaim", "claimName") for volume in maps_in(spec.get("volumes")))
     held = {f"claim/{name}" for name in claims if name}
@@ -175,7 +175,7 @@ def held_by_pods(obj: Obj) -> set[str]:
 
 
 def pods_of_stateful_set(old: Obj, new: Obj) -> str | None:
-    """Its pods are orphaned only if the new StatefulSet will take them over. Otherwise they go with the old."""
+    """How to delete a StatefulSet for a recreate: orphan its pods only if the new one will take them over."""
     selector = dig(new, "spec", "selector") or {}
     is_rolled_out = dig(old, "status", "currentRevision") == dig(old, "status", "updateRevision")
     on_every_pod = ("template", "metadata", "labels") if is_rolled_out else ("selector", "matchLabels")

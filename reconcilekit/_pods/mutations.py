@@ -1,4 +1,4 @@
-"""The edits behind each derivation. They change a private copy in place, and check their arguments."""
+"""The changes behind the `with_...` methods. They change a private copy in place, and check their arguments."""
 
 import math
 import re
@@ -29,7 +29,7 @@ def listed(items: list[Obj]) -> str:
 
 
 def container_in(pod: Obj, name: str | None) -> Obj:
-    """Never "the first": an overlay puts the containers that it adds in front."""
+    """The named container, or the default one. Position cannot choose: an overlay adds containers in front."""
     everyone = containers_of(pod)
     main: list[Obj] = pod["spec"]["containers"]
     if name is None:
