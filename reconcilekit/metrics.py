@@ -44,7 +44,7 @@ _FAMILIES = {
     "pool_builds": _Family(Counter, "", "Clients built."),
     "pool_build_failures": _Family(Counter, "", "Clients that could not be built."),
     "pool_closes": _Family(Counter, "reason", "Clients closed."),
-    "controller_owners": _Family(Gauge, "kind", "FieldOwners that controllers look after."),
+    "controller_owners": _Family(Gauge, "kind", "Owners that controllers look after."),
     "controller_visits": _Family(Counter, "kind result", "Visits to owners."),
     "queue_wait_seconds": _Family(Histogram, "kind", "How long a due owner waited for a worker."),
     "status_writes": _Family(Counter, "kind", "Writes to the status of owners."),

@@ -14,7 +14,7 @@ from reconcilekit._objects.text import inert
 from reconcilekit._plan.action import SIGNS
 from reconcilekit._plan.plan import ActionPlan
 from reconcilekit._plan.result import Outcome, Result
-from reconcilekit._reconciler.reconciler import Reconciler
+from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 
 _DEFAULT_WAIT = 300.0
 _PAST = {"create": "created", "update": "updated", "recreate": "recreated", "delete": "deleted"}
@@ -58,8 +58,8 @@ def _carry_out(arguments: Namespace, progress: Progress) -> ActionPlan | Result:
         if arguments.command == "plan":
             return reconciler.plan(objects, **options)
         wait = _DEFAULT_WAIT if arguments.wait and arguments.timeout is None else arguments.timeout
-        request = reconciler._request(None, **options, is_only_call=True)
-        return reconciler._engine.reconcile(
+        request = engine_of(reconciler).request(None, **options, is_only_call=True)
+        return engine_of(reconciler).reconcile(
             objects, request, dry_run=bool(arguments.dry_run), wait=wait, progress=report
         )
 

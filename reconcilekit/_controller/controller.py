@@ -11,7 +11,7 @@ from reconcilekit._controller.options import LoopOptions, read_options
 from reconcilekit._objects.errors import ClosedError, InputError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, check_name, ref_of
 from reconcilekit._objects.selectors import Selector
-from reconcilekit._reconciler.reconciler import Reconciler
+from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 from reconcilekit._telemetry import log
 from reconcilekit._watch.machine import WatchMachine
 
@@ -76,12 +76,13 @@ class Controller:
         return self._loop.enqueue(ObjectRef(self._loop.group, self._loop.kind, namespace, name))
 
     def __enter__(self) -> Self:
-        resource = self._reconciler._engine.discovery.require(*self._type)
+        engine = engine_of(self._reconciler)
+        resource = engine.discovery.require(*self._type)
         with self._lock:
             if self._machine is not None:
                 raise ClosedError("This Controller has run already. Make a new one.")
             self._machine = machine = WatchMachine(
-                self._reconciler._api, resource, self._namespace, self._query, patience=float("inf")
+                engine.api, resource, self._namespace, self._query, patience=float("inf")
             )
             if not self._stopped:
                 self._loop.start(on_closed=self.stop)

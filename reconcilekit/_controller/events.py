@@ -11,7 +11,7 @@ from reconcilekit._controller.owner import digest
 from reconcilekit._objects.errors import ApiError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj
-from reconcilekit._reconciler.reconciler import Reconciler
+from reconcilekit._reconciler.engine import Engine
 from reconcilekit._sets.marks import manager_mark, readable_name
 from reconcilekit._telemetry import log, measure
 
@@ -43,7 +43,7 @@ def timestamp() -> str:
 
 
 def record_event(
-    reconciler: Reconciler,
+    engine: Engine,
     history: EventHistory,
     owner: Obj,
     reason: str,
@@ -55,7 +55,7 @@ def record_event(
     """An Event's name comes from its content, so a restarted process finds the one that it wrote."""
     metadata, event_type = owner["metadata"], "Warning" if warning else "Normal"
     content = {"type": event_type, "reason": reason, "message": shown(message, _LONGEST_MESSAGE)}
-    suffix = digest([reconciler.manager, metadata["uid"], metadata.get("generation"), content]).hex()[:16]
+    suffix = digest([engine.manager, metadata["uid"], metadata.get("generation"), content]).hex()[:16]
     name = readable_name(metadata["name"], suffix)
     if history.names.get(name) and not happened_again:
         return False
@@ -65,11 +65,11 @@ def record_event(
     # The server accepts Events about a cluster-scoped object in "default".
     ref = ObjectRef("", "Event", metadata.get("namespace") or "default", name)
     try:
-        earlier = _earlier(reconciler, ref)
+        earlier = _earlier(engine, ref)
         is_due = happened_again or not earlier
         if is_due:
-            body = _body(ref, owner, reconciler.manager, earlier) | content
-            reconciler._api.apply(EVENTS, body, reconciler.manager)
+            body = _body(ref, owner, engine.manager, earlier) | content
+            engine.api.apply(EVENTS, body, engine.manager)
             measure("events", result="written")
     except ReconcileKitError as error:  # an Event is never worth failing a reconcile for
         measure("events", result="failed")
@@ -79,9 +79,9 @@ def record_event(
     return is_due
 
 
-def _earlier(reconciler: Reconciler, ref: ObjectRef) -> Obj:
+def _earlier(engine: Engine, ref: ObjectRef) -> Obj:
     try:
-        return reconciler._api.get(EVENTS, ref) or {}
+        return engine.api.get(EVENTS, ref) or {}
     except ApiError as error:
         if error.status != 403:  # many roles may write Events and not read them
             raise

@@ -42,41 +42,40 @@ def released(owner: Obj, manager: str) -> list[str]:
 class Finalizer:
     """Of one owner. It remembers our last write, which the watch's copy may not show yet."""
 
+    _owners: OwnerClient
     written_version: int = 0
     _is_held: bool = False
     _scope: str | None = None
 
-    def state(self, owner: Obj, manager: str) -> tuple[bool, str | None]:
+    def state(self, owner: Obj) -> tuple[bool, str | None]:
         """Whether the owner has our finalizer, and then the kinds and namespaces that it lists."""
         return (
-            _state(owner, manager)
+            _state(owner, self._owners.manager)
             if version_of(owner) >= self.written_version
             else (self._is_held, self._scope)
         )
 
-    def hold(
-        self, owners: OwnerClient, owner: Obj, object_set: ObjectSet, reach: Scope, instead_of: Scope | None
-    ) -> None:
-        manager, live = object_set.manager, owners.read(owner)
+    def add(self, owner: Obj, object_set: ObjectSet, scope: Scope, instead_of: Scope | None = None) -> None:
+        manager, live = object_set.manager, self._owners.read(owner)
         if live["metadata"].get("deletionTimestamp"):
             raise BehindError
-        is_held, scope = _state(live, manager)
-        listed = Scope.parse(scope or "", object_set)
-        wanted = (reach if listed == instead_of else reach.including(listed)).text(object_set)
-        if wanted != scope:
+        is_held, text = _state(live, manager)
+        listed = Scope.parse(text or "", object_set)
+        wanted = (scope if listed == instead_of else scope.including(listed)).text(object_set)
+        if wanted != text:
             key, annotations = marks.scope_annotation(manager), live["metadata"].get("annotations")
             steps = _setting((*_ANNOTATIONS, key), annotations.get(key), wanted) if annotations else []
             steps = steps or _setting(_ANNOTATIONS, annotations, {key: wanted})
             if not is_held:
                 present = live["metadata"].get("finalizers")
                 steps += _setting(_FINALIZERS, present, [*(present or ()), finalizer_of(manager)])
-            live = owners.patch(live, steps, lambda current: _state(current, manager) == (True, wanted))
+            live = self._owners.patch(live, steps, lambda current: _state(current, manager) == (True, wanted))
             if not is_held:
                 log("info", "finalizer.added", finalizer=finalizer_of(manager))
-        self._see(live, manager)
+        self._see(live)
 
-    def release(self, owners: OwnerClient, owner: Obj, manager: str, names: list[str]) -> None:
-        live = owners.read(owner)
+    def remove(self, owner: Obj, names: list[str]) -> None:
+        live = self._owners.read(owner)
         steps = []
         for index, name in reversed(list(enumerate(live["metadata"].get("finalizers") or ()))):
             if name in names:
@@ -87,12 +86,17 @@ class Finalizer:
                 key = marks.SCOPE_PREFIX + name[-8:]  # both end in the hash of the manager's name
                 steps += [operation("remove", (*_ANNOTATIONS, key))] if marks.annotation(live, key) else []
         if steps:
-            live = owners.patch(live, steps, lambda current: set(names).isdisjoint(finalizers_on(current)))
+            live = self._owners.patch(
+                live, steps, lambda current: set(names).isdisjoint(finalizers_on(current))
+            )
             log("info", "finalizer.removed", finalizer=",".join(names))
-        self._see(live, manager)
+        self._see(live)
 
-    def _see(self, live: Obj, manager: str) -> None:
-        self.written_version, (self._is_held, self._scope) = version_of(live), _state(live, manager)
+    def _see(self, live: Obj) -> None:
+        self.written_version, (self._is_held, self._scope) = (
+            version_of(live),
+            _state(live, self._owners.manager),
+        )
 
 
 def _state(owner: Obj, manager: str) -> tuple[bool, str | None]:

@@ -18,9 +18,9 @@ from reconcilekit._api.client import requeueing
 from reconcilekit._controller.conditions import result_in
 from reconcilekit._controller.functions import Children, contained, is_timed, retry_after
 from reconcilekit._controller.options import Settings
-from reconcilekit._controller.owner import OwnerGoneError, input_digest, version_of
+from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, input_digest, version_of
 from reconcilekit._controller.queue import WorkQueue, backoff
-from reconcilekit._controller.visit import Notes, Visitor
+from reconcilekit._controller.visit import Visitor
 from reconcilekit._objects.errors import ClosedError
 from reconcilekit._objects.identity import ObjectRef, group_of, ref_of
 from reconcilekit._objects.nesting import shallow, was_cut
@@ -28,7 +28,7 @@ from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.text import inert
 from reconcilekit._plan.result import Result
-from reconcilekit._reconciler.reconciler import Reconciler
+from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 from reconcilekit._telemetry import bound, log, measure
 from reconcilekit._waiting import cancellation
 
@@ -42,6 +42,7 @@ SHUTDOWN_SECONDS = 10.0  # how long visits have to end; Python cannot end a thre
 @dataclass(slots=True)
 class _Tracked:
     uid: str
+    visitor: Visitor
     body: bytes = b""
     version: int = 0
     input: bytes = b""
@@ -51,7 +52,6 @@ class _Tracked:
     failures: int = 0
     polls: int = 0
     rewrites: int = 0  # visits in a row that had to write to the owner
-    notes: Notes = field(default_factory=Notes)
     cancelled: threading.Event = field(default_factory=threading.Event)
 
 
@@ -63,7 +63,7 @@ class Loop:
     ) -> None:
         self._reconciler, self._settings = reconciler, settings
         self.group, self.kind = group_of(api_version), kind
-        self._visitor = Visitor(reconciler, children, settings)
+        self._new_visitor = partial(Visitor, OwnerClient(reconciler), children, settings)
         self._queue: WorkQueue[ObjectRef] = WorkQueue(kind)
         self._lock = threading.RLock()
         self._tracked: dict[ObjectRef, _Tracked] = {}
@@ -114,12 +114,12 @@ class Loop:
             if ref in self._tracked and self._tracked[ref].uid != metadata["uid"]:
                 self.forget(ref)
             if ref not in self._tracked:
-                self._tracked[ref] = _Tracked(metadata["uid"])
+                self._tracked[ref] = _Tracked(metadata["uid"], self._new_visitor())
                 measure("controller_owners", +1, kind=self.kind)
             tracked = self._tracked[ref]
             tracked.body, tracked.version = body, version_of(owner)
             if metadata.get("deletionTimestamp") and "orphan" in (metadata.get("finalizers") or ()):
-                tracked.notes.orphaning = True
+                tracked.visitor.orphaning = True
             if tracked.input != stated:
                 tracked.input, tracked.failures, tracked.polls, tracked.rewrites = stated, 0, 0, 0
                 self._queue.add(ref)
@@ -132,7 +132,6 @@ class Loop:
                 del self._tracked[ref]
                 tracked.cancelled.set()
                 self._queue.discard(ref)
-                self._visitor.status._forget(tracked.uid)
                 measure("controller_owners", -1, kind=self.kind)
 
     def forget_all(self) -> None:
@@ -176,7 +175,7 @@ class Loop:
         with self._lock:
             for thread in self._threads & self._visits.keys():
                 ref, tracked = self._visits[thread]
-                since = tracked.notes.caller.since
+                since = tracked.visitor.caller.since
                 if since is not None and time.monotonic() - since > HUNG_AFTER:
                     self._spawn(partial(self._take_over, thread, ref, tracked))
                     self._threads.remove(thread)
@@ -188,8 +187,8 @@ class Loop:
             frame = sys._current_frames().get(hung.ident or 0)
             stack = inert("".join(traceback.format_stack(frame))[-4000:]) if frame else ""
             log("warning", "function.hung", seconds=HUNG_AFTER, stack=stack)
-            self._visitor.report_hang(orjson.loads(tracked.body), tracked.notes)
-            if tracked.notes.caller.since is None:  # it returned meanwhile, and our report may be the later
+            tracked.visitor.report_hang(orjson.loads(tracked.body))
+            if tracked.visitor.caller.since is None:  # it returned meanwhile, and our report may be the later
                 self.enqueue(ref)
         self._work()
 
@@ -216,26 +215,23 @@ class Loop:
         with self._lock:
             if (tracked := self._tracked.get(ref)) is None:
                 return
-            body, verify, written = tracked.body, tracked.verify, tracked.notes.written_version
+            body, verify, written = tracked.body, tracked.verify, tracked.visitor.written_version
             tracked.visited_version, tracked.is_visited, tracked.verify = tracked.version, True, False
             self._visits[threading.current_thread()] = ref, tracked
         cancellation.set(tracked.cancelled)
         try:
-            outcome = self._visitor.visit(
-                orjson.loads(body), tracked.notes, verify=verify, is_cut=was_cut(body)
-            )
+            outcome = tracked.visitor.visit(orjson.loads(body), verify=verify, is_cut=was_cut(body))
         except (OwnerGoneError, CancelledError) as error:
             # A 404 may be a stray one, so only the watch makes us forget an owner. Until then, look first.
             outcome, verify = error, True
         is_watched = isinstance(outcome, Result) and self._notices_will_tell(ref, outcome)
         with self._lock:
             if tracked.cancelled.is_set():
-                self._visitor.status._forget(tracked.uid)
                 return
             tracked.is_visited = False
             tracked.verify |= verify and isinstance(outcome, Exception) and result_in(outcome) is None
-            tracked.rewrites = tracked.rewrites + 1 if tracked.notes.written_version != written else 0
-            tracked.visited_version = max(tracked.visited_version, tracked.notes.written_version)
+            tracked.rewrites = tracked.rewrites + 1 if tracked.visitor.written_version != written else 0
+            tracked.visited_version = max(tracked.visited_version, tracked.visitor.written_version)
             self._queue.add(ref, self._next_visit(tracked, outcome, is_watched))
             self._follow_others(ref, tracked)
 
@@ -246,7 +242,7 @@ class Loop:
         if not awaited or "skipped" in undone.values():
             return False
         with suppress(ClosedError):
-            return all(each == ref or self._reconciler._engine.cache.watches(each) for each in awaited)
+            return all(each == ref or engine_of(self._reconciler).cache.watches(each) for each in awaited)
         return False
 
     def _next_visit(self, tracked: _Tracked, outcome: Result | Exception, is_watched: bool) -> float:

@@ -9,7 +9,8 @@ from reconcilekit._objects.errors import ApiError, StalePlanError
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import canonical
-from reconcilekit._reconciler.reconciler import Reconciler
+from reconcilekit._reconciler.engine import Engine
+from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 from reconcilekit._sets.marks import SCOPE_PREFIX
 
 # What changes when we, or anyone, merely report on an owner.
@@ -55,13 +56,17 @@ def operation(op: str, path: tuple[str | int, ...], value: Any = None) -> Obj:
 
 class OwnerClient:
     def __init__(self, reconciler: Reconciler) -> None:
-        self._reconciler = reconciler
+        self._reconciler, self.manager = reconciler, reconciler.manager
+
+    @property
+    def engine(self) -> Engine:
+        return engine_of(self._reconciler)
 
     def resource(self, owner: Obj) -> Resource:
-        return self._reconciler._engine.discovery.require(owner["apiVersion"], owner["kind"])
+        return self.engine.discovery.require(owner["apiVersion"], owner["kind"])
 
     def read(self, owner: Obj) -> Obj:
-        live = self._reconciler._api.get(self.resource(owner), ref_of(owner))
+        live = self.engine.api.get(self.resource(owner), ref_of(owner))
         if live is None or live["metadata"]["uid"] != owner["metadata"]["uid"]:
             raise OwnerGoneError(f"{ref_of(owner)} was deleted or replaced")
         return live
@@ -77,9 +82,9 @@ class OwnerClient:
     ) -> Obj:
         """The server applies the steps to the newest version, so writes to other fields are no conflict."""
         ref, resource = ref_of(live), self.resource(live)
-        query = {"fieldManager": self._reconciler.manager, "fieldValidation": "Ignore"}
+        query = {"fieldManager": self.manager, "fieldValidation": "Ignore"}
         try:
-            return self._reconciler._api.request(
+            return self.engine.api.request(
                 "PATCH",
                 resource.path_of(ref, subresource),
                 query | {"dryRun": "All" if dry_run else ""},
@@ -89,7 +94,8 @@ class OwnerClient:
         except ApiError as error:
             if error.status == 404:
                 self.read(live)
-                self._reconciler._engine.discovery.forget(resource)  # it was the subresource that went
+                # The owner exists, so the 404 means that its CRD lost the status subresource.
+                self.engine.discovery.forget(resource)
             if error.status != 422 or error.causes:  # an invalid value has causes, and a failed test none
                 raise
         if is_done(current := self.read(live)):  # we sent it twice, because a reply was lost

@@ -1,9 +1,8 @@
 """Telling an owner's readers how it is doing."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, Literal
 
 from cachetools import LRUCache
@@ -19,8 +18,7 @@ from reconcilekit._controller.conditions import (
 )
 from reconcilekit._controller.events import EventHistory, record_event
 from reconcilekit._controller.owner import OwnerClient, digest
-from reconcilekit._controller.status_keeper import StatusKeeper
-from reconcilekit._controller.status_patch import Wanted
+from reconcilekit._controller.status_patch import StatusKeeper, Wanted
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, check_text
 from reconcilekit._objects.paths import Obj, dig
@@ -29,25 +27,14 @@ from reconcilekit._objects.reading import read_object
 from reconcilekit._objects.text import clip_bytes
 from reconcilekit._plan.plan import ActionPlan
 from reconcilekit._plan.result import Result
+from reconcilekit._reconciler.memory import MAX_SETS
 from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._sets.marks import readable_name
 from reconcilekit._waiting import holding
-from reconcilekit._watch.subscription import MAX_SETS
 
 PlanPlace = Literal["status", "configmap"] | None
 
 LONGEST_PLAN = 900 * 1024  # a ConfigMap holds 1 MiB
-
-
-@dataclass(slots=True)
-class _Memory:
-    """Of one owner."""
-
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    status: StatusKeeper = field(default_factory=StatusKeeper)
-    plan: int | None = None
-    reason: str = ""  # of the last report
-    events: EventHistory = field(default_factory=EventHistory)
 
 
 class StatusWriter:
@@ -63,10 +50,9 @@ class StatusWriter:
         if not isinstance(reconciler, Reconciler):
             raise InputError(f"reconciler: expected a Reconciler, not {type(reconciler).__name__}")
         check_plan_place(plan)
-        self._reconciler, self._owners = reconciler, OwnerClient(reconciler)
-        self._plan_place, self._records_events = plan, events
+        self._new_reporter = partial(Reporter, OwnerClient(reconciler), plan, events)
         self._lock = threading.Lock()
-        self._memories: LRUCache[str, _Memory] = LRUCache(MAX_SETS)
+        self._reporters: LRUCache[str, Reporter] = LRUCache(MAX_SETS)
 
     def write(
         self, owner: Any, conditions: Iterable[Condition] = (), fields: Mapping[str, Any] | None = None
@@ -78,9 +64,7 @@ class StatusWriter:
         in the same instant.
         """
         owner = _read_owner(owner)
-        wanted = _wanted(owner, conditions, fields)
-        with self._turn(owner) as memory:
-            return memory.status.write(self._owners, owner, wanted)
+        return self._reporter(owner).write(owner, _wanted(owner, conditions, fields))
 
     def report(
         self,
@@ -92,16 +76,63 @@ class StatusWriter:
         """Turn a reconcile's result, or its error, into the Ready and Stalled conditions, the plan and Events."""
         if not isinstance(outcome, Result | Exception):
             raise InputError(f"outcome: expected a Result or an exception, not {type(outcome).__name__}")
-        return self._report(_read_owner(owner), outcome, conditions, fields)
+        owner = _read_owner(owner)
+        return self._reporter(owner).report(owner, outcome, conditions, fields)
 
-    def _report(
+    def event(self, owner: Any, reason: str, message: str, *, warning: bool = False) -> bool:
+        """Record an Event, once for each generation and content. A refusal is logged, not raised."""
+        check_reason(reason)
+        check_text("message", message)
+        owner = _read_owner(owner)
+        return self._reporter(owner).event(owner, reason, message, warning=warning)
+
+    def store_plan(self, owner: Any, plan: ActionPlan) -> str:
+        """Keep a plan's text in a ConfigMap that is deleted with the owner. Returns the ConfigMap's name."""
+        if not isinstance(plan, ActionPlan):
+            raise InputError(f"plan: expected an ActionPlan, not {type(plan).__name__}")
+        owner = _read_owner(owner)
+        return self._reporter(owner).store_plan(owner, plan)
+
+    def _reporter(self, owner: Obj) -> "Reporter":
+        with self._lock:
+            if (uid := owner["metadata"]["uid"]) not in self._reporters:
+                self._reporters[uid] = self._new_reporter()
+            return self._reporters[uid]
+
+
+class Reporter:
+    """Reports on one owner. The loop uses it directly: an owner past the limits on input must still get a status."""
+
+    __slots__ = (
+        "_announces",
+        "_events",
+        "_last_plan",
+        "_last_reason",
+        "_lock",
+        "_owners",
+        "_plan_place",
+        "keeper",
+    )
+
+    def __init__(self, owners: OwnerClient, plan: PlanPlace, events: bool) -> None:
+        self._owners, self._plan_place, self._announces = owners, plan, events
+        self._lock = threading.Lock()
+        self.keeper = StatusKeeper()
+        self._events: EventHistory | None = None
+        self._last_plan: int | None = None
+        self._last_reason = ""
+
+    def write(self, owner: Obj, wanted: Wanted) -> bool:
+        with holding(self._lock):
+            return self.keeper.write(self._owners, owner, wanted)
+
+    def report(
         self,
         owner: Obj,
         outcome: Result | Exception,
         conditions: Iterable[Condition],
         fields: Mapping[str, Any] | None,
     ) -> bool:
-        """The loop enters here: an owner that is past the limits on input must still get its status."""
         result = result_in(outcome)
         wanted = _wanted(owner, [*assess(outcome).conditions, *checked_conditions(conditions)], fields)
         written = None
@@ -110,33 +141,19 @@ class StatusWriter:
                 wanted.fields.setdefault("plan", result.plan.summary())
             try:
                 if result and result.plan and self._plan_place == "configmap":
-                    wanted.fields.setdefault("planConfigMap", self._store_plan(owner, result.plan))
+                    wanted.fields.setdefault("planConfigMap", self.store_plan(owner, result.plan))
             finally:  # the conditions matter more than the plan
-                with self._turn(owner) as memory:
-                    written = memory.status.write(self._owners, owner, wanted)
+                written = self.write(owner, wanted)
         finally:
-            self._announce(owner, outcome, written)
+            self.announce(owner, outcome, written)
         return written
 
-    def event(self, owner: Any, reason: str, message: str, *, warning: bool = False) -> bool:
-        """Record an Event, once for each generation and content. A refusal is logged, not raised."""
-        check_reason(reason)
-        check_text("message", message)
-        return self._event(_read_owner(owner), reason, message, warning=warning, again=False)
-
-    def store_plan(self, owner: Any, plan: ActionPlan) -> str:
-        """Keep a plan's text in a ConfigMap that is deleted with the owner. Returns the ConfigMap's name."""
-        if not isinstance(plan, ActionPlan):
-            raise InputError(f"plan: expected an ActionPlan, not {type(plan).__name__}")
-        return self._store_plan(_read_owner(owner), plan)
-
-    def _store_plan(self, owner: Obj, plan: ActionPlan) -> str:
-        api, manager = self._reconciler._api, self._reconciler.manager
-        metadata = owner["metadata"]
+    def store_plan(self, owner: Obj, plan: ActionPlan) -> str:
+        api, manager, metadata = self._owners.engine.api, self._owners.manager, owner["metadata"]
         name = readable_name(metadata["name"], "plan-" + digest([manager, metadata["uid"]]).hex()[:10])
         ref = ObjectRef("", "ConfigMap", metadata.get("namespace") or api.credentials.namespace, name)
-        with self._turn(owner) as memory:
-            if memory.plan == hash(plan):
+        with holding(self._lock):
+            if self._last_plan == hash(plan):
                 return name
             data = {"summary": plan.summary(), "plan": clip_bytes(str(plan), LONGEST_PLAN)}
             if dig(api.get(CONFIG_MAPS, ref), "data") != data:
@@ -145,51 +162,41 @@ class StatusWriter:
                 about = {"name": name, "namespace": ref.namespace, "ownerReferences": [reference]}
                 body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": about, "data": data}
                 api.apply(CONFIG_MAPS, body, manager)
-            memory.plan = hash(plan)
+            self._last_plan = hash(plan)
         return name
 
-    def _announce(self, owner: Obj, outcome: Result | Exception, written: bool | None) -> None:
-        """`written` is None where the status cannot tell whether this is news."""
-        if not self._records_events:
+    def announce(self, owner: Obj, outcome: Result | Exception, written: bool | None) -> None:
+        """Record an outcome's Events. `written` is None where the status cannot tell whether this is news."""
+        if not self._announces:
             return
-        result, verdict = result_in(outcome), assess(outcome)
+        result, found = result_in(outcome), assess(outcome)
         if result and result.changed:
             done = [item.action.headline for item in result.outcomes if item.status == "done"]
-            self._event(owner, "Changed", listed(done), warning=False, again=True)
-        memory = self._memory(owner["metadata"]["uid"])
-        is_back = memory.reason not in ("", verdict.reason)
-        memory.reason = verdict.reason
+            self.event(owner, "Changed", listed(done), again=True)
+        is_back, self._last_reason = self._last_reason not in ("", found.reason), found.reason
         if written is False:
             return
-        if verdict.is_trouble:
-            self._event(owner, verdict.reason, verdict.message, warning=True, again=is_back)
+        if found.is_trouble:
+            self.event(owner, found.reason, found.message, warning=True, again=is_back)
         if result and result.warnings:
-            self._event(owner, "ReconcileWarning", listed(result.warnings), warning=True, again=False)
+            self.event(owner, "ReconcileWarning", listed(result.warnings), warning=True)
         if result and result.plan.kept:
-            message = f"No longer desired, but kept: {listed(result.plan.kept)}"
-            self._event(owner, "Kept", message, warning=False, again=False)
+            self.event(owner, "Kept", f"No longer desired, but kept: {listed(result.plan.kept)}")
 
-    def _event(self, owner: Obj, reason: str, message: str, *, warning: bool, again: bool) -> bool:
-        with self._turn(owner) as memory:
+    def event(
+        self, owner: Obj, reason: str, message: str, *, warning: bool = False, again: bool = False
+    ) -> bool:
+        with holding(self._lock):
+            self._events = self._events or EventHistory()
             return record_event(
-                self._reconciler, memory.events, owner, reason, message, warning=warning, happened_again=again
+                self._owners.engine,
+                self._events,
+                owner,
+                reason,
+                message,
+                warning=warning,
+                happened_again=again,
             )
-
-    def _memory(self, uid: str) -> _Memory:
-        with self._lock:
-            if uid not in self._memories:
-                self._memories[uid] = _Memory()
-            return self._memories[uid]
-
-    def _forget(self, uid: str) -> None:
-        with self._lock:
-            self._memories.pop(uid, None)
-
-    @contextmanager
-    def _turn(self, owner: Obj) -> Iterator[_Memory]:
-        memory = self._memory(owner["metadata"]["uid"])
-        with holding(memory.lock):
-            yield memory
 
 
 def check_plan_place(plan: object) -> None:

@@ -4,12 +4,20 @@ Server-side apply and merge patches replace a whole list unless its schema has a
 resourceVersion, which conflicts. A JSON patch addresses single conditions in a list of either kind.
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from reconcilekit._controller.conditions import LONGEST_MESSAGE, Condition, shown
-from reconcilekit._controller.owner import digest, operation
-from reconcilekit._objects.paths import Obj, maps_in
+import orjson
 
+from reconcilekit._controller.conditions import LONGEST_MESSAGE, Condition, shown
+from reconcilekit._controller.events import timestamp
+from reconcilekit._controller.owner import OwnerClient, digest, operation, spec_digest, version_of
+from reconcilekit._objects.identity import ref_of
+from reconcilekit._objects.paths import Obj, dig, maps_in
+from reconcilekit._objects.plain import canonical
+from reconcilekit._telemetry import log, measure
+
+_CATCH_UPS = 3
 _CONDITIONS = ("status", "conditions")
 _WORDS = {True: "True", False: "False", None: "Unknown"}
 
@@ -88,3 +96,99 @@ def _condition_steps(present: Any, entries: list[Obj], now: str) -> list[Obj]:
     first_type, (first, _) = min(places.items(), key=lambda place: place[1][0])
     steps.append(operation("test", (*_CONDITIONS, first, "type"), first_type))
     return steps + [operation("add", (*_CONDITIONS, index), entry) for index, entry in enumerate(new)]
+
+
+@dataclass(slots=True)
+class StatusKeeper:
+    """Decides whether one owner's status needs a write, whatever the age of the caller's copy.
+
+    Without a status subresource, every status write raises the generation, which must not cause another.
+    """
+
+    written_version: int = 0
+    _version: int = 0
+    _seen: bytes = b""  # the newest status that we know of, with its generation and the digest of its spec
+    # What we last asked for, and what the server made of it. It drops the fields that a CRD lacks.
+    _asked: tuple[bytes, ...] = ()
+    _stored: bytes = b""
+    _content: bytes = b""  # what we last asked for, less the generation
+    _catch_ups: int = 0  # writes in a row that moved only the generation
+
+    def trust(self, owner: Obj) -> None:
+        """Take a copy that a watch has just shown as current, which saves a read of each owner at start."""
+        if not self._seen:
+            self._see(owner)
+
+    def write(self, owners: OwnerClient, owner: Obj, wanted: Wanted) -> bool:
+        has_subresource, spec = owners.resource(owner).has_status, spec_digest(owner).hex()
+        if self._seen:
+            if version_of(owner) > self._version:
+                self._see(owner)
+            if self._due(wanted, spec, has_subresource) is None:
+                return False
+        live = owners.read(owner)
+        self._see(live)
+        if (due := self._due(wanted, spec, has_subresource)) is None:
+            return False
+        sent = due
+        if not has_subresource and due.generation and due.generation == live["metadata"].get("generation"):
+            sent = due._replace(generation=due.generation + 1)
+        reply = self._send(owners, live, sent, "status" if has_subresource else "")
+        status = (reply or live).get("status")
+        if not self._asked and (lost := status_patch(status, sent, "now")):
+            paths = sorted({step["path"] for step in lost if step["op"] != "test"})
+            advice = "declare these in the CRD's schema"
+            log("warning", "status.dropped", object=str(ref_of(owner)), fields=paths, advice=advice)
+        self._asked, self._stored = (due.digest(), sent.digest()), sent.part_of(status)
+        content = _content(due, spec)
+        self._content, self._catch_ups = content, self._catch_ups + 1 if content == self._content else 0
+        return reply is not None
+
+    def _due(self, wanted: Wanted, spec: str, has_subresource: bool) -> Wanted | None:
+        status, generation, live_spec = orjson.loads(self._seen)
+        if not has_subresource and live_spec == spec:
+            wanted = wanted._replace(generation=generation)
+        if _is_outdated(wanted, status, generation) or not status_patch(status, wanted, "now"):
+            return None
+        if wanted.digest() in self._asked and wanted.part_of(status) == self._stored:
+            return None
+        # Two writers that each catch up with the other's generation would never end.
+        is_chasing = self._catch_ups >= _CATCH_UPS and self._content == _content(wanted, spec)
+        if is_chasing and not has_subresource:
+            return wanted if status_patch(status, wanted._replace(generation=None), "now") else None
+        return wanted
+
+    def _send(self, owners: OwnerClient, live: Obj, sent: Wanted, subresource: str) -> Obj | None:
+        def is_done(current: Obj) -> bool:
+            return not status_patch(current.get("status"), sent, "now")
+
+        steps = status_patch(live.get("status"), sent, timestamp())
+        if not self._asked and live.get("status"):  # it may differ only in what the server will drop again
+            trial = owners.patch(live, steps, is_done, subresource=subresource, dry_run=True)
+            if sent.part_of(trial.get("status")) == sent.part_of(live["status"]):
+                return None
+        reply = owners.patch(live, steps, is_done, subresource=subresource)
+        self._see(reply)
+        self.written_version = version_of(reply)
+        measure("status_writes", kind=live["kind"])
+        log("debug", "status.written", object=str(ref_of(live)))
+        return reply
+
+    def _see(self, owner: Obj) -> None:
+        seen = [owner.get("status"), owner["metadata"].get("generation"), spec_digest(owner).hex()]
+        self._version, self._seen = version_of(owner), canonical(seen)
+
+
+def _content(wanted: Wanted, spec: str) -> bytes:
+    return wanted._replace(generation=None).digest() + spec.encode()
+
+
+def _is_outdated(wanted: Wanted, status: Any, generation: int | None) -> bool:
+    """A restored backup may claim a generation that its new object has not reached. That claim is void."""
+    types = [condition.type for condition in wanted.conditions]
+    reports = [status, *(item for item in maps_in(dig(status, "conditions")) if item.get("type") in types)]
+    claims = [dig(report, "observedGeneration") for report in reports]
+    return any(
+        isinstance(claim, int) and (wanted.generation or claim) < claim <= (generation or 0)
+        for claim in claims
+    )

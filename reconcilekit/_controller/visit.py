@@ -1,7 +1,8 @@
 """One visit to one owner: its finalizer, its children, its status."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from reconcilekit._api import wire
@@ -18,65 +19,66 @@ from reconcilekit._controller.finalizer import (
 from reconcilekit._controller.functions import Caller, Children, contained
 from reconcilekit._controller.options import Settings
 from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, input_digest, version_of
-from reconcilekit._controller.status import StatusWriter
+from reconcilekit._controller.status import Reporter
 from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._plan.plan import ActionPlan
 from reconcilekit._plan.result import Result, Waiting
 from reconcilekit._reconciler.gate import foreign_finalizers
-from reconcilekit._reconciler.planner import prepare
-from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._reconciler.work import Request
 from reconcilekit._sets.scope import Scope
 from reconcilekit._telemetry import log
 
 
-@dataclass(slots=True)
-class Notes:
-    """What one visit leaves for the next."""
-
-    orphaning: bool = False  # whether the owner was deleted with --cascade=orphan
-    written_version: int = 0  # of the owner, after our last write to it
-    finalizer: Finalizer = field(default_factory=Finalizer)
-    caller: Caller = field(default_factory=Caller)
-
-
 class Visitor:
-    def __init__(self, reconciler: Reconciler, children: Children, settings: Settings) -> None:
-        self._reconciler, self._children, self._settings = reconciler, children, settings
-        self._manager = reconciler.manager
-        self.owners = OwnerClient(reconciler)
-        self.status = StatusWriter(reconciler, plan=settings.plan, events=settings.events)
+    """Visits one owner, and keeps what one visit leaves for the next."""
 
-    def visit(self, owner: Obj, notes: Notes, *, verify: bool, is_cut: bool = False) -> Result | Exception:
+    def __init__(self, owners: OwnerClient, children: Children, settings: Settings) -> None:
+        self._owners, self._manager, self._children, self._settings = (
+            owners,
+            owners.manager,
+            children,
+            settings,
+        )
+        self._reporter = Reporter(owners, settings.plan, settings.events)
+        self._finalizer = Finalizer(owners)
+        self.caller = Caller()
+        self.orphaning = False  # whether the owner was deleted with --cascade=orphan
+
+    @property
+    def written_version(self) -> int:
+        """The owner's resourceVersion after our last write to it."""
+        return max(self._finalizer.written_version, self._reporter.keeper.written_version)
+
+    def visit(self, owner: Obj, *, verify: bool, is_cut: bool = False) -> Result | Exception:
         """Raises only OwnerGoneError, and CancelledError. `is_cut` says that `owner` lacks its deepest levels."""
         outcome: Result | Exception
         conditions: Any = ()
         fields: Obj = {}
         try:
-            if verify and input_digest(self.owners.read(owner)) != input_digest(owner):
+            if verify and input_digest(self._owners.read(owner)) != input_digest(owner):
                 raise BehindError
             if owner["metadata"].get("deletionTimestamp"):
-                return self._visit_deleted(owner, notes)
+                return self._visit_deleted(owner)
             if is_cut:
                 raise InputError("the owner is nested deeper than the limit of 250 levels")
-            outcome = self._reconcile(owner, notes)
+            outcome = self._reconcile(owner)
             if callable(self._settings.status):
-                conditions, fields = notes.caller.status(self._settings.status, owner, outcome)
+                conditions, fields = self.caller.status(self._settings.status, owner, outcome)
         except OwnerGoneError:
             raise
         except BehindError as error:
             return error
         except BaseException as error:
             outcome = _logged("reconcile.failed", error)
-        return self._conclude(owner, notes, outcome, conditions, fields)
+        return self._conclude(owner, outcome, conditions, fields)
 
-    def _visit_deleted(self, owner: Obj, notes: Notes) -> Result | Exception:
+    def _visit_deleted(self, owner: Obj) -> Result | Exception:
         """Rule 10: while a finalizer of ours holds the owner, its status says why, and names the way out."""
         outcome: Result | Exception | None
         try:
-            outcome = self._clean_up(owner, notes)
+            outcome = self._clean_up(owner)
         except OwnerGoneError:
             raise
         except Exception as error:
@@ -86,7 +88,7 @@ class Visitor:
                 finalizer_of(self._manager),
                 *released(owner, self._manager),
             }
-            if not theirs or notes.finalizer.written_version > version_of(owner):
+            if not theirs or self._finalizer.written_version > version_of(owner):
                 return Result(ActionPlan())
             outcome = _waiting(owner, f"it is held by {', '.join(sorted(theirs))}")
         found = assess(outcome)
@@ -94,21 +96,21 @@ class Visitor:
         said = AssessedError(
             found._replace(reason=found.reason if found.is_trouble else "Deleting", message=message)
         )
-        return outcome if (concluded := self._conclude(owner, notes, said, (), {})) is said else concluded
+        return outcome if (concluded := self._conclude(owner, said, (), {})) is said else concluded
 
-    def report_hang(self, owner: Obj, notes: Notes) -> None:
+    def report_hang(self, owner: Obj) -> None:
         """A report on this generation stands, or a function that is merely slow would flip Ready at each visit."""
         observed = dig(owner, "status", "observedGeneration")
         if observed is None or observed != owner["metadata"].get("generation"):
             hang = Assessment("OperatorSlow", "the operator's function has not returned yet", is_trouble=True)
-            self._conclude(owner, notes, AssessedError(hang), (), {})
+            self._conclude(owner, AssessedError(hang), (), {})
 
     def _conclude(
-        self, owner: Obj, notes: Notes, outcome: Result | Exception, conditions: Any, fields: Obj
+        self, owner: Obj, outcome: Result | Exception, conditions: Any, fields: Obj
     ) -> Result | Exception:
         """Write the status. Returns the outcome, or the error if only this failed."""
         try:
-            self._report(owner, notes, outcome, conditions, fields)
+            self._report(owner, outcome, conditions, fields)
         except OwnerGoneError:
             raise
         except Exception as error:
@@ -116,67 +118,64 @@ class Visitor:
             if (conditions or fields) and isinstance(error, ApiError) and not wire.is_passing(error):
                 # The server may be refusing what the status function returned. Without that, we can say so.
                 refusal = InputError(f"what the status function returned: {error}")
-                return self._conclude(owner, notes, refusal, (), {})
+                return self._conclude(owner, refusal, (), {})
             return outcome if isinstance(outcome, Exception) else failure
         return outcome
 
-    def _reconcile(self, owner: Obj, notes: Notes) -> Result:
-        desired, settings = notes.caller.children(self._children, owner), self._settings
+    def _reconcile(self, owner: Obj) -> Result:
+        desired, settings = self.caller.children(self._children, owner), self._settings
         if retired := released(owner, self._manager):
-            self._release(owner, notes, retired)
-        request = self._request(owner, notes, prune=settings.prune, allow_empty=settings.allow_empty)
+            self._finalizer.remove(owner, retired)
+        request = self._request(owner, prune=settings.prune, allow_empty=settings.allow_empty)
 
-        def hold(scope: Scope, instead_of: Scope | None = None) -> None:
-            notes.finalizer.hold(self.owners, owner, request.set, scope, instead_of)
-            notes.written_version = max(notes.written_version, notes.finalizer.written_version)
-
-        result = self._reconciler._engine.reconcile(desired, replace(request, hold=hold))
+        add_finalizer = partial(self._finalizer.add, owner, request.set)
+        result = self._owners.engine.reconcile(desired, replace(request, add_finalizer=add_finalizer))
         is_pruned = settings.prune and all(outcome.status == "done" for outcome in result.outcomes)
-        if is_pruned and not result.needs_cleanup and notes.finalizer.state(owner, self._manager)[0]:
-            self._release(owner, notes, [finalizer_of(self._manager)])
+        if is_pruned and not result.needs_cleanup and self._finalizer.state(owner)[0]:
+            self._finalizer.remove(owner, [finalizer_of(self._manager)])
         return result
 
-    def _request(self, owner: Obj, notes: Notes, **flags: bool) -> Request:
+    def _request(self, owner: Obj, **flags: bool) -> Request:
         flags |= {"adopt": self._settings.adopt, "delete_protected": self._settings.delete_protected}
-        request = self._reconciler._request(owner, None, None, in_loop=True, **flags)
-        return replace(request, on_owner=notes.finalizer.state(owner, self._manager)[1])
+        request = self._owners.engine.request(owner, None, None, in_loop=True, **flags)
+        return replace(request, on_owner=self._finalizer.state(owner)[1])
 
-    def _clean_up(self, owner: Obj, notes: Notes) -> Result | None:
+    def _clean_up(self, owner: Obj) -> Result | None:
         """For an owner that is being deleted. None if there is nothing left to say about it."""
         ours = finalizer_of(self._manager)
-        is_held = notes.finalizer.state(owner, self._manager)[0]
+        is_held = self._finalizer.state(owner)[0]
         lifted = released(owner, self._manager)
         if lifted:
-            self._give_up(owner, notes, lifted)
+            self._give_up(owner, lifted)
         if is_held and ours not in lifted:
-            if not notes.orphaning:
+            if not self.orphaning:
                 if others := foreign_finalizers(owner):
                     return _waiting(owner, f"its children stay until {', '.join(others)} has finished")
-                if not (result := self._delete_children(owner, notes)).ready:
+                if not (result := self._delete_children(owner)).ready:
                     return result
-            self._release(owner, notes, [ours])
+            self._finalizer.remove(owner, [ours])
         return None
 
-    def _delete_children(self, owner: Obj, notes: Notes) -> Result:
-        engine, request = self._reconciler._engine, self._deletion(owner, notes)
+    def _delete_children(self, owner: Obj) -> Result:
+        engine, request = self._owners.engine, self._deletion(owner)
         result = engine.reconcile([], request)
         # The finalizer goes only once a fresh look finds nothing.
         return engine.reconcile([], request) if result.changed and result.ready else result
 
-    def _deletion(self, owner: Obj, notes: Notes) -> Request:
-        request = self._request(owner, notes, prune=True, allow_empty=True, deletes_set=True)
-        engine = self._reconciler._engine
+    def _deletion(self, owner: Obj) -> Request:
+        request = self._request(owner, prune=True, allow_empty=True, deletes_set=True)
+        engine = self._owners.engine
         if request.on_owner is not None or engine.api.get(CONFIG_MAPS, request.set.record):
             return request
         # The first release listed nothing on the owner, and the record is lost. The function knows where to look.
-        work = prepare(notes.caller.children(self._children, owner), request, engine._kinds, engine.discovery)
+        work = engine.prepare(self.caller.children(self._children, owner), request)
         return replace(request, on_owner=Scope.of(work.intents, request.set).text(request.set))
 
-    def _give_up(self, owner: Obj, notes: Notes, finalizers: list[str]) -> None:
+    def _give_up(self, owner: Obj, finalizers: list[str]) -> None:
         left = "whatever the garbage collector cannot reach"
         if finalizer_of(self._manager) in finalizers:
             with suppress(ReconcileKitError, AssessedError):
-                work = self._reconciler._engine.plan([], self._deletion(owner, notes))
+                work = self._owners.engine.plan([], self._deletion(owner))
                 found = [
                     *sorted(work.going),
                     *(s.action.ref for s in work.deletions if s.action.verb == "delete"),
@@ -186,31 +185,21 @@ class Visitor:
                     if work.recorded.kinds
                     else left
                 )
-                left = where if work.trouble else ", ".join(map(str, found)) or "nothing"
+                left = where if work.record_error else ", ".join(map(str, found)) or "nothing"
         message = f"Released by {RELEASE_ANNOTATION}. Left behind: {left}"
         log("warning", "finalizer.released", detail=message)  # a terminating namespace takes no Event
         if self._settings.events:
-            self.status._event(owner, "Released", message, warning=True, again=False)
-        self._release(owner, notes, finalizers)
+            self._reporter.event(owner, "Released", message, warning=True)
+        self._finalizer.remove(owner, finalizers)
 
-    def _release(self, owner: Obj, notes: Notes, finalizers: list[str]) -> None:
-        notes.finalizer.release(self.owners, owner, self._manager, finalizers)
-        notes.written_version = max(notes.written_version, notes.finalizer.written_version)
-
-    def _report(
-        self, owner: Obj, notes: Notes, outcome: Result | Exception, conditions: Any, fields: Obj
-    ) -> None:
+    def _report(self, owner: Obj, outcome: Result | Exception, conditions: Any, fields: Obj) -> None:
         if self._settings.status is False:
-            self.status._announce(owner, outcome, None)
+            self._reporter.announce(owner, outcome, None)
             if self._settings.plan == "configmap" and (result := result_in(outcome)) and result.plan:
-                self.status._store_plan(owner, result.plan)
+                self._reporter.store_plan(owner, result.plan)
             return
-        keeper = self.status._memory(owner["metadata"]["uid"]).status
-        keeper.trust(owner)
-        try:
-            self.status._report(owner, outcome, conditions, fields)
-        finally:
-            notes.written_version = max(notes.written_version, keeper.written_version)
+        self._reporter.keeper.trust(owner)
+        self._reporter.report(owner, outcome, conditions, fields)
 
 
 def _waiting(owner: Obj, reason: str) -> Result:

@@ -1,9 +1,7 @@
 """One call of `reconcile`: skip it if nothing has changed, or else plan and apply, as often as it takes."""
 
 import os
-import threading
 import time
-import weakref
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,15 +21,15 @@ from reconcilekit._objects.selectors import Selector
 from reconcilekit._plan.action import Action
 from reconcilekit._plan.plan import ActionPlan
 from reconcilekit._plan.result import Outcome, Result, Waiting
-from reconcilekit._reconciler.breaker import Breaker, UnstableIntents
+from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.executor import Executor, Progress
 from reconcilekit._reconciler.gate import Gate, left_alone, why_it_lingers
-from reconcilekit._reconciler.memory import QuietSets, Verdicts
-from reconcilekit._reconciler.planner import Planner, prepare
+from reconcilekit._reconciler.memory import Memory, SetMemory
+from reconcilekit._reconciler.planner import Planner, read_desired
 from reconcilekit._reconciler.pruner import Pruner
 from reconcilekit._reconciler.reader import Reader
 from reconcilekit._reconciler.records import Records
-from reconcilekit._reconciler.work import OwnerState, Request, Work
+from reconcilekit._reconciler.work import OwnerState, Request, Work, identify
 from reconcilekit._reconciler.writer import Writer
 from reconcilekit._telemetry import bound, log, measure
 from reconcilekit._waiting import holding, pause
@@ -40,7 +38,6 @@ from reconcilekit._watch.subscription import Subscribers
 
 _PLANS_AT_MOST = 4
 _LINES_IN_MESSAGE = 50
-_FIRST_CLEAN_UP = 256
 
 
 class Engine:
@@ -57,25 +54,28 @@ class Engine:
         breaker: bool,
     ) -> None:
         self.pid = os.getpid()
-        self.api, self._kinds = api, kinds
+        self.api, self.manager, self._kinds = api, manager, kinds
         self.discovery = Discovery(api)
-        self.subscribers = Subscribers()
-        self.quiet = QuietSets()
+        self._memory = memory = Memory()
+        self.subscribers = Subscribers(memory.set_with_id)
         self.cache = Cache(
             api, manager, kinds, self.subscribers, enabled=cache, namespaces=namespaces, selector=selector
         )
         self._gate = gate = Gate(api, self.discovery, kinds)
-        self._breaker, self._unstable = Breaker(enabled=breaker), UnstableIntents()
-        reader, writer, verdicts = Reader(api, width), Writer(api, gate), Verdicts()
-        records = Records(api, self.cache, gate, self._breaker)
-        self._planner = Planner(self.cache, reader, writer, gate, verdicts, self._breaker, width)
-        self._pruner = Pruner(self.cache, reader, records, gate, self.discovery, kinds, width)
-        self._executor = Executor(
-            api, self.cache, writer, gate, records, verdicts, self._breaker, kinds, width
+        self._breaker = Breaker(enabled=breaker)
+        reader, writer, records = (
+            Reader(api, width),
+            Writer(api, gate),
+            Records(api, self.cache, gate, self._breaker),
         )
-        self._turns: weakref.WeakValueDictionary[str, threading.Semaphore] = weakref.WeakValueDictionary()
-        self._lock = threading.Lock()
-        self._next_clean_up = _FIRST_CLEAN_UP
+        self._planner = Planner(self.cache, reader, writer, gate, memory, self._breaker, width)
+        self._pruner = Pruner(self.cache, reader, records, gate, self.discovery, kinds, width)
+        self._executor = Executor(api, self.cache, writer, gate, records, memory, self._breaker, kinds, width)
+
+    def request(
+        self, owner: Any, name: str | None = None, namespace: str | None = None, **flags: Any
+    ) -> Request:
+        return identify(self.manager, owner, name, namespace, self.api.credentials.namespace, **flags)
 
     def reconcile(
         self,
@@ -112,15 +112,15 @@ class Engine:
         progress: Progress | None,
     ) -> tuple[Result, bool]:
         """The result, with what `earlier` did, and whether it cost nothing."""
-        known = self.quiet.recall(request.set, request, objects)
+        known = self._memory.of(request.set).recall(request, objects)
         if known is not None and not (known.outcomes and (dry_run or progress)):
             return _joined(earlier, known), True
         plans_left = _PLANS_AT_MOST
         while True:
             plans_left -= 1
             try:
-                with self.turn_of(request):
-                    self.quiet.forget(request.set)
+                with self.locked(request) as memory:
+                    memory.answer = None
                     work = self.plan(objects, request)
                     result = self.apply(work, plan_of(work), dry_run=dry_run, progress=progress)
                     if (
@@ -128,9 +128,7 @@ class Engine:
                         and not dry_run
                         and all(o.status == "deferred" for o in result.outcomes)
                     ):
-                        self.quiet.remember(
-                            request.set, request, objects, request.set.id, work.cache_versions, result
-                        )
+                        memory.remember(request, objects, work.cache_versions, result)
                 return _joined(earlier, result), False
             except ApplyError as error:
                 earlier = _joined(earlier, error.result)
@@ -138,26 +136,29 @@ class Engine:
                     raise apply_error(earlier) from error.__cause__
 
     @contextmanager
-    def turn_of(self, request: Request) -> Iterator[None]:
+    def locked(self, request: Request) -> Iterator[SetMemory]:
         """One pass at a time for each set, so that threads do not plan against each other's half-done work."""
-        with self._lock:
-            turn = self._turns.setdefault(request.set.id, threading.Semaphore())
-        with bound(set=str(request.set)), holding(turn):
-            yield
+        memory = self._memory.of(request.set)
+        with bound(set=str(request.set)), holding(memory.lock):
+            yield memory
+
+    def prepare(self, objects: list[Any], request: Request) -> Work:
+        self._memory.forget_vanished(self.cache.set_ids)
+        work = Work(request, self._memory.of(request.set))
+        read_desired(objects, work, self._kinds, self.discovery)
+        return work
 
     def plan(self, objects: list[Any], request: Request) -> Work:
         if request.owner_is_going and not objects:  # a finalizer may spell `delete` as an empty prune
             request = replace(request, deletes_set=request.prune)
-        work = prepare(objects, request, self._kinds, self.discovery)
+        work = self.prepare(objects, request)
         if request.owner_is_going and objects:
-            return _nothing_to_do(request, OwnerState.DELETING)
-        self._forget_vanished_sets()
-        self.subscribers.track(request.set)
+            return _nothing_to_do(work, OwnerState.DELETING)
         self._planner.plan_writes(work)
         if not request.in_loop and any(step.action.verb == "create" for step in work.writes):
             work.owner_state = state = self._gate.owner_state(request.set.owner)
             if state in (OwnerState.DELETING, OwnerState.ORPHANING):
-                return _nothing_to_do(request, state)
+                return _nothing_to_do(work, state)
             if state is OwnerState.GONE:
                 advice = "For an owner in another cluster, give name= in place of owner="
                 work.warn(
@@ -167,16 +168,15 @@ class Engine:
         try:
             self._pruner.plan_deletions(work)
         except ReconcileKitError as error:  # rule 8: that stops pruning, and mending goes on
-            work.trouble, work.deletions, work.cache_versions = error, [], None
+            work.record_error, work.deletions, work.cache_versions = error, [], None
         return work
 
     def apply(self, work: Work, plan: ActionPlan, *, dry_run: bool, progress: Progress | None) -> Result:
         if not dry_run:
-            self.subscribers.track(work.request.set)  # a plan may have been kept for long
+            work.memory = self._memory.of(work.request.set)  # a plan may have been kept for long
             self._breaker.begin(work)
-            work.warnings += self._unstable.warnings(work)
         outcomes = self._executor.run(work, dry_run=dry_run, progress=progress)
-        if not dry_run and work.trouble is None:
+        if not dry_run and work.record_error is None:
             try:
                 self._pruner.update_record(work, outcomes)
             except ReconcileKitError as error:  # no reason to lose the result: the next pass does it again
@@ -188,26 +188,17 @@ class Engine:
             is_unserved = isinstance(outcome.error, ApiError) and outcome.error.status == 404
             if is_unserved and outcome.action.ref in work.resources:
                 self.discovery.forget(work.resources[outcome.action.ref])  # its CRD may be gone
-        if work.trouble is not None:
+        if work.record_error is not None:
             if not any(outcome.status in ("done", "failed") for outcome in outcomes):
-                raise work.trouble
+                raise work.record_error
             on_record = Action("update", work.request.set.record, "v1", "ownership")
-            outcomes += (Outcome(on_record, "failed", error=work.trouble),)
+            outcomes += (Outcome(on_record, "failed", error=work.record_error),)
         result = _result_of(work, plan, outcomes)
         if result.failures:
             raise apply_error(result)
         if work.has_timed_out:
             raise _not_ready(result, f"{work.request.set} is not taken down after {self.api.timeout:g} s")
         return result
-
-    def _forget_vanished_sets(self) -> None:
-        """Owners come and go without a word to us. Look whenever the number of sets has doubled."""
-        with self._lock:
-            if self.subscribers.tracked >= self._next_clean_up:
-                alive = self.cache.set_ids() | set(self._turns)
-                for memory in (self.subscribers, self.quiet, self._pruner):
-                    memory.retain(alive)
-                self._next_clean_up = max(2 * self.subscribers.tracked, _FIRST_CLEAN_UP)
 
     def close(self) -> None:
         self.subscribers.close()
@@ -218,13 +209,10 @@ def plan_of(work: Work) -> ActionPlan:
     return ActionPlan((step.action for step in (*work.writes, *work.deletions)), work.kept)
 
 
-def _nothing_to_do(request: Request, state: OwnerState) -> Work:
+def _nothing_to_do(work: Work, state: OwnerState) -> Work:
     """The garbage collector is deleting the children. Making them again would fight it for ever."""
-    return Work(
-        replace(request, prune=False, hold=None),
-        warnings=[left_alone(request.set, state)],
-        cache_versions=None,
-    )
+    request = replace(work.request, prune=False, add_finalizer=None)
+    return Work(request, work.memory, warnings=[left_alone(request.set, state)], cache_versions=None)
 
 
 def _result_of(work: Work, plan: ActionPlan, outcomes: tuple[Outcome, ...]) -> Result:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from reconcilekit._api.client import Api
+from reconcilekit._diff.managed_fields import FieldOwners
 from reconcilekit._kinds import readiness
 from reconcilekit._kinds.readiness import Readiness
 from reconcilekit._kinds.table import CRD, NAMESPACE, Kinds
@@ -27,7 +28,7 @@ from reconcilekit._plan.action import object_changes
 from reconcilekit._plan.result import Outcome, Status
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.gate import Gate, Withheld, goes_first, why_it_lingers
-from reconcilekit._reconciler.memory import Verdicts
+from reconcilekit._reconciler.memory import Memory
 from reconcilekit._reconciler.records import Records
 from reconcilekit._reconciler.work import Leaver, Step, Work
 from reconcilekit._reconciler.writer import Writer
@@ -49,7 +50,7 @@ class Executor:
     writer: Writer
     gate: Gate
     records: Records
-    verdicts: Verdicts
+    memory: Memory
     breaker: Breaker
     kinds: Kinds
     width: int
@@ -104,7 +105,7 @@ class _Run:
         except StalePlanError:  # the owner is gone or going
             raise
         except ReconcileKitError as error:
-            work.trouble = error
+            work.record_error = error
             self._lacks_finalizer = True
         try:
             if (work.writes or work.request.prune) and not work.request.deletes_set:
@@ -112,7 +113,7 @@ class _Run:
         except Withheld:
             raise
         except ReconcileKitError as error:
-            work.trouble = work.trouble or error
+            work.record_error = work.record_error or error
 
     def _open(self, steps: Iterable[Step]) -> list[Step]:
         return [step for step in steps if step.action.ref not in self._outcomes]
@@ -138,7 +139,7 @@ class _Run:
         work = self._work
         unwritten = [outcome for outcome in self._outcomes.values() if outcome.status != "done"]
         undone = min(unwritten, key=lambda outcome: outcome.status == "deferred", default=None)
-        if undone and undone.status == "deferred" and not work.trouble:
+        if undone and undone.status == "deferred" and not work.record_error:
             kinds = {outcome.action.ref[:2] for outcome in unwritten}
             self._each(
                 self._delete,
@@ -149,7 +150,7 @@ class _Run:
         )
         for wave, group in itertools.groupby(self._open(work.deletions), lambda step: step.wave):
             steps = list(group)
-            if work.trouble:
+            if work.record_error:
                 self._leave(steps, "skipped", "the record cannot be kept")
             elif undone:
                 status: Status = "deferred" if undone.status == "deferred" else "skipped"
@@ -165,7 +166,7 @@ class _Run:
     def _make_way(self, step: Step) -> None:
         """Delete what holds a port or an address that this write needs, if all else about the write is valid."""
         work, intent, holders = self._work, step.intent, set(map(ref_of, step.displaces))
-        if not holders or intent is None or work.trouble:
+        if not holders or intent is None or work.record_error:
             return
         steps = [each for each in self._open(work.deletions) if each.action.ref in holders]
         beside = [*step.displaces, *filter(None, [step.live])]
@@ -240,7 +241,7 @@ class _Run:
         if obstacle := self._obstacle(step, intent):
             return obstacle
         if not self._dry_run:
-            tools.breaker.admit(step, intent, self._work.request)
+            tools.breaker.admit(self._work, step, intent)
         with tools.cache.writing((step.resource, action.ref.namespace), action.ref) as store:
             reply = self._write_patiently(step, intent)
             if reply is None and self._dry_run:
@@ -258,7 +259,7 @@ class _Run:
             action, "done", changes, object_changes(rewritten(intent, step.live, reply), action.ref.kind)
         )
         if not self._dry_run:
-            tools.breaker.count(step, intent, outcome)
+            tools.breaker.count(self._work, step, intent, outcome)
         return outcome
 
     def _write_patiently(self, step: Step, intent: Intent) -> Obj | None:
@@ -276,19 +277,26 @@ class _Run:
 
     def _take_in(self, step: Step, intent: Intent, reply: Obj, store: Store | None) -> None:
         self._readiness[intent.ref] = intent.kind_info.readiness(reply, has_status=step.resource.has_status)
-        # Someone may have added what only a patch removes, just before our apply.
-        verdict = judge(intent, reply, adopt=True) if step.live else None
-        if verdict is None or not verdict.evictions:
-            self._tools.verdicts.remember(intent, reply, store)
-        elif store:
-            store.remember(reply)
+
+        def has_intruder() -> bool:
+            """Someone may have added what only a patch removes, just before an apply that had no guard."""
+            if (
+                step.live is None
+                or intent.is_collected
+                or not FieldOwners.of(reply, intent.set.manager).others
+            ):
+                return False
+            verdict = judge(intent, reply, adopt=True)
+            return verdict is not None and bool(verdict.evictions)
+
+        self._tools.memory.note_settled(intent, reply, store, unless=has_intruder)
 
     def _obstacle(self, step: Step, intent: Intent) -> Outcome | None:
         work, definition = self._work, self._work.definitions.get(intent.ref)
         if intent.ref in work.unserved:
             work.cache_versions = None
             return Outcome(step.action, "deferred", note=work.unserved[intent.ref])
-        if work.trouble and step.action.verb != "update":
+        if work.record_error and step.action.verb != "update":
             is_findable = work.recorded.covers(intent.ref) and (
                 intent.is_collected or not self._lacks_finalizer
             )
@@ -360,7 +368,7 @@ class _Run:
                 work.uncollected.discard(ref)
                 if store:
                     store.forget(ref, step.action.uid or "")
-        tools.breaker.forget(ref)
+        tools.breaker.forget_mends(ref)
         return Outcome(step.action, "done")
 
     def _update_reference(self, step: Step) -> Outcome:

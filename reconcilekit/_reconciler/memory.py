@@ -1,102 +1,136 @@
-"""Recognising, at the cost of serialising it once, a call that has been answered before."""
+"""All that a Reconciler remembers between calls. None of it is needed to be right: a restart only costs reads."""
 
 import hashlib
 import threading
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from cachetools import LRUCache
 
+from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import quick_snapshot, snapshot
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.outline import content_hash
 from reconcilekit._ownership.verdict import proves_settled
 from reconcilekit._plan.result import Result
+from reconcilekit._sets.marks import ObjectSet
 from reconcilekit._watch.store import Entry, Store
-from reconcilekit._watch.subscription import MAX_SETS
+
+MAX_SETS = 50_000
+_FIRST_CLEAN_UP = 256
+
+
+@dataclass(slots=True)
+class Hold:
+    """The breaker's hold on an offender, which doubles each time."""
+
+    until: float = 0.0
+    count: int = 0
+    is_reported: bool = False
+
+
+@dataclass(slots=True)
+class Streak:
+    """The passes in a row that have created something in one set."""
+
+    generation: int | None
+    last: float
+    passes: int = 0
+    suspect_passes: int = 0
+    # Of the last such pass: each child's content, and what the server rewrote in it.
+    created: dict[ObjectRef, tuple[bytes, str]] = field(default_factory=dict)
+    suspects: dict[ObjectRef, str] = field(default_factory=dict)  # of this pass, with the reason
+    has_counted: bool = False
+    hold: Hold = field(default_factory=Hold)
+    is_held: bool = False
 
 
 @dataclass(slots=True)
 class _Answer:
-    arguments: Hashable
+    request: object
     fingerprint: bytes
-    set_id: str
     cache_versions: tuple[tuple[Store, int | None], ...]
     result: Result
-    quick: bytes | None = None  # the quick snapshot's digest, of the last input that had the fingerprint
+    quick: bytes | None = None  # a cheaper digest, of the last input that had the fingerprint
 
 
-class QuietSets:
-    """The last settled result of each set. It holds while the input and the set's cache entries stay the same."""
+@dataclass(slots=True)
+class SetMemory:
+    set: ObjectSet
+    lock: threading.Lock = field(default_factory=threading.Lock)  # held for one pass
+    members: frozenset[ObjectRef] = frozenset()  # as of the last prune, to find one that lost its label
+    streak: Streak | None = None
+    # The owner's generation. For each field, how many passes in a row wanted something new, and the last intent.
+    unstable: tuple[int | None, dict[tuple[ObjectRef, str], tuple[int, str]]] | None = None
+    answer: _Answer | None = None
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._answers: dict[Hashable, _Answer] = {}
-
-    def recall(self, key: Hashable, arguments: Hashable, objects: list[Any]) -> Result | None:
-        answer = self._answers.get(key)
-        if answer is None or answer.arguments != arguments:
+    def recall(self, request: object, objects: list[Any]) -> Result | None:
+        """The last result, if that pass wrote nothing, and its input and its cached objects are unchanged."""
+        answer = self.answer
+        if answer is None or answer.request != request:
             return None
         for store, version in answer.cache_versions:
-            if not store.is_current() or store.version(answer.set_id) != version:
-                self._answers.pop(key, None)
+            if not store.is_current() or store.version(self.set.id) != version:
+                self.answer = None
                 return None
         quick = _digest(quick_snapshot(objects))
         if quick is None or quick != answer.quick:
-            if fingerprint(objects) != answer.fingerprint:
+            if _digest(snapshot(objects)) != answer.fingerprint:
                 return None
             answer.quick = quick
         return answer.result
 
     def remember(
-        self,
-        key: Hashable,
-        arguments: Hashable,
-        objects: list[Any],
-        set_id: str,
-        cache_versions: Mapping[Store, int | None],
-        result: Result,
+        self, request: object, objects: list[Any], cache_versions: Mapping[Store, int | None], result: Result
     ) -> None:
-        digest = fingerprint(objects)
-        with self._lock:
-            self._answers.pop(key, None)
-            if digest and cache_versions:
-                self._answers[key] = _Answer(arguments, digest, set_id, tuple(cache_versions.items()), result)
-            if len(self._answers) > MAX_SETS:
-                self._answers = dict(list(self._answers.items())[MAX_SETS // 10 :])
-
-    def retain(self, set_ids: set[str]) -> None:
-        with self._lock:
-            self._answers = {
-                key: answer for key, answer in list(self._answers.items()) if answer.set_id in set_ids
-            }
-
-    def forget(self, key: Hashable) -> None:
-        self._answers.pop(key, None)
-
-
-def fingerprint(objects: list[Any]) -> bytes | None:
-    """Equal objects that share their parts differently may differ in it. That costs one plan, from the cache."""
-    return _digest(snapshot(objects))
+        if fingerprint := _digest(snapshot(objects)):
+            self.answer = _Answer(request, fingerprint, tuple(cache_versions.items()), result)
 
 
 def _digest(content: bytes | None) -> bytes | None:
     return content and hashlib.sha256(content).digest()
 
 
-# Remembering that an object is settled, so that it is not walked or asked about again.
-
-
-class Verdicts:
-    """Most objects are proven by their outline in the cache. This holds the rest, by UID."""
-
+class Memory:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._settled: LRUCache[str, tuple[bytes, str]] = LRUCache(50_000)
+        self._sets: dict[ObjectSet, SetMemory] = {}
+        self._by_id: dict[str, SetMemory] = {}
+        self._next_clean_up = _FIRST_CLEAN_UP
+        # By UID, the content and intent of the settled objects that their outline cannot prove settled.
+        self._settled: LRUCache[str, tuple[bytes, str]] = LRUCache(MAX_SETS)
 
-    def by_entry(self, intent: Intent, entry: Entry) -> bool:
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    def of(self, object_set: ObjectSet) -> SetMemory:
+        """A new owner of the same name has the same set ID, and inherits the lock."""
+        if (memory := self._sets.get(object_set)) is None:
+            with self._lock:
+                memory = self._by_id.setdefault(object_set.id, SetMemory(object_set))
+                self._sets.pop(memory.set, None)
+                memory.set, self._sets[object_set] = object_set, memory
+        return memory
+
+    def set_with_id(self, set_id: str) -> ObjectSet | None:
+        memory = self._by_id.get(set_id)
+        return memory.set if memory else None
+
+    def forget_vanished(self, cached_ids: Callable[[], set[str]]) -> None:
+        """Owners are deleted without a word to us. So whenever the sets have doubled, drop those with no member."""
+        if len(self._by_id) < self._next_clean_up:
+            return
+        cached = cached_ids()
+        with self._lock:
+            for age, (set_id, memory) in enumerate(reversed(list(self._by_id.items()))):
+                is_suspect = memory.streak and memory.streak.suspect_passes
+                if not memory.lock.locked() and (age >= MAX_SETS or not (set_id in cached or is_suspect)):
+                    del self._by_id[set_id], self._sets[memory.set]
+            self._next_clean_up = max(2 * len(self._by_id), _FIRST_CLEAN_UP)
+
+    def is_entry_settled(self, intent: Intent, entry: Entry) -> bool:
         if entry.proven == intent.token:
             return True
         if proves_settled(intent, entry.outline):
@@ -105,14 +139,16 @@ class Verdicts:
         entry.sensitive = True
         return self._recall(entry.uid) == (entry.content, intent.token)
 
-    def by_object(self, intent: Intent, live: Obj) -> bool:
+    def is_object_settled(self, intent: Intent, live: Obj) -> bool:
         known = self._recall(live["metadata"].get("uid", ""))
         return known is not None and known == (content_hash(live), intent.token)
 
-    def remember(self, intent: Intent, live: Obj, store: Store | None) -> None:
-        """`live` is as settled as it can be: we have just written it, or found nothing to write."""
+    def note_settled(
+        self, intent: Intent, live: Obj, store: Store | None, unless: Callable[[], object] = lambda: False
+    ) -> None:
+        """We have just written `live`, or found nothing to write. `unless` is asked if its outline is no proof."""
         entry = store.remember(live) if store else None
-        if entry is None or not self.by_entry(intent, entry):
+        if (entry is None or not self.is_entry_settled(intent, entry)) and not unless():
             content = entry.content if entry else content_hash(live)
             with self._lock:
                 self._settled[live["metadata"].get("uid", "")] = (content, intent.token)

@@ -1,4 +1,4 @@
-"""Deciding what to write, from the cache where it can be trusted and from the server where not."""
+"""Deciding what to write: read the desired objects, ask the cache, read the rest, and judge each."""
 
 from dataclasses import dataclass, replace
 from math import inf
@@ -19,10 +19,10 @@ from reconcilekit._ownership.verdict import Verdict, judge
 from reconcilekit._plan.action import Action, creation_changes, object_changes
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.gate import Gate
-from reconcilekit._reconciler.memory import Verdicts
+from reconcilekit._reconciler.memory import Memory
 from reconcilekit._reconciler.reader import Reader
 from reconcilekit._reconciler.refusals import ImmutableError
-from reconcilekit._reconciler.work import Request, Step, Work
+from reconcilekit._reconciler.work import Step, Work
 from reconcilekit._reconciler.writer import Writer
 from reconcilekit._sets import members
 from reconcilekit._sets.desired import Desired
@@ -33,18 +33,69 @@ _MISSING = Readiness(False, "it does not exist yet")
 _OUTDATED = Readiness(False, "it is yet to be updated")
 
 
+def read_desired(objects: list[Any], work: Work, kinds: Kinds, discovery: Discovery) -> None:
+    """Turn a caller's objects into intents. Every fault of the input is found here, before any write."""
+    request = work.request
+    all_desired = [
+        Desired(source, kinds, owner_annotations=request.owner_annotations) for source in sources(objects)
+    ]
+    if not all_desired and request.prune and not request.allow_empty:
+        raise InputError(
+            f"nothing is desired, so pruning would delete all of {request.set}. "
+            "If that is meant, pass allow_empty=True (--allow-empty)"
+        )
+    crds = {
+        (str(dig(desired.body, "spec", "group")), str(dig(desired.body, "spec", "names", "kind"))): desired
+        for desired in all_desired
+        if desired.ref[:2] == CRD
+    }
+    resources: dict[tuple[str, str], Resource] = {}
+    unserved: dict[tuple[str, str], str] = {}
+    first_stage = min((desired.policy.stage for desired in all_desired), default=0)
+    for desired in sorted(all_desired, key=lambda desired: desired.policy.stage):
+        ref, crd = desired.ref, crds.get(desired.ref[:2])
+        with desired.source:
+            key = (desired.api_version, ref.kind)
+            if key not in resources:
+                served = (crd and defined_by(crd.body, *key)) or discovery.find(*key)
+                if served is None and (crd or desired.policy.stage == first_stage):
+                    raise discovery.unknown(*key)
+                if served is None:  # an earlier stage may install it
+                    unserved[key] = str(discovery.unknown(*key)).removeprefix("kind: ")
+                    other = discovery.find_any_version(*ref[:2])
+                    served = Resource(*key, "", other is None or other.namespaced, watchable=False)
+                resources[key] = served
+        desired.place_in((ref.namespace or request.namespace) if resources[key].namespaced else "")
+        intent = Intent(desired, request.set, delete_protected=request.delete_protected)
+        if work.intents.setdefault(intent.ref, intent) is not intent:
+            raise repeated(intent.ref, work.intents[intent.ref].desired.source, desired.source)
+        work.resources[intent.ref] = resources[key]
+        if key in unserved:
+            work.unserved[intent.ref] = unserved[key]
+        if crd:
+            work.definitions[intent.ref] = crd.ref._replace(namespace="")
+    work.intents = dict(
+        sorted(work.intents.items(), key=lambda item: (item[1].policy.stage, kinds.position(item[0])))
+    )
+    for ref, intent in work.intents.items():
+        for needed in (work.definitions.get(ref), ObjectRef(*NAMESPACE, "", ref.namespace)):
+            if needed in work.intents and work.intents[needed].policy.stage > intent.policy.stage:
+                with intent.desired.source:
+                    raise InputError(f"a cycle: it needs {needed}, whose later stage waits for it")
+
+
 @dataclass(frozen=True, slots=True)
 class Planner:
     _cache: Cache
     _reader: Reader
     _writer: Writer
     _gate: Gate
-    _verdicts: Verdicts
+    _memory: Memory
     _breaker: Breaker
     _width: int
 
     def plan_writes(self, work: Work) -> None:
-        unsettled, unlabelled = self._sift(work)
+        unsettled, unlabelled = self._ask_the_cache(work)
         if not unsettled:
             return
         # A later stage is not looked for while it must wait anyway, so that waiting costs no request.
@@ -80,7 +131,7 @@ class Planner:
                     older[ref] = served
         return self._reader.read(older, (), work.request.set)
 
-    def _sift(self, work: Work) -> tuple[list[ObjectRef], set[ObjectRef]]:
+    def _ask_the_cache(self, work: Work) -> tuple[list[ObjectRef], set[ObjectRef]]:
         """The objects that the cache cannot prove settled, and those of them that it does not hold."""
         stores = self._cache.current({(work.resources[ref], ref.namespace) for ref in work.intents})
         cache_versions = {store: store.version(work.request.set.id) for store in stores.values()}
@@ -90,7 +141,7 @@ class Planner:
             entry = store.get(ref) if store else None
             if entry is not None and entry.is_kept_by_hand:
                 intent = _keeping(work, intent)
-            if entry is not None and self._verdicts.by_entry(intent, entry):
+            if entry is not None and self._memory.is_entry_settled(intent, entry):
                 work.readiness[ref] = entry.readiness
                 continue
             unsettled.append(ref)
@@ -112,7 +163,7 @@ class Planner:
             return Step(Action("create", ref, resource.api_version, "missing", changes), resource, intent)
         if members.is_kept_by_hand(live, intent.set.manager):
             intent = _keeping(work, intent)
-        is_known = self._verdicts.by_object(intent, live)
+        is_known = self._memory.is_object_settled(intent, live)
         verdict = None if is_known else judge(intent, live, adopt=work.request.adopt)
         if verdict and live["metadata"].get("deletionTimestamp") and not _frees_finalizer(verdict):
             work.warnings.append(f"{ref} is being deleted, so its changes wait until it has gone")
@@ -140,7 +191,7 @@ class Planner:
     def _settle(self, work: Work, intent: Intent, live: Obj) -> None:
         resource = work.resources[intent.ref]
         work.readiness[intent.ref] = intent.kind_info.readiness(live, has_status=resource.has_status)
-        self._verdicts.remember(intent, live, self._cache.running((resource, intent.ref.namespace)))
+        self._memory.note_settled(intent, live, self._cache.running((resource, intent.ref.namespace)))
 
     def _ask_the_server(self, work: Work, step: Step) -> bool:
         """Sharpen a step by a dry run. False if it turns out that there is nothing to do."""
@@ -192,61 +243,3 @@ def _frees_finalizer(verdict: Verdict) -> bool:
 def _needs_the_server(step: Step) -> bool:
     verdict, intent = step.verdict, step.intent
     return bool(verdict and intent and (verdict.doubtful or verdict.inexact or intent.policy.recreate))
-
-
-# From a caller's objects to intents. Every fault of the input is found here, before any write.
-
-
-def prepare(objects: list[Any], request: Request, kinds: Kinds, discovery: Discovery) -> Work:
-    all_desired = [
-        Desired(source, kinds, owner_annotations=request.owner_annotations) for source in sources(objects)
-    ]
-    if not all_desired and request.prune and not request.allow_empty:
-        raise InputError(
-            f"nothing is desired, so pruning would delete all of {request.set}. "
-            "If that is meant, pass allow_empty=True (--allow-empty)"
-        )
-    crds = {
-        (str(dig(desired.body, "spec", "group")), str(dig(desired.body, "spec", "names", "kind"))): desired
-        for desired in all_desired
-        if desired.ref[:2] == CRD
-    }
-    work = Work(request)
-    resources: dict[tuple[str, str], Resource] = {}
-    unserved: dict[tuple[str, str], str] = {}
-    first_stage = min((desired.policy.stage for desired in all_desired), default=0)
-    for desired in sorted(all_desired, key=lambda desired: desired.policy.stage):
-        ref, crd = desired.ref, crds.get(desired.ref[:2])
-        with desired.source:
-            key = (desired.api_version, ref.kind)
-            if key not in resources:
-                served = (crd and defined_by(crd.body, *key)) or discovery.find(*key)
-                if served is None and (crd or desired.policy.stage == first_stage):
-                    raise discovery.unknown(*key)
-                if served is None:  # an earlier stage may install it
-                    unserved[key] = str(discovery.unknown(*key)).removeprefix("kind: ")
-                    other = discovery.find_any_version(*ref[:2])
-                    served = Resource(*key, "", other is None or other.namespaced, watchable=False)
-                resources[key] = served
-        desired.place_in((ref.namespace or request.namespace) if resources[key].namespaced else "")
-        intent = Intent(desired, request.set, delete_protected=request.delete_protected)
-        if work.intents.setdefault(intent.ref, intent) is not intent:
-            raise repeated(intent.ref, work.intents[intent.ref].desired.source, desired.source)
-        work.resources[intent.ref] = resources[key]
-        if key in unserved:
-            work.unserved[intent.ref] = unserved[key]
-        if crd:
-            work.definitions[intent.ref] = crd.ref._replace(namespace="")
-    work.intents = dict(
-        sorted(work.intents.items(), key=lambda item: (item[1].policy.stage, kinds.position(item[0])))
-    )
-    _check_stages(work)
-    return work
-
-
-def _check_stages(work: Work) -> None:
-    for ref, intent in work.intents.items():
-        for needed in (work.definitions.get(ref), ObjectRef(*NAMESPACE, "", ref.namespace)):
-            if needed in work.intents and work.intents[needed].policy.stage > intent.policy.stage:
-                with intent.desired.source:
-                    raise InputError(f"a cycle: it needs {needed}, whose later stage waits for it")

@@ -1,9 +1,7 @@
 """Finding the members that have left a set, and planning how they go. The gate says which of them may."""
 
-import threading
 from collections.abc import Iterable
-
-from cachetools import LRUCache
+from dataclasses import dataclass
 
 from reconcilekit._api.discovery import Discovery
 from reconcilekit._api.resource import Resource
@@ -25,26 +23,19 @@ from reconcilekit._sets.revisions import earlier_revisions, revision_number
 from reconcilekit._sets.scope import Scope
 from reconcilekit._waiting import map_parallel
 from reconcilekit._watch.cache import Cache
-from reconcilekit._watch.subscription import MAX_SETS
 
 _Found = dict[ObjectRef, Obj]  # outlines from the cache, or whole objects
 
 
+@dataclass(frozen=True, slots=True)
 class Pruner:
-    def __init__(
-        self,
-        cache: Cache,
-        reader: Reader,
-        records: Records,
-        gate: Gate,
-        discovery: Discovery,
-        kinds: Kinds,
-        width: int,
-    ) -> None:
-        self._cache, self._reader, self._records, self._gate = cache, reader, records, gate
-        self._discovery, self._kinds, self._width = discovery, kinds, width
-        self._lock = threading.Lock()
-        self._last_members: LRUCache[str, set[ObjectRef]] = LRUCache(MAX_SETS)
+    _cache: Cache
+    _reader: Reader
+    _records: Records
+    _gate: Gate
+    _discovery: Discovery
+    _kinds: Kinds
+    _width: int
 
     def plan_deletions(self, work: Work) -> None:
         """Without `prune`, only revisions beyond their history limit go."""
@@ -77,8 +68,7 @@ class Pruner:
         self._make_way(work)
         if request.prune:
             work.searched = scope if work.owner_state is not OwnerState.ORPHANING else None
-            with self._lock:
-                self._last_members[request.set.id] = {*work.intents, *(s.action.ref for s in work.deletions)}
+            work.memory.members = frozenset([*work.intents, *(step.action.ref for step in work.deletions)])
             if request.deletes_set and not scope.kinds and not leavers:
                 work.warnings.append(
                     f"{request.set} has no record, so any members that it still has are not found"
@@ -87,8 +77,7 @@ class Pruner:
     def update_record(self, work: Work, outcomes: tuple[Outcome, ...]) -> None:
         """After a run. One process may narrow the record while another creates, so each looks again afterwards."""
         deleted = {o.action.ref for o in outcomes if o.action.verb == "delete" and o.status == "done"}
-        with self._lock:
-            self._last_members.get(work.request.set.id, set()).difference_update(deleted)
+        work.memory.members -= deleted
         if any(outcome.action.verb == "create" and outcome.status == "done" for outcome in outcomes):
             self._records.cover(work, from_cache=False)
         if work.searched is None or any(outcome.status != "done" for outcome in outcomes):
@@ -112,11 +101,6 @@ class Pruner:
         late = Scope.of(latecomers, work.request.set)
         self._records.cover(work, late, from_cache=False)
         self._records.narrow_on_owner(work, left.including(late))
-
-    def retain(self, set_ids: set[str]) -> None:
-        with self._lock:
-            for set_id in self._last_members.keys() - set_ids:
-                del self._last_members[set_id]
 
     # Finding the members
 
@@ -167,8 +151,7 @@ class Pruner:
 
         Its kind joins `resources`: another process may have dropped it from the record.
         """
-        with self._lock:
-            missing = self._last_members.get(work.request.set.id, set()) - work.intents.keys() - found.keys()
+        missing = work.memory.members - work.intents.keys() - found.keys()
         resources |= self._resources(work, Scope.of(missing, work.request.set))
         wanted = {ref: resources[ref[:2]] for ref in sorted(missing) if ref[:2] in resources}
         if not wanted:

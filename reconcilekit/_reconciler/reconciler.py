@@ -14,7 +14,7 @@ from reconcilekit._plan.plan import ActionPlan
 from reconcilekit._plan.result import Outcome, Result
 from reconcilekit._pool.client_pool import ClientPool
 from reconcilekit._reconciler.engine import Engine, plan_of
-from reconcilekit._reconciler.work import Request, Work, identify
+from reconcilekit._reconciler.work import Work
 from reconcilekit._sets.marks import check_manager
 from reconcilekit._telemetry import bound, log
 from reconcilekit._watch.subscription import Subscription
@@ -64,7 +64,7 @@ class Reconciler:
             width=parallelism,
             breaker=breaker,
         )
-        self._running: Engine | None = self._new_engine()
+        self._engine: Engine | None = self._new_engine()
 
     @property
     def manager(self) -> str:
@@ -98,13 +98,13 @@ class Reconciler:
             "allow_empty": allow_empty,
             "delete_protected": delete_protected,
         }
-        request = self._request(owner, name, namespace, **flags)
+        request = engine_of(self).request(owner, name, namespace, **flags)
         with bound(set=str(request.set)):
-            work = self._engine.plan(as_list(desired), request)
-            if work.trouble and not work.writes:
-                raise work.trouble
-            if work.trouble:  # `apply` mends what it can, and then raises
-                log("warning", "record.failed", error=str(work.trouble))
+            work = engine_of(self).plan(as_list(desired), request)
+            if work.record_error and not work.writes:
+                raise work.record_error
+            if work.record_error:  # `apply` mends what it can, and then raises
+                log("warning", "record.failed", error=str(work.record_error))
         plan = plan_of(work)
         for step in work.writes:
             step.live = step.verdict = None  # `apply` reads again, however long the plan is kept
@@ -132,8 +132,8 @@ class Reconciler:
             )
         if work.request.set.manager != self._manager:
             raise InputError(f"this plan was made for the manager {work.request.set.manager!r}")
-        engine = self._engine
-        with engine.turn_of(work.request):
+        engine = engine_of(self)
+        with engine.locked(work.request):
             return engine.apply(work.fresh_copy(), plan, dry_run=dry_run, progress=progress)
 
     def reconcile(
@@ -164,7 +164,7 @@ class Reconciler:
             "allow_empty": allow_empty,
             "delete_protected": delete_protected,
         }
-        engine, request = self._engine, self._request(owner, name, namespace, **flags)
+        engine, request = engine_of(self), engine_of(self).request(owner, name, namespace, **flags)
         return engine.reconcile(as_list(desired), request, dry_run=dry_run, wait=wait, progress=progress)
 
     def delete(
@@ -186,14 +186,16 @@ class Reconciler:
             "deletes_set": True,
             "delete_protected": delete_protected,
         }
-        return self._engine.reconcile([], self._request(owner, name, namespace, **flags), dry_run=dry_run)
+        return engine_of(self).reconcile(
+            [], engine_of(self).request(owner, name, namespace, **flags), dry_run=dry_run
+        )
 
     def subscribe(self) -> Subscription:
         """Notices of sets that drifted or changed readiness. While one is open, idle watches keep running."""
-        return self._engine.subscribers.subscribe()
+        return engine_of(self).subscribers.subscribe()
 
     def close(self) -> None:
-        engine, self._running = self._running, None
+        engine, self._engine = self._engine, None
         if engine is not None and engine.pid == os.getpid():
             engine.close()
         self._api.close()
@@ -204,13 +206,11 @@ class Reconciler:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @property
-    def _engine(self) -> Engine:
-        if self._running is None:
-            raise ClosedError("This Reconciler is closed.")
-        if self._running.pid != os.getpid():  # a fork has none of the watch threads
-            self._running = self._new_engine()
-        return self._running
 
-    def _request(self, owner: Any, name: str | None, namespace: str | None, **flags: Any) -> Request:
-        return identify(self._manager, owner, name, namespace, self._api.credentials.namespace, **flags)
+def engine_of(reconciler: Reconciler) -> Engine:
+    """For the loop and the command, which ask for more than the public calls offer."""
+    if reconciler._engine is None:
+        raise ClosedError("This Reconciler is closed.")
+    if reconciler._engine.pid != os.getpid():  # a fork has none of the watch threads
+        reconciler._engine = reconciler._new_engine()
+    return reconciler._engine

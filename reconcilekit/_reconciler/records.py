@@ -50,20 +50,24 @@ class Records:
 
     def cover_on_owner(self, work: Work) -> None:
         """Before any child exists that needs the finalizer, so that a crash in between leaks nothing."""
-        hold, object_set = work.request.hold, work.request.set
-        if hold is not None and (work.needs_cleanup or work.on_owner is not None):
+        add_finalizer, object_set = work.request.add_finalizer, work.request.set
+        if add_finalizer is not None and (work.needs_cleanup or work.on_owner is not None):
             members = Scope.of([*work.intents, *work.uncollected], object_set)
             wanted = members.including(work.on_owner or work.recorded)
             if wanted != work.on_owner:
-                hold(wanted)
+                add_finalizer(wanted)
                 work.on_owner, work.recorded = wanted, work.recorded.including(wanted)
 
     def narrow_on_owner(self, work: Work, left: Scope) -> None:
-        if work.request.hold is not None and work.needs_cleanup and work.on_owner not in (None, left):
-            work.request.hold(left, instead_of=work.on_owner)
+        if (
+            work.request.add_finalizer is not None
+            and work.needs_cleanup
+            and work.on_owner not in (None, left)
+        ):
+            work.request.add_finalizer(left, instead_of=work.on_owner)
 
     def cover(self, work: Work, wanted: Scope | None = None, *, from_cache: bool = True) -> None:
-        """Make the record reach every member that we know of, or `wanted`. Without pruning, we can do without it."""
+        """Make the record cover every member that we know of, or `wanted`. Without pruning, we can do without it."""
         object_set = work.request.set
         known = [*work.intents, *work.lingering, *(step.action.ref for step in work.deletions)]
         wanted = wanted or Scope.of(known if from_cache else work.intents, object_set)

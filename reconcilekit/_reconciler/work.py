@@ -14,6 +14,7 @@ from reconcilekit._objects.reading import sources
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.verdict import Verdict
 from reconcilekit._plan.action import Action
+from reconcilekit._reconciler.memory import SetMemory
 from reconcilekit._sets.marks import ObjectSet, Owner, scope_annotation
 from reconcilekit._sets.scope import Scope
 from reconcilekit._watch.store import Store
@@ -27,7 +28,7 @@ class OwnerState(Enum):
     UNREADABLE = "may not be read (grant get on its kind)"
 
 
-class Hold(Protocol):
+class AddFinalizer(Protocol):
     def __call__(self, scope: Scope, instead_of: Scope | None = None) -> None:
         """Put our finalizer on the owner, and add to the kinds and namespaces that it lists, or replace them."""
 
@@ -49,7 +50,7 @@ class Request:
     deletes_set: bool = False
     in_loop: bool = False  # the owner comes from a watch, and what must wait is left to a later visit
     is_only_call: bool = False  # no later call will finish what must wait for a deletion
-    hold: Hold | None = field(default=None, compare=False)
+    add_finalizer: AddFinalizer | None = field(default=None, compare=False)
 
 
 def identify(
@@ -114,7 +115,10 @@ class Step:
 
 @dataclass(slots=True)
 class Work:
+    """One pass over a set: what planning found, and what applying adds."""
+
     request: Request
+    memory: SetMemory
     intents: dict[ObjectRef, Intent] = field(default_factory=dict)
     resources: dict[ObjectRef, Resource] = field(default_factory=dict)
     definitions: dict[ObjectRef, ObjectRef] = field(default_factory=dict)  # each object's CRD, if in this set
@@ -137,7 +141,7 @@ class Work:
     recorded: Scope = field(default_factory=Scope)  # what the record or the owner is known to list
     on_owner: Scope | None = None
     searched: Scope | None = None  # where pruning has looked, if it ran to its end
-    trouble: ReconcileKitError | None = None  # with the record, or with finding the members
+    record_error: ReconcileKitError | None = None  # with the record, or with finding the members
     is_late: bool = False  # its plan was handed to a caller, who may have kept it for long
     has_timed_out: bool = False  # waiting for a member to go
     # The stores that this was planned from, and their versions then. None if they cannot vouch for all of it.

@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
-from cachetools import LRUCache
-
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._sets.marks import ObjectSet
 from reconcilekit._watch.store import MemberEvent
 
-MAX_SETS = 50_000
 _BURST_SECONDS = 0.1
 _OBJECTS_IN_NOTICE = 20
 
@@ -94,9 +91,8 @@ class Subscription:
 
 
 class Subscribers:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._sets: LRUCache[str, ObjectSet] = LRUCache(MAX_SETS)
+    def __init__(self, set_with_id: Callable[[str], ObjectSet | None]) -> None:
+        self._lock, self._set_with_id = threading.Lock(), set_with_id
         self._subscriptions: tuple[Subscription, ...] = ()
 
     def __bool__(self) -> bool:
@@ -108,23 +104,8 @@ class Subscribers:
             self._subscriptions += (subscription,)
         return subscription
 
-    def track(self, object_set: ObjectSet) -> None:
-        with self._lock:
-            self._sets[object_set.id] = object_set
-
-    @property
-    def tracked(self) -> int:
-        return len(self._sets)
-
-    def retain(self, set_ids: set[str]) -> None:
-        with self._lock:
-            for set_id in self._sets.keys() - set_ids:
-                del self._sets[set_id]
-
     def notify(self, event: MemberEvent) -> None:
-        with self._lock:
-            object_set = self._sets.get(event.set_id)
-        if object_set is not None:
+        if (object_set := self._set_with_id(event.set_id)) is not None:
             for subscription in self._subscriptions:
                 subscription._add(object_set, event)
 

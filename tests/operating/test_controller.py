@@ -6,8 +6,9 @@ import pytest
 import reconcilekit as rk
 from reconcilekit._controller import loop
 from reconcilekit._controller.options import Settings
+from reconcilekit._controller.owner import OwnerClient
 from reconcilekit._controller.queue import WorkQueue
-from reconcilekit._controller.visit import Notes, Visitor
+from reconcilekit._controller.visit import Visitor
 from reconcilekit.testing import FaultyProxy
 from tests.operating.shops import Calls, await_reason, conditions, events, install_kind
 from tests.support import config_map, deployment, eventually, manifest, unique
@@ -177,10 +178,10 @@ def test_a_copy_that_still_shows_the_finalizer_we_removed_does_not_fool_us(
     def children(owner):
         return [role] if owner["spec"]["colour"] == "blue" else settings(owner)
 
-    visitor, notes, owner = Visitor(reconciler, children, Settings()), Notes(), new_owner()
-    visitor.visit(owner, notes, verify=False)
+    visitor, owner = Visitor(OwnerClient(reconciler), children, Settings()), new_owner()
+    visitor.visit(owner, verify=False)
     for copy in [other.patch(owner, {"spec": {"colour": name}}) for name in ("red", "blue")]:
-        assert visitor.visit(copy, notes, verify=False).ready
+        assert visitor.visit(copy, verify=False).ready
         assert ("finalizers" in other.get(owner)["metadata"]) == (other.get(role) is not None)
     assert other.get(role)
 

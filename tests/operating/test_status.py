@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import reconcilekit as rk
-from reconcilekit._controller import status_keeper
+from reconcilekit._controller import status_patch
 from reconcilekit.testing import FaultyProxy
 from tests.operating.shops import conditions, events
 from tests.support import config_map, deployment, manifest, secret
@@ -127,7 +127,7 @@ def test_the_transition_time_moves_only_when_the_status_does(writer, new_owner, 
     owner = new_owner()
 
     def since(year, condition):
-        monkeypatch.setattr(status_keeper, "timestamp", lambda: f"{year}-01-01T00:00:00Z")
+        monkeypatch.setattr(status_patch, "timestamp", lambda: f"{year}-01-01T00:00:00Z")
         assert writer.write(other.get(owner), [condition])
         return int(conditions(other.get(owner))["Ready"]["lastTransitionTime"][:4])
 

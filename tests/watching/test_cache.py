@@ -269,7 +269,7 @@ def test_an_unused_watch_stops_and_starts_again_on_use(reconciler, other, monkey
 
 
 def test_sets_that_have_vanished_are_forgotten(new_reconciler, other, monkeypatch):
-    monkeypatch.setattr("reconcilekit._reconciler.engine._FIRST_CLEAN_UP", 4)
+    monkeypatch.setattr("reconcilekit._reconciler.memory._FIRST_CLEAN_UP", 4)
     reconciler = new_reconciler()
     reconciler.reconcile([secret(a="1")], name="stays")
     for number in range(40):
@@ -277,8 +277,7 @@ def test_sets_that_have_vanished_are_forgotten(new_reconciler, other, monkeypatc
             reconciler.reconcile([config_map(f"c{number}")], name=f"set-{number}", prune=True)
         for obj in other.list("v1", "ConfigMap"):
             other.delete(obj | {"apiVersion": "v1", "kind": "ConfigMap"})
-    engine = reconciler._engine
-    assert max(engine.subscribers.tracked, len(engine.quiet._answers), len(engine._pruner._last_members)) < 20
+    assert len(reconciler._engine._memory) < 20
     with reconciler.subscribe() as notices:
         other.delete(secret())
         assert "stays" in (notice.name for notice in iter(lambda: notices.get(30), None))
