@@ -6,95 +6,53 @@ The names in `__all__` are the public API, beside the modules without a leading 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from reconcilekit._auth.credentials import Credentials
-    from reconcilekit._controller.conditions import Condition
-    from reconcilekit._controller.controller import Controller
-    from reconcilekit._controller.status import StatusWriter
-    from reconcilekit._diff.changes import Change
-    from reconcilekit._diff.diff import Diff, diff
-    from reconcilekit._kinds.readiness import Readiness
-    from reconcilekit._kinds.table import KindRule
-    from reconcilekit._objects.errors import (
-        ApiError,
-        ApplyError,
-        ClosedError,
-        CredentialsError,
-        FrozenError,
-        InputError,
-        NotReadyError,
-        OwnershipError,
-        ReconcileKitError,
-        RefusedError,
-        RunawayError,
-        StalePlanError,
-        UnreachableError,
-    )
-    from reconcilekit._objects.identity import ObjectRef
-    from reconcilekit._objects.manifests import load_manifests
-    from reconcilekit._plan.action import Action
-    from reconcilekit._plan.plan import ActionPlan
-    from reconcilekit._plan.result import Outcome, Result, Waiting
-    from reconcilekit._pods.template import PodTemplate
-    from reconcilekit._pool.client_pool import ClientPool
-    from reconcilekit._pool.pool import Pool, PoolStats
-    from reconcilekit._reconciler.reconciler import Reconciler
-    from reconcilekit._runs.outcome import RunOutcome
-    from reconcilekit._runs.runner import PodRunner
-    from reconcilekit._sets.policy import generated_secret, with_policy
-    from reconcilekit._sets.revisions import revision
-    from reconcilekit._watch.clock import Clock
-    from reconcilekit._watch.machine import WatchEvent, WatchState
-    from reconcilekit._watch.subscription import Notice, Subscription
-    from reconcilekit._watch.watch import Watch
-
-__all__ = [
-    "Action",
-    "ActionPlan",
-    "ApiError",
-    "ApplyError",
-    "Change",
-    "ClientPool",
-    "Clock",
-    "ClosedError",
-    "Condition",
-    "Controller",
-    "Credentials",
-    "CredentialsError",
-    "Diff",
-    "FrozenError",
-    "InputError",
-    "KindRule",
-    "NotReadyError",
-    "Notice",
-    "ObjectRef",
-    "Outcome",
-    "OwnershipError",
-    "PodRunner",
-    "PodTemplate",
-    "Pool",
-    "PoolStats",
-    "Readiness",
-    "ReconcileKitError",
-    "Reconciler",
-    "RefusedError",
-    "Result",
-    "RunOutcome",
-    "RunawayError",
-    "StalePlanError",
-    "StatusWriter",
-    "Subscription",
-    "UnreachableError",
-    "Waiting",
-    "Watch",
-    "WatchEvent",
-    "WatchState",
-    "diff",
-    "generated_secret",
-    "load_manifests",
-    "revision",
-    "with_policy",
-]
+if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
+    from reconcilekit._auth.credentials import Credentials as Credentials
+    from reconcilekit._controller.conditions import Condition as Condition
+    from reconcilekit._controller.controller import Controller as Controller
+    from reconcilekit._controller.status import StatusWriter as StatusWriter
+    from reconcilekit._diff.changes import Change as Change
+    from reconcilekit._diff.diff import Diff as Diff
+    from reconcilekit._diff.diff import diff as diff
+    from reconcilekit._kinds.readiness import Readiness as Readiness
+    from reconcilekit._kinds.table import KindRule as KindRule
+    from reconcilekit._objects.errors import ApiError as ApiError
+    from reconcilekit._objects.errors import ApplyError as ApplyError
+    from reconcilekit._objects.errors import Cause as Cause
+    from reconcilekit._objects.errors import ClosedError as ClosedError
+    from reconcilekit._objects.errors import CredentialsError as CredentialsError
+    from reconcilekit._objects.errors import FrozenError as FrozenError
+    from reconcilekit._objects.errors import InputError as InputError
+    from reconcilekit._objects.errors import NotReadyError as NotReadyError
+    from reconcilekit._objects.errors import OwnershipError as OwnershipError
+    from reconcilekit._objects.errors import ReconcileKitError as ReconcileKitError
+    from reconcilekit._objects.errors import RefusedError as RefusedError
+    from reconcilekit._objects.errors import RunawayError as RunawayError
+    from reconcilekit._objects.errors import StalePlanError as StalePlanError
+    from reconcilekit._objects.errors import UnreachableError as UnreachableError
+    from reconcilekit._objects.identity import ObjectRef as ObjectRef
+    from reconcilekit._objects.manifests import load_manifests as load_manifests
+    from reconcilekit._plan.action import Action as Action
+    from reconcilekit._plan.plan import ActionPlan as ActionPlan
+    from reconcilekit._plan.result import Outcome as Outcome
+    from reconcilekit._plan.result import Result as Result
+    from reconcilekit._plan.result import Waiting as Waiting
+    from reconcilekit._pods.template import PodTemplate as PodTemplate
+    from reconcilekit._pool.client_pool import ClientPool as ClientPool
+    from reconcilekit._pool.pool import Pool as Pool
+    from reconcilekit._pool.pool import PoolStats as PoolStats
+    from reconcilekit._reconciler.reconciler import Reconciler as Reconciler
+    from reconcilekit._runs.outcome import RunOutcome as RunOutcome
+    from reconcilekit._runs.runner import PodRunner as PodRunner
+    from reconcilekit._sets.policy import generated_secret as generated_secret
+    from reconcilekit._sets.policy import with_policy as with_policy
+    from reconcilekit._sets.revisions import revision as revision
+    from reconcilekit._watch.clock import Clock as Clock
+    from reconcilekit._watch.machine import WatchEvent as WatchEvent
+    from reconcilekit._watch.machine import WatchState as WatchState
+    from reconcilekit._watch.subscription import Notice as Notice
+    from reconcilekit._watch.subscription import Subscription as Subscription
+    from reconcilekit._watch.watch import Watch as Watch
 
 # Imported on first use, so that `reconcilekit --help` and pure planning stay quick.
 _MODULES = {
@@ -104,6 +62,7 @@ _MODULES = {
     "_objects.errors": (
         "ApiError",
         "ApplyError",
+        "Cause",
         "ClosedError",
         "CredentialsError",
         "FrozenError",
@@ -141,6 +100,7 @@ _MODULES = {
 }
 
 if not TYPE_CHECKING:
+    __all__ = sorted(name for names in _MODULES.values() for name in names)
 
     def __getattr__(name: str) -> object:
         for module, names in _MODULES.items():

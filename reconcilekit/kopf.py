@@ -12,6 +12,7 @@ from reconcilekit._controller.loop import Loop
 from reconcilekit._controller.options import LoopOptions, Settings, read_options
 from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.identity import check_text, ref_of
+from reconcilekit._objects.paths import Children
 from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._reconciler.reconciler import Reconciler
@@ -29,7 +30,7 @@ __all__ = ["children"]
 # A far higher limit would turn an endless recursion in the user's code into a crash of the interpreter.
 _RECURSION_LIMIT = 2500
 
-_Function = TypeVar("_Function", bound=Callable[[dict[str, Any]], Any])
+_Function = TypeVar("_Function", bound=Children)
 
 
 def children(
@@ -76,7 +77,7 @@ def children(
 class _Operator:
     api_version: str
     kind: str
-    function: Callable[[dict[str, Any]], Any]
+    function: Children
     settings: Settings
     selector: Selector
     manager: str | None

@@ -1,11 +1,14 @@
 """The public API as text. `python -m tests.public_api > tests/public_api.txt` records an addition."""
 
 import argparse
+import dataclasses
 import enum
 import importlib
 import inspect
+import typing
 
 from reconcilekit._cli.arguments import parser
+from reconcilekit._controller.options import LoopOptions, Settings
 
 MODULES = [
     "reconcilekit",
@@ -21,9 +24,21 @@ def public_names():
             yield f"{module.__name__}.{name}", getattr(module, name)
 
 
+def expanded(parameter):
+    """The parameter without its annotation. `**options: Unpack[...]` becomes a parameter for each option."""
+    if typing.get_origin(parameter.annotation) is not typing.Unpack:
+        return [parameter.replace(annotation=parameter.empty)]
+    (options,) = typing.get_args(parameter.annotation)
+    defaults = dataclasses.asdict(Settings()) if options is LoopOptions else {}
+    return [
+        inspect.Parameter(name, parameter.KEYWORD_ONLY, default=defaults.get(name, ...))
+        for name in options.__annotations__
+    ]
+
+
 def signature(function):
     found = inspect.signature(function)
-    parameters = [p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"]
+    parameters = [each for p in found.parameters.values() if p.name != "self" for each in expanded(p)]
     parameters = [p.replace(default=...) if " at 0x" in repr(p.default) else p for p in parameters]
     awaited = " async" if inspect.iscoroutinefunction(function) else ""
     return f"{found.replace(parameters=parameters, return_annotation=found.empty)}{awaited}"

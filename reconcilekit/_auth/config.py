@@ -118,9 +118,16 @@ class Identity:
     def __hash__(self) -> int:
         return self._hash
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Hashes of text differ between processes, so the cached one must stay behind.
-        return Identity, (self.cluster, self.login, self.impersonation)
+    def to_fields(self) -> dict[str, Any]:
+        """Plain values, for a pickle. The cached hash stays behind, since it differs between processes."""
+        plugin, acting = self.login.plugin, self.impersonation
+        login = vars(self.login) | {"plugin": plugin and vars(plugin)}
+        return {"cluster": vars(self.cluster), "login": login, "impersonation": acting and vars(acting)}
+
+    @classmethod
+    def from_fields(cls, cluster: Any, login: Any, impersonation: Any) -> Identity:
+        login = login | {"plugin": login["plugin"] and Plugin(**login["plugin"])}
+        return cls(Cluster(**cluster), Login(**login), impersonation and Impersonation(**impersonation))
 
 
 def server_url(text: str) -> str:

@@ -23,6 +23,7 @@ from reconcilekit._auth.config import (
 from reconcilekit._auth.files import decode, read_file, shown
 from reconcilekit._auth.kubeconfig_fields import Fields
 from reconcilekit._objects.errors import CredentialsError, FrozenError
+from reconcilekit._objects.pickling import public_class
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _EXEC_TIMEOUT = 60.0
@@ -63,7 +64,7 @@ class Credentials:
         login = Login(_token(token), certificate=_pem(certificate, "certificate"), key=_pem(key, "key"))
         if not cluster.uses_tls and login != Login():
             raise CredentialsError(f"{cluster.host} is not HTTPS, so no token or certificate is sent to it.")
-        self.__setstate__((Identity(cluster, login), namespace))
+        self._set(Identity(cluster, login), namespace)
 
     @classmethod
     def from_kubeconfig(
@@ -153,10 +154,10 @@ class Credentials:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Credentials):
             return NotImplemented
-        return self.__getstate__() == other.__getstate__()
+        return (self._identity, self._namespace) == (other._identity, other._namespace)
 
     def __hash__(self) -> int:
-        return hash(self.__getstate__())
+        return hash((self._identity, self._namespace))
 
     def __repr__(self) -> str:
         acting = self._identity.impersonation
@@ -169,17 +170,20 @@ class Credentials:
     def __delattr__(self, name: str) -> NoReturn:
         raise FrozenError("Credentials cannot be changed. Make new ones.")
 
-    def __getstate__(self) -> tuple[Identity, str]:
-        return self._identity, self._namespace
+    def __reduce__(self) -> tuple[Any, ...]:
+        return public_class(type(self)), (self.host,), (self._identity.to_fields(), self._namespace)
 
-    def __setstate__(self, state: tuple[Identity, str]) -> None:
-        object.__setattr__(self, "_identity", state[0])
-        object.__setattr__(self, "_namespace", state[1] or "default")
+    def __setstate__(self, state: tuple[dict[str, Any], str]) -> None:
+        self._set(Identity.from_fields(**state[0]), state[1])
+
+    def _set(self, identity: Identity, namespace: str) -> None:
+        object.__setattr__(self, "_identity", identity)
+        object.__setattr__(self, "_namespace", namespace or "default")
 
     @classmethod
     def _of(cls, identity: Identity, namespace: str) -> Self:
         credentials = cls.__new__(cls)
-        credentials.__setstate__((identity, namespace))
+        credentials._set(identity, namespace)
         return credentials
 
     @classmethod

@@ -14,6 +14,7 @@ from reconcilekit._objects.errors import (
     RefusedError,
     RunawayError,
 )
+from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.text import clip, clip_bytes, inert
 from reconcilekit._plan.result import Result
@@ -37,6 +38,7 @@ _LASTING = (
 )
 
 
+@pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Condition:
     """One entry of `status.conditions`. A `status` of None is "Unknown". `reason` is one CamelCase word."""

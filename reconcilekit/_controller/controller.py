@@ -3,13 +3,14 @@
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable, Mapping
-from typing import Any, Self, Unpack
+from collections.abc import Mapping
+from typing import Self, Unpack
 
 from reconcilekit._controller.loop import Loop
 from reconcilekit._controller.options import LoopOptions, read_options
 from reconcilekit._objects.errors import ClosedError, InputError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, check_name, ref_of
+from reconcilekit._objects.paths import Children
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 from reconcilekit._telemetry import log
@@ -36,7 +37,7 @@ class Controller:
         reconciler: Reconciler,
         api_version: str,
         kind: str,
-        children: Callable[[dict[str, Any]], Any],
+        children: Children,
         *,
         namespace: str | None = None,
         selector: str | Mapping[str, str] | None = None,

@@ -4,7 +4,7 @@ import inspect
 import math
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -19,15 +19,13 @@ from reconcilekit._controller.conditions import (
 from reconcilekit._controller.options import StatusFunction
 from reconcilekit._controller.owner import as_stated
 from reconcilekit._objects.errors import InputError, ReconcileKitError, RunawayError
-from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.paths import Children, Obj
 from reconcilekit._objects.plain import clone, to_plain
 from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.text import clip, inert
 from reconcilekit._plan.result import Result
 from reconcilekit._telemetry import log
 from reconcilekit._waiting import pause
-
-Children = Callable[[dict[str, Any]], Any]
 
 
 class TryLaterError(ReconcileKitError):

@@ -16,7 +16,7 @@ import orjson
 
 from reconcilekit._api.client import requeueing
 from reconcilekit._controller.conditions import result_in
-from reconcilekit._controller.functions import Children, contained, is_timed, retry_after
+from reconcilekit._controller.functions import contained, is_timed, retry_after
 from reconcilekit._controller.options import Settings
 from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, input_digest, version_of
 from reconcilekit._controller.queue import WorkQueue, backoff
@@ -24,7 +24,7 @@ from reconcilekit._controller.visit import Visitor
 from reconcilekit._objects.errors import ClosedError
 from reconcilekit._objects.identity import ObjectRef, group_of, ref_of
 from reconcilekit._objects.nesting import shallow, was_cut
-from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.paths import Children, Obj
 from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.text import inert
 from reconcilekit._plan.result import Result

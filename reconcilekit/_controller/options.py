@@ -1,6 +1,6 @@
 """The settings that every way of running the loop shares."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
@@ -8,7 +8,7 @@ from reconcilekit._controller.status import PlanPlace, check_plan_place
 from reconcilekit._objects.errors import InputError
 from reconcilekit._plan.result import Result
 
-StatusFunction = Callable[[dict[str, Any], Result], Mapping[str, Any]]
+StatusFunction = Callable[[Any, Result], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
 
 
 class LoopOptions(TypedDict, total=False):

@@ -16,13 +16,13 @@ from reconcilekit._controller.finalizer import (
     finalizers_on,
     released,
 )
-from reconcilekit._controller.functions import Caller, Children, contained
+from reconcilekit._controller.functions import Caller, contained
 from reconcilekit._controller.options import Settings
 from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, input_digest, version_of
 from reconcilekit._controller.status import Reporter
 from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError
 from reconcilekit._objects.identity import ref_of
-from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._objects.paths import Children, Obj, dig
 from reconcilekit._plan.plan import ActionPlan
 from reconcilekit._plan.result import Result, Waiting
 from reconcilekit._reconciler.gate import foreign_finalizers

@@ -9,14 +9,16 @@ from reconcilekit._diff.edits import (
     is_secret,
     is_shown_of_secret,
 )
-from reconcilekit._objects.frozen import FrozenMap
+from reconcilekit._objects.frozen import FrozenMap, freeze
 from reconcilekit._objects.paths import ABSENT, Path, format_path
+from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.secrets import HIDDEN
 
 _PLAIN_SECRETS = "stringData"  # secret wherever it stands: under a misspelt kind, or in a custom resource
 Operation = Literal["add", "remove", "change", "reorder"]
 
 
+@pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Change:
     """One field's change. A side that is absent or hidden is None. Maps are read-only; lists are tuples.
@@ -29,6 +31,10 @@ class Change:
     before: Any = None
     after: Any = None
     hidden: bool = False
+
+    def __setstate__(self, state: list[Any]) -> None:
+        for name, value in zip(self.__match_args__, state, strict=True):
+            object.__setattr__(self, name, freeze(value))
 
 
 def to_changes(edits: Iterable[Edit]) -> tuple[Change, ...]:

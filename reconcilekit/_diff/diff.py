@@ -7,6 +7,7 @@ from reconcilekit._diff.changes import Change, to_changes
 from reconcilekit._diff.edits import find_edits
 from reconcilekit._diff.render import change_lines
 from reconcilekit._objects.frozen import Immutable
+from reconcilekit._objects.pickling import public_class
 from reconcilekit._objects.plain import to_plain
 
 
@@ -40,7 +41,7 @@ class Diff(Immutable):
         return hash(self.changes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Diff, (self.changes,)
+        return public_class(Diff), (self.changes,)
 
 
 def diff(before: Any, after: Any) -> Diff:

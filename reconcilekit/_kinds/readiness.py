@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from reconcilekit._objects.paths import Obj, dig, maps_in
+from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.text import clip, inert
 
 
+@pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Readiness:
     """`failed` means that waiting will not help. True in an `if` when ready."""

@@ -9,8 +9,10 @@ from reconcilekit._kinds.readiness import READY, Readiness
 from reconcilekit._objects.builtin_kinds import BUILT_IN_GROUPS
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, Path, parse_path
+from reconcilekit._objects.pickling import pickled_by_public_name
 
 
+@pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class KindRule:
     """What the library should know about one kind. For a built-in kind, it adds to what is known.
@@ -25,8 +27,8 @@ class KindRule:
 
     group: str
     kind: str
-    normalise: Callable[[dict[str, Any]], None] | None = None
-    ready: Callable[[dict[str, Any]], Readiness | bool] | None = None
+    normalise: Callable[[Any], None] | None = None
+    ready: Callable[[Any], Readiness | bool] | None = None
     ignore: tuple[str, ...] = ()
     appended: tuple[str, ...] = ()
     protected: bool | None = None

@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from reconcilekit._objects.pickling import pickled_by_public_name, public_class
+
 if TYPE_CHECKING:
     from reconcilekit._plan.result import Result
 
 
 class ReconcileKitError(Exception):
     """The base of every error that the library raises."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return public_class(type(self)), *super().__reduce__()[1:]
 
 
 class InputError(ReconcileKitError, ValueError):
@@ -33,6 +38,7 @@ class UnreachableError(ReconcileKitError):
     """No complete reply came: the connection failed, broke or timed out."""
 
 
+@pickled_by_public_name
 class Cause(NamedTuple):
     """One entry of a Kubernetes Status' `details.causes`."""
 
@@ -84,7 +90,7 @@ class _WithResult(ReconcileKitError):
         self.result = result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.result)
+        return public_class(type(self)), (str(self), self.result)
 
 
 class ApplyError(_WithResult):

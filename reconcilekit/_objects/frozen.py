@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import Any, NoReturn
 
 from reconcilekit._objects.errors import FrozenError
+from reconcilekit._objects.pickling import Call, by_name
 
 
 class Immutable:
@@ -57,7 +58,9 @@ class FrozenMap(Immutable, Mapping[str, Any]):
         return repr(dict(self._items))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FrozenMap, (thaw(self),)
+        # This class has no public name, so the map travels in a Change, which freezes it as it opens.
+        change = Call(by_name("reconcilekit:Change"), ("", "add"), ["", "add", None, thaw(self), False])
+        return getattr, (change, "after")
 
     update = pop = popitem = clear = setdefault = Immutable._refuse
 

@@ -4,9 +4,11 @@ from typing import Any, NamedTuple
 
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.text import clip, inert
 
 
+@pickled_by_public_name
 class ObjectRef(NamedTuple):
     """An object's identity. The version is no part of it. `namespace` is "" for none."""
 

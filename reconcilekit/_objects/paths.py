@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum
 from typing import Any, Final, TypeAlias
 
@@ -19,6 +19,8 @@ ABSENT: Final = _Marker.ABSENT
 EVERY: Final = _Marker.EVERY
 
 Obj: TypeAlias = dict[str, Any]
+# The user's function from an owner to its children. It gets an Obj, which it may annotate as a TypedDict.
+Children: TypeAlias = Callable[[Any], Any]
 ItemKey: TypeAlias = tuple[tuple[str, Any], ...]
 Segment: TypeAlias = str | int | ItemKey | _Marker
 Path: TypeAlias = tuple[Segment, ...]

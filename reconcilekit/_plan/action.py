@@ -9,6 +9,7 @@ from reconcilekit._diff.edits import Edit, find_edits, hide_secret, key_by_key
 from reconcilekit._diff.render import change_lines
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import ABSENT
+from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.text import clip, inert
 from reconcilekit._sets import marks
 from reconcilekit._sets.desired import Desired, identity_of
@@ -33,6 +34,7 @@ _MARKED = (("metadata", "labels"), ("metadata", "annotations"))
 _ACCOUNT = ("spec", "serviceAccountName")  # its alias, serviceAccount, changes with it
 
 
+@pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Action:
     """`managers` are those whose changes it undoes. `uid` and `resource_version` are what it was planned against."""

@@ -8,6 +8,7 @@ from reconcilekit._kinds.table import BUILT_IN_KINDS, KindRule, Kinds
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.frozen import Immutable
 from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.pickling import public_class
 from reconcilekit._objects.text import clip, clip_bytes
 from reconcilekit._plan import offline, plan_json
 from reconcilekit._plan.action import SIGNS, Action
@@ -113,7 +114,7 @@ class ActionPlan(Immutable):
         return hash(self._text)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ActionPlan, (self.actions, self.kept)
+        return public_class(ActionPlan), (self.actions, self.kept)
 
 
 def _summary_line(action: Action) -> str:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from reconcilekit._diff.changes import Change
 from reconcilekit._objects.errors import ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._plan import plan_json
 from reconcilekit._plan.action import Action
 from reconcilekit._plan.plan import ActionPlan
@@ -13,6 +14,7 @@ from reconcilekit._plan.plan import ActionPlan
 Status = Literal["done", "failed", "skipped", "deferred"]
 
 
+@pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Outcome:
     """What happened to one action.
@@ -34,6 +36,7 @@ class Outcome:
         return f"{self.action.verb} {self.action.ref}: {self.status}" + (f": {why}" if why else "")
 
 
+@pickled_by_public_name
 class Waiting(NamedTuple):
     """An object that is not ready, and why. `failed` means that waiting will not help."""
 
@@ -45,6 +48,7 @@ class Waiting(NamedTuple):
         return f"{self.ref}: {self.reason}"
 
 
+@pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Result:
     """`needs_cleanup` says that deleting the owner would leave members behind: call `Reconciler.delete`."""

@@ -9,6 +9,7 @@ from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.frozen import Immutable
 from reconcilekit._objects.identity import check_text
 from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.pickling import public_class
 from reconcilekit._objects.plain import canonical, to_plain
 from reconcilekit._pods import mutations, output
 from reconcilekit._pods.checksum import checksums
@@ -242,7 +243,7 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         return hash(canonical(self.clone()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.clone(),)
+        return public_class(type(self)), (self.clone(),)
 
     def __repr__(self) -> str:
         """Names alone: a command or a variable may hold a password."""

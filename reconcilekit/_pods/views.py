@@ -1,8 +1,10 @@
 """Read-only views of a template's parts, whose errors say what to do instead."""
 
+from operator import getitem
 from typing import Any
 
 from reconcilekit._objects.frozen import FrozenMap, Immutable, thaw
+from reconcilekit._objects.pickling import Call, by_name
 
 ADVICE = "Derive a new template with a with_...() method, or edit the plain dict that clone() returns."
 
@@ -13,7 +15,7 @@ class TemplateMap(FrozenMap):
     __ior__ = Immutable._refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return view, (thaw(self),)
+        return _reduce_part(self)
 
 
 class TemplateList(Immutable, tuple[Any, ...]):
@@ -32,6 +34,15 @@ class TemplateList(Immutable, tuple[Any, ...]):
 
     def __hash__(self) -> int:
         return hash(tuple(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reduce_part(self)
+
+
+def _reduce_part(part: TemplateMap | TemplateList) -> tuple[Any, ...]:
+    """Views have no public name, so a part is pickled as an item of the smallest template."""
+    pod = {"spec": {"containers": [{"name": "part"}]}, "part": thaw(part)}
+    return getitem, (Call(by_name("reconcilekit:PodTemplate"), (pod,)), "part")
 
 
 def view(value: Any) -> Any:

@@ -15,9 +15,11 @@ from typing import Any, Generic, Self
 
 from reconcilekit import _telemetry
 from reconcilekit._objects.errors import ClosedError, InputError
+from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._pool.entries import Entry, IdleEntries, K, V
 
 
+@pickled_by_public_name
 @dataclass(frozen=True, kw_only=True)
 class PoolStats:
     """`clients` and `leased` count clients now. The rest are totals since the pool was made."""

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, dig, maps_in
+from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.text import clip, inert
 
 Status = Literal[
@@ -29,6 +30,7 @@ _NOT_PULLED = (
 _NOT_STARTED = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 
 
+@pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class RunOutcome:
     """Why a run ended. True in an `if` only when it succeeded.

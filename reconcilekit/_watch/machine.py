@@ -17,6 +17,7 @@ from reconcilekit._api.client import PAGE_SIZE, Api, items_of
 from reconcilekit._api.resource import Resource
 from reconcilekit._objects.errors import ApiError, ClosedError, ReconcileKitError, UnreachableError
 from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._telemetry import log, measure
 from reconcilekit._watch.clock import Clock, SystemClock
 from reconcilekit._watch.pacing import Pacer
@@ -37,6 +38,7 @@ _BREAKS_BEFORE_LIST = 3
 _NEVER, _UNTIL_IT_ENDS = float("-inf"), float("inf")
 
 
+@pickled_by_public_name
 class WatchState(Enum):
     LISTING = "listing"
     CONNECTING = "connecting"
@@ -45,6 +47,7 @@ class WatchState(Enum):
     STOPPED = "stopped"
 
 
+@pickled_by_public_name
 class WatchEvent(NamedTuple):
     """An object that was deleted while the watch was down has only its identity left."""
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._sets.marks import ObjectSet
 from reconcilekit._watch.store import MemberEvent
 
@@ -14,6 +15,7 @@ _BURST_SECONDS = 0.1
 _OBJECTS_IN_NOTICE = 20
 
 
+@pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Notice:
     """A set to reconcile again. For an owner's set, `name` is the owner's. `objects` names up to 20 members.

@@ -10,6 +10,7 @@ from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.frozen import Immutable
 from reconcilekit._objects.limits import MAX_OBJECT_SIZE
 from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._objects.pickling import public_class
 from reconcilekit._objects.plain import clone, to_plain
 from reconcilekit._objects.text import clip, inert
 from reconcilekit.admission._admitted import admitted
@@ -86,7 +87,9 @@ class Review(Immutable):
         return inert(clip(f"<Review {' '.join(map(str, filter(None, (self.operation, kind, name))))}>", 400))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Review, ({"apiVersion": self._version, "kind": "AdmissionReview", "request": self._request},)
+        return public_class(Review), (
+            {"apiVersion": self._version, "kind": "AdmissionReview", "request": self._request},
+        )
 
     def _patch_to(self, changed: Obj) -> list[Obj]:
         original = self._request.get("object")

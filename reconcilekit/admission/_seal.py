@@ -11,6 +11,7 @@ from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.frozen import Immutable
 from reconcilekit._objects.identity import check_text
 from reconcilekit._objects.paths import Obj, Path, dig, format_path, parse_path, slots
+from reconcilekit._objects.pickling import public_class
 from reconcilekit._objects.plain import canonical
 from reconcilekit._sets.marks import short_hash
 from reconcilekit.admission._admitted import admitted
@@ -67,7 +68,7 @@ class Seal(Immutable):
         return f"Seal({', '.join(map(repr, self.__reduce__()[1]))})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Seal, (self._annotation, *map(format_path, self._paths))
+        return public_class(Seal), (self._annotation, *map(format_path, self._paths))
 
     def _values(self, obj: Obj) -> dict[str, Any]:
         if is_secret(obj):

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from reconcilekit._controller import controller
 from reconcilekit._controller.options import LoopOptions
 from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.paths import Children
 from reconcilekit.aio._bridge import sync_or_async, to_the_end
 from reconcilekit.aio._reconciler import Reconciler, inside
 
@@ -19,7 +20,7 @@ class Controller:
         reconciler: Reconciler,
         api_version: str,
         kind: str,
-        children: Callable[[dict[str, Any]], Any],
+        children: Children,
         *,
         namespace: str | None = None,
         selector: str | Mapping[str, str] | None = None,

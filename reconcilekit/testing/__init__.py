@@ -5,6 +5,7 @@ from reconcilekit.testing._binaries import ControlPlaneError
 from reconcilekit.testing._control_plane import ControlPlane
 from reconcilekit.testing._fate import Fate
 from reconcilekit.testing._idempotence import assert_idempotent
+from reconcilekit.testing._key_pair import KeyPair
 from reconcilekit.testing._kubelet import Kubelet
 from reconcilekit.testing._proxy import FaultyProxy, ProxiedRequest
 from reconcilekit.testing._settles import assert_settles
@@ -16,6 +17,7 @@ __all__ = [
     "ControlPlaneError",
     "Fate",
     "FaultyProxy",
+    "KeyPair",
     "Kubelet",
     "ProxiedRequest",
     "Request",

@@ -6,6 +6,8 @@ from urllib.parse import parse_qs, urlsplit
 
 import orjson
 
+from reconcilekit._objects.pickling import pickled_by_public_name
+
 POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -17,6 +19,7 @@ POLICY = {
 _WRITE_VERBS = frozenset({"create", "update", "patch", "delete", "deletecollection"})
 
 
+@pickled_by_public_name
 @dataclass(frozen=True)
 class Request:
     """One request, as the server saw it. `status` is None until the server has logged its answer."""

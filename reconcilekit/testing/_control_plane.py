@@ -19,11 +19,11 @@ import urllib3
 
 from reconcilekit.testing._audit import POLICY, AuditLog
 from reconcilekit.testing._binaries import ControlPlaneError, find_binary
+from reconcilekit.testing._key_pair import KeyPair
 from reconcilekit.testing._processes import ProcessGroup
 
 if TYPE_CHECKING:
     from reconcilekit._auth.credentials import Credentials
-    from reconcilekit.testing._pki import KeyPair
 
 _START_TIMEOUT = 120
 _START_ATTEMPTS = 3

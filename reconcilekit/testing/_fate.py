@@ -6,9 +6,11 @@ from typing import Any, Self
 
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.text import inert
 
 
+@pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Fate:
     """What the stand-in kubelet does with a pod. Make one with a class method, such as `Fate.exit(1)`."""

@@ -19,7 +19,7 @@ class NotIdempotentError(ReconcileKitError, AssertionError):
     """A mutator changed an object that it had already changed."""
 
 
-def assert_idempotent(mutator: Callable[[dict[str, Any]], Any], objects: Any, *, pause: float = 1.0) -> None:
+def assert_idempotent(mutator: Callable[[Any], Any], objects: Any, *, pause: float = 1.0) -> None:
     """Fail, naming the fields, if `mutator` changes its own output: the server shows it that on every update.
 
     It gets a copy of each object, and returns the changed object or edits the copy in place. `pause` is

@@ -3,19 +3,13 @@
 import datetime
 import ipaddress
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-
-class KeyPair(NamedTuple):
-    """A certificate and its private key, as PEM."""
-
-    certificate: bytes
-    key: bytes
+from reconcilekit.testing._key_pair import KeyPair
 
 
 class Authority:

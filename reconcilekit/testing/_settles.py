@@ -5,13 +5,13 @@ import inspect
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError
-from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.paths import Children, Obj
 from reconcilekit._objects.text import inert
 from reconcilekit.testing._audit import Request
 from reconcilekit.testing._control_plane import ControlPlane
@@ -30,7 +30,7 @@ class NotSettledError(ReconcileKitError, AssertionError):
 
 def assert_settles(
     plane: ControlPlane,
-    function: Callable[[Any], Any],
+    function: Children,
     *,
     owner: Any = None,
     manager: str = "assert-settles",

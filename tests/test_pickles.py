@@ -1,0 +1,138 @@
+"""Pickles of the first release still open, and new ones name public paths alone."""
+
+import copy
+import dataclasses
+import enum
+import inspect
+import pickle
+import pickletools
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import reconcilekit as rk
+from reconcilekit import admission, testing
+from tests.pickled import cluster_values, offline_values
+from tests.public_api import public_names
+
+STORED = sorted((Path(__file__).parent / "stored" / "v1" / "pickles").iterdir())
+API_ERROR = rk.ApiError("invalid", 422, "Invalid", [rk.Cause("spec", "bad")], 1.0)
+PUBLIC = dict(public_names())
+
+
+def content(value):
+    """What to compare, since errors are equal only to themselves. It includes every type."""
+    if isinstance(value, Exception):
+        return type(value), value.args, content(vars(value))
+    if isinstance(value, admission.Review | admission.Seal):
+        return type(value), value.__reduce__()[1]
+    if dataclasses.is_dataclass(value):
+        return type(value), [content(getattr(value, field.name)) for field in dataclasses.fields(value)]
+    if isinstance(value, dict):
+        return {key: content(item) for key, item in value.items()}
+    return type(value), [content(item) for item in value] if isinstance(value, tuple) else value
+
+
+def subclasses(cls):
+    return {cls}.union(*map(subclasses, cls.__subclasses__()))
+
+
+def reopened(value, protocol):
+    data = pickle.dumps(value, protocol)
+    for _, argument, _ in pickletools.genops(data):
+        if isinstance(argument, str) and argument.startswith("reconcilekit"):
+            assert argument.replace(":", ".") in PUBLIC
+    return pickle.loads(data)
+
+
+@pytest.fixture(scope="module")
+def stored_values(control_plane):
+    return offline_values() | cluster_values(control_plane.credentials) | {"api error": API_ERROR}
+
+
+@pytest.fixture(scope="module")
+def values(stored_values):
+    ref = rk.ObjectRef("", "Pod", "shop", "web")
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "login", "interactiveMode": "Never"}
+    kubeconfig = {
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a", "namespace": "shop"}}],
+        "clusters": [{"name": "a", "cluster": {"server": "https://127.0.0.1:1"}}],
+        "users": [{"name": "a", "user": {"exec": plugin, "as": "someone"}}],
+    }
+    request = {"uid": "1", "operation": "CREATE"}
+    return [
+        *stored_values.values(),
+        *(stored_values["result"].outcomes[0], stored_values["result"].waiting[0], API_ERROR.causes[0]),
+        *(stored_values["plan"].actions[0], rk.Change("a", "add", after=[{}]), ref),
+        rk.Condition("Ready", True, "Done"),
+        rk.Credentials("127.0.0.1:1", token="token"),
+        rk.Credentials.from_kubeconfig(kubeconfig, allow_exec=True),
+        rk.KindRule("example.com", "Shop", ready=bool, ignore=("spec.size",)),
+        rk.Notice("web", "shop", ref, objects=(ref,)),
+        rk.PoolStats(**{field.name: n for n, field in enumerate(dataclasses.fields(rk.PoolStats))}),
+        rk.Readiness(False, "slow"),
+        rk.RunOutcome(ref, "succeeded"),
+        rk.WatchEvent("ADDED", {"kind": "Pod"}),
+        rk.WatchState.LISTING,
+        admission.Review(
+            {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
+        ),
+        admission.Seal("example.com/seal", "spec.size"),
+        testing.Fate.exit(1),
+        testing.KeyPair(b"certificate", b"key"),
+        testing.ProxiedRequest("GET", "/api"),
+        testing.Request("admin", "get", "/api", "pods", "", "shop", "web", 200),
+    ]
+
+
+@pytest.mark.parametrize("file", STORED, ids=lambda file: file.stem)
+def test_pickles_of_the_first_release_equal_new_values(file, stored_values):
+    assert content(pickle.loads(file.read_bytes())) == content(stored_values)
+
+
+def test_old_and_new_pickles_open_before_anything_is_imported():
+    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer)['between'])"
+    for data in (STORED[-1].read_bytes(), pickle.dumps(offline_values())):
+        opened = subprocess.run([sys.executable, "-c", code], input=data, capture_output=True, check=True)
+        assert b"1 to create" in opened.stdout
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_new_pickles_name_public_paths_alone(values, protocol):
+    for value in values:
+        assert content(reopened(value, protocol)) == content(value)
+
+
+def test_every_public_class_of_values_is_sampled(values):
+    classes = {cls for cls in PUBLIC.values() if inspect.isclass(cls)}
+    wanted = {cls for cls in classes if dataclasses.is_dataclass(cls) or issubclass(cls, tuple | enum.Enum)}
+    assert wanted <= set(map(type, values))
+
+
+def test_an_error_opens_as_its_nearest_public_class_and_is_copied_as_it_is(stored_values):
+    for cls in subclasses(rk.ReconcileKitError):
+        if cls.__module__.startswith("reconcilekit."):
+            holds_result = "result" in inspect.signature(cls.__init__).parameters
+            error = cls("why", stored_values["result"]) if holds_result else cls("why")
+            if cls.__name__ != "_WithResult":
+                opened = reopened(error, pickle.HIGHEST_PROTOCOL)
+                assert type(opened) is next(base for base in cls.__mro__ if base in PUBLIC.values())
+                assert str(opened) == "why"
+            assert type(copy.copy(error)) is cls
+
+
+class OwnError(rk.InputError):
+    pass
+
+
+def test_a_users_subclass_stays_itself():
+    assert OwnError("why").__reduce__() == (OwnError, ("why",))
+
+
+def test_values_can_be_copied_and_their_source_found(values):
+    for value in values:
+        assert content(copy.copy(value)) == content(copy.deepcopy(value)) == content(value)
+        assert f"class {type(value).__name__}" in inspect.getsource(type(value))
