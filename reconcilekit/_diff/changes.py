@@ -4,11 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from reconcilekit._diff.edits import (
-    Edit,
-    is_secret,
-    is_shown_of_secret,
-)
+from reconcilekit._diff.edits import Edit, is_secret, is_shown_of_secret
 from reconcilekit._objects.frozen import FrozenMap, freeze
 from reconcilekit._objects.paths import ABSENT, Path, format_path
 from reconcilekit._objects.pickling import pickled_by_public_name

@@ -19,6 +19,7 @@ FieldSet = dict[str, Any]
 _Paths = set[tuple[str, ...]]
 
 _SOMETHING = "…"
+_CONTAINERS = (dict, list)  # built once: `dict | list` would be built again for every field
 
 
 class FieldOwners:
@@ -93,7 +94,7 @@ class FieldOwners:
         """The keys of this map, without those that hold a scalar which we own."""
         ours = self.ours or {}
         return [
-            key for key, value in values.items() if isinstance(value, dict | list) or "f:" + key not in ours
+            key for key, value in values.items() if isinstance(value, _CONTAINERS) or "f:" + key not in ours
         ]
 
     def key_fields(self) -> Fields | None:
@@ -306,7 +307,7 @@ def _shape(value: Any, owners: FieldOwners) -> tuple[Any, FieldSet]:
         ours = owners.ours or {}
         for key, item in value.items():
             field = "f:" + key
-            if not isinstance(item, dict | list):
+            if not isinstance(item, _CONTAINERS):
                 continue
             if field in ours:
                 shape[key], inside = _shape(item, owners.field(key))

@@ -107,23 +107,16 @@ class Intent:
 
     def for_recreation(self, live: Obj) -> Obj:
         """The body for a recreate. It keeps what others set on the old object, such as its replicas."""
-        body = self.for_creation()
-        body, kind_info = _without_grown(body, live, self.kind_info.grows), self.kind_info
-        for path in (
-            *kind_info.ignore,
-            *self.policy.ignore,
-            *kind_info.handed_over,
-            *kind_info.grows,
-            _REPLACES,
-        ):
+        kind = self.kind_info
+        body = _without_grown(self.for_creation(), live, kind.grows)
+        for path in (*kind.ignore, *self.policy.ignore, *kind.handed_over, *kind.grows, _REPLACES):
             body = carry(body, live, NOBODY, path, atomic=True)
         return body
 
     def for_update(self, live: Obj, owners: FieldOwners) -> Obj:
         """What to apply over `live`. It is `body` itself unless it depends on what is live."""
-        body = _without_grown(
-            self.body, live, [p for p in self.kind_info.grows if not _is_only_ours(owners, p)]
-        )
+        shared_sizes = [path for path in self.kind_info.grows if not _is_only_ours(owners, path)]
+        body = _without_grown(self.body, live, shared_sizes)
         for path in (*self.desired.left_to_others, *self.kind_info.handed_over):
             body = carry(body, live, owners, path)
         if self.kind_info.is_workload and marks.annotation(live, marks.REPLACES_ANNOTATION):

@@ -81,11 +81,7 @@ def record_body(object_set: ObjectSet, scope: Scope, labels: dict[str, str], *, 
         "namespace": object_set.namespace,
         "labels": labels
         | {marks.RECORD_LABEL: object_set.id, marks.MANAGER_LABEL: marks.manager_mark(object_set.manager)},
-        "annotations": {
-            _TOOLING: _FORMAT,
-            _KINDS: kinds,
-            _NAMESPACES: namespaces,
-        },
+        "annotations": {_TOOLING: _FORMAT, _KINDS: kinds, _NAMESPACES: namespaces},
     }
     if object_set.owner and collected:
         # An orphaning removes the reference and leaves this annotation, which is how we detect it.
