@@ -1,6 +1,7 @@
-"""Stopping synchronous work between two requests, on behalf of a caller that has gone."""
+"""Backing off, polling and running requests in parallel. Each wait ends when its caller cancels."""
 
 import contextvars
+import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +10,19 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
+# The asyncio API and the controller set this, to stop synchronous work between two requests.
 cancellation: ContextVar[threading.Event | None] = ContextVar("reconcilekit_cancellation", default=None)
+
+
+def backoff(
+    attempt: int, first: float, longest: float, *, factor: float = 2, jitter: tuple[float, float] = (1, 1)
+) -> float:
+    """The delay after attempt 0, 1, 2, ...: it grows from `first` to `longest`.
+
+    It is then scaled by a random number within `jitter`, so that callers that failed together do not
+    come back together.
+    """
+    return min(first * factor ** min(attempt, 32), longest) * random.uniform(*jitter)
 
 
 def pause(seconds: float = 0) -> None:
@@ -23,12 +36,12 @@ def pause(seconds: float = 0) -> None:
 
 def wait_until(check: Callable[[], object], seconds: float) -> bool:
     """Poll, ever less often. False if the time ran out first."""
-    deadline, delay = time.monotonic() + seconds, 0.02
+    deadline, polls = time.monotonic() + seconds, 0
     while not check():
         if (remaining := deadline - time.monotonic()) <= 0:
             return False
-        pause(min(delay, remaining))
-        delay = min(delay * 2, 1)
+        pause(min(backoff(polls, 0.02, 1), remaining))
+        polls += 1
     return True
 
 
@@ -43,14 +56,12 @@ def holding(lock: "threading.Lock | threading.Semaphore") -> Iterator[None]:
         lock.release()
 
 
-# Running requests side by side, with a bound, and leaving no thread behind.
-
 _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
 
 
 def map_parallel(function: Callable[[_Item], _Value], items: Sequence[_Item], width: int) -> list[_Value]:
-    """The caller's context goes along: it holds the log's bound values, and cancellation."""
+    """Map on at most `width` threads. Each gets the caller's context: log fields and cancellation."""
     if len(items) < 2 or width < 2:
         return [function(item) for item in items]
     threads = ThreadPoolExecutor(min(width, len(items)), thread_name_prefix="reconcilekit-request")

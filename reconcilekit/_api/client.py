@@ -1,6 +1,5 @@
 """The Kubernetes verbs, on plain dicts, with timeouts and bounded retries."""
 
-import random
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from reconcilekit._objects.secrets import concealing, scrub
 from reconcilekit._objects.text import clip, inert
 from reconcilekit._pool.client_pool import ClientPool
 from reconcilekit._telemetry import log, measure
-from reconcilekit._waiting import pause
+from reconcilekit._waiting import backoff, pause
 
 if TYPE_CHECKING:
     from reconcilekit._http.stream import Stream
@@ -77,7 +76,7 @@ class Api:
                 with concealing(body):
                     return self._once(method, target, headers, encoded)
             except (ApiError, UnreachableError) as error:
-                delay = _FIRST_DELAY * 2**attempt * random.uniform(1, 1.5)
+                delay = backoff(attempt, _FIRST_DELAY, self.timeout, jitter=(1, 1.5))
                 delay = max(delay, getattr(error, "retry_after", None) or 0)
                 attempt += 1
                 if not wire.is_passing(error) or attempt == _ATTEMPTS or time.monotonic() + delay > deadline:

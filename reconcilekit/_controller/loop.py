@@ -30,11 +30,12 @@ from reconcilekit._objects.text import inert
 from reconcilekit._plan.result import Result
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 from reconcilekit._telemetry import bound, log, measure
-from reconcilekit._waiting import cancellation
+from reconcilekit._waiting import backoff, cancellation
 
 FIRST_RETRY, LONGEST_RETRY = 0.5, 300.0
 FIRST_POLL, LONGEST_POLL = 1.0, 30.0
 LONGEST_RETRY_AFTER = 3600.0
+_JITTER = (0.8, 1.0)
 HUNG_AFTER = 10.0  # a function that has run for this long is logged, and another worker is started
 SHUTDOWN_SECONDS = 10.0  # how long visits have to end; Python cannot end a thread
 
@@ -149,7 +150,7 @@ class Loop:
     def _follow_others(self, ref: ObjectRef, tracked: _Tracked) -> None:
         """Someone changed the status or the finalizers. That cuts no back-off short, and a fight slows down."""
         if tracked.version > tracked.visited_version and not tracked.failures:
-            self._queue.add(ref, backoff(tracked.rewrites, 0.05, LONGEST_RETRY))
+            self._queue.add(ref, backoff(tracked.rewrites, 0.05, LONGEST_RETRY, jitter=_JITTER))
 
     def _spawn(self, job: Callable[[], None]) -> None:
         name = f"reconcilekit-controller-{self.kind}"
@@ -259,14 +260,14 @@ class Loop:
         if outcome.ready or is_watched:
             return resync
         tracked.polls += 1
-        return min(backoff(tracked.polls - 1, FIRST_POLL, LONGEST_POLL), resync)
+        return min(backoff(tracked.polls - 1, FIRST_POLL, LONGEST_POLL, jitter=_JITTER), resync)
 
 
 def _retry_delay(outcome: Exception, failures: int) -> float:
     """Back off, or come back when a hold ends. A Retry-After only ever makes the wait longer."""
     result = result_in(outcome)
     errors = [failure.error for failure in result.failures] if result and result.failures else [outcome]
-    usual = backoff(failures - 1, FIRST_RETRY, LONGEST_RETRY)
+    usual = backoff(failures - 1, FIRST_RETRY, LONGEST_RETRY, jitter=_JITTER)
     soonest = min((is_timed(error) and retry_after(error)) or usual for error in errors)
     floor = max((retry_after(error) for error in errors if not is_timed(error)), default=0)
     return max(soonest, min(floor, LONGEST_RETRY_AFTER), FIRST_RETRY / 2)

@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import random
 import threading
 import time
 from collections.abc import Hashable
@@ -11,11 +10,6 @@ from typing import Generic, TypeVar
 from reconcilekit._telemetry import measure
 
 _Key = TypeVar("_Key", bound=Hashable)
-
-
-def backoff(attempt: int, first: float, longest: float) -> float:
-    """Doubling from `first`, with jitter so that owners that failed together do not come back together."""
-    return min(first * 2.0 ** min(attempt, 32), longest) * random.uniform(0.8, 1)
 
 
 class WorkQueue(Generic[_Key]):

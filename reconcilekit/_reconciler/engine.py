@@ -32,7 +32,7 @@ from reconcilekit._reconciler.records import Records
 from reconcilekit._reconciler.work import OwnerState, Request, Work, identify
 from reconcilekit._reconciler.writer import Writer
 from reconcilekit._telemetry import bound, log, measure
-from reconcilekit._waiting import holding, pause
+from reconcilekit._waiting import backoff, holding, pause
 from reconcilekit._watch.cache import Cache
 from reconcilekit._watch.subscription import Subscribers
 
@@ -86,7 +86,7 @@ class Engine:
         wait: float | None = None,
         progress: Progress | None = None,
     ) -> Result:
-        began, outcome, delay = time.monotonic(), "failed", 0.05
+        began, outcome, polls = time.monotonic(), "failed", 0
         try:
             result, was_free = self._until_not_stale(objects, request, None, dry_run, progress)
             while wait is not None and not dry_run and not result.ready:
@@ -95,9 +95,9 @@ class Engine:
                     raise _not_ready(result, f"{request.set} will not become ready")
                 if remaining <= 0:
                     raise _not_ready(result, f"{request.set} is not ready after {wait:g} s")
-                pause(min(delay, remaining))
+                pause(min(backoff(polls, 0.05, 2, factor=1.5), remaining))
                 result, was_free = self._until_not_stale(objects, request, result, dry_run, progress)
-                delay = 0.05 if was_free else min(delay * 1.5, 2)
+                polls = 0 if was_free else polls + 1
             outcome = "changed" if result.outcomes else "settled"
             return result
         finally:

@@ -1,7 +1,8 @@
 """When a watch may next ask the server for something."""
 
-import random
 from collections import deque
+
+from reconcilekit._waiting import backoff
 
 FIRST_DELAY = 0.8
 LONGEST_DELAY = 30.0
@@ -34,6 +35,6 @@ class Pacer:
             self._last_connection = now
 
     def failed(self, now: float, retry_after: float | None) -> None:
-        backoff = min(FIRST_DELAY * 2 ** min(self.failures, 16), LONGEST_DELAY / 1.5) * random.uniform(1, 1.5)
-        self._not_before = now + max(backoff, min(retry_after or 0, LONGEST_RETRY_AFTER))
+        delay = backoff(self.failures, FIRST_DELAY, LONGEST_DELAY / 1.5, jitter=(1, 1.5))
+        self._not_before = now + max(delay, min(retry_after or 0, LONGEST_RETRY_AFTER))
         self.failures += 1
