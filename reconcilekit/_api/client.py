@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from reconcilekit._api import wire
+from reconcilekit._api.errors import error_from_reply, is_not_found, is_passing
 from reconcilekit._api.resource import Resource
 from reconcilekit._auth.credentials import Credentials
 from reconcilekit._objects.errors import ApiError, InputError, UnreachableError
@@ -79,7 +80,7 @@ class Api:
                 delay = backoff(attempt, _FIRST_DELAY, self.timeout, jitter=(1, 1.5))
                 delay = max(delay, getattr(error, "retry_after", None) or 0)
                 attempt += 1
-                if not wire.is_passing(error) or attempt == _ATTEMPTS or time.monotonic() + delay > deadline:
+                if not is_passing(error) or attempt == _ATTEMPTS or time.monotonic() + delay > deadline:
                     raise
                 if requeueing.get():
                     if attempt > 1 or isinstance(error, ApiError):
@@ -93,7 +94,7 @@ class Api:
         with self._pool._lease_transport(self.credentials) as transport:
             reply = transport.request(method, target, headers=headers, body=body, timeout=self.timeout)
         if not 200 <= reply.status < 300:
-            raise wire.error_from_reply(reply.status, reply.headers, reply.data)
+            raise error_from_reply(reply.status, reply.headers, reply.data)
         if method != "GET" and (warning := reply.headers.get("Warning")) and "/secrets" not in target:
             log(
                 "warning",
@@ -122,7 +123,7 @@ class Api:
         try:
             return self.request("GET", resource.path_of(ref))
         except ApiError as error:
-            if error.status != 404:
+            if not is_not_found(error):
                 raise
         return None
 
@@ -184,7 +185,7 @@ class Api:
                 "DELETE", resource.path_of(ref), dry, options | {name: [v] for name, v in dry.items()}
             )
         except ApiError as error:
-            if error.status != 404:
+            if not is_not_found(error):
                 raise
         return None
 

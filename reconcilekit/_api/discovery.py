@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable, Iterator
 
 from reconcilekit._api.client import JSON, Api
+from reconcilekit._api.errors import is_not_found
 from reconcilekit._api.resource import Resource, version_path
 from reconcilekit._objects.errors import ApiError, InputError
 from reconcilekit._objects.identity import check_name, group_of
@@ -100,7 +101,7 @@ class Discovery:
         try:
             return self._api.request("GET", path)
         except ApiError as error:
-            if error.status != 404:
+            if not is_not_found(error):
                 raise
         return {}
 

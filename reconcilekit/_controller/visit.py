@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from reconcilekit._api import wire
+from reconcilekit._api.errors import is_passing
 from reconcilekit._api.resource import CONFIG_MAPS
 from reconcilekit._controller.conditions import AssessedError, Assessment, assess, result_in
 from reconcilekit._controller.finalizer import (
@@ -115,7 +115,7 @@ class Visitor:
             raise
         except Exception as error:
             failure = _logged("status.failed", error)
-            if (conditions or fields) and isinstance(error, ApiError) and not wire.is_passing(error):
+            if (conditions or fields) and isinstance(error, ApiError) and not is_passing(error):
                 # The server may be refusing what the status function returned. Without that, we can say so.
                 refusal = InputError(f"what the status function returned: {error}")
                 return self._conclude(owner, refusal, (), {})

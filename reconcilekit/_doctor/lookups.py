@@ -6,6 +6,7 @@ from functools import cached_property
 
 from reconcilekit._api.client import Api
 from reconcilekit._api.discovery import Discovery
+from reconcilekit._api.errors import is_forbidden
 from reconcilekit._api.resource import Resource
 from reconcilekit._doctor import runaways as multiplying
 from reconcilekit._doctor.findings import Finding, Tally
@@ -104,7 +105,7 @@ class Lookups:
         try:
             yield
         except ReconcileKitError as error:
-            cause = "no permission" if getattr(error, "status", 0) == 403 else clip(str(error), 200)
+            cause = "no permission" if is_forbidden(error) else clip(str(error), 200)
             self.notes[what] = f"Could not read {what}: {cause}"
 
 

@@ -11,11 +11,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
 from reconcilekit._api.client import Api
+from reconcilekit._api.errors import is_forbidden
 from reconcilekit._api.resource import Resource
 from reconcilekit._doctor.findings import Moment, listed
 from reconcilekit._doctor.tail import Tail
 from reconcilekit._objects.builtin_kinds import BUILT_IN_GROUPS
-from reconcilekit._objects.errors import ApiError, ReconcileKitError
+from reconcilekit._objects.errors import ReconcileKitError
 from reconcilekit._objects.text import clip
 from reconcilekit._watch.machine import WatchEvent, WatchState
 
@@ -99,13 +100,13 @@ class Survey:
         if self.kinds:
             return None
         causes = list(self._failures.values())
-        cause = next((e for e in causes if not _is_forbidden(e)), causes[0] if causes else "there are none")
+        cause = next((e for e in causes if not is_forbidden(e)), causes[0] if causes else "there are none")
         return ReconcileKitError(f"No kind could be watched: {cause}")
 
     def notes(self) -> list[str]:
         by_cause: dict[str, list[str]] = {}
         for tail, error in self._failures.items():
-            cause = "no permission to list and watch" if _is_forbidden(error) else clip(str(error), 200)
+            cause = "no permission to list and watch" if is_forbidden(error) else clip(str(error), 200)
             by_cause.setdefault(cause, []).append(_name(tail))
         notes = [f"Skipped {listed(sorted(names), 40)}: {cause}" for cause, names in sorted(by_cause.items())]
         if gapped := sorted(_name(tail) for tail in self._tails if tail.gaps):
@@ -158,10 +159,6 @@ class Survey:
         with self._lock:
             self.events += 1
             self._take(tail.resource, event, Moment(earliest, time.monotonic()))
-
-
-def _is_forbidden(error: ReconcileKitError) -> bool:
-    return isinstance(error, ApiError) and error.status == 403
 
 
 def _name(tail: Tail) -> str:

@@ -49,6 +49,10 @@ class Cause(NamedTuple):
 class ApiError(ReconcileKitError):
     """The API server answered with an error."""
 
+    # More of the Status' details, for the predicates in `_api/errors.py`. A Cause is public as a pair.
+    _kind = ""
+    _cause_reasons: frozenset[str] = frozenset()
+
     def __init__(
         self,
         message: str,

@@ -4,19 +4,16 @@ That is other managers' fields and old defaults, which may make the server rejec
 of a value that was once atomic.
 """
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from reconcilekit._diff.equality import contains
 from reconcilekit._diff.lists import item_key, pair_items
 from reconcilekit._diff.managed_fields import FieldOwners
-from reconcilekit._objects.errors import Cause
 from reconcilekit._objects.paths import ABSENT, Obj, Path, dig, lookup, remove
 from reconcilekit._objects.plain import clone
 from reconcilekit._ownership.intent import Intent
 
-_SUBSCRIPT = re.compile(r"\[[^\]]*\]")
 # From the field that the server names to the whole that it is part of: env[0].value, env[0], the container.
 _WIDENINGS = 3
 
@@ -44,18 +41,14 @@ def _each_within(value: Any, key: str) -> list[Path]:
     return [(key, name) for name in sorted(value)] if isinstance(value, dict) else [(key,)]
 
 
-def suspects(candidates: Sequence[Path], causes: Sequence[Cause]) -> Iterator[list[Path]]:
+def suspects(candidates: Sequence[Path], blamed: Sequence[tuple[str, ...]]) -> Iterator[list[Path]]:
     """Ever wider selections around the fields that an error names.
 
     Indexes are left aside: they count in the server's merged list, which we never see.
     """
-    fields = [_SUBSCRIPT.sub("", cause.field) for cause in causes]
-    scopes = [tuple(field.split(".")) if field not in ("", "<nil>") else () for field in fields]
-    # The other half of a conflict at the top is named only in the text: "duplicate of key in binaryData".
-    scopes += [(word,) for cause in causes for word in cause.message[-200:].split()[-1:]]
     tried = 0
     for cut in range(_WIDENINGS):
-        near = [scope[: max(len(scope) - cut, 1)] for scope in scopes]
+        near = [scope[: max(len(scope) - cut, 1)] for scope in blamed]
         selection = [path for path in candidates if any(_overlaps(path, scope) for scope in near)]
         if len(selection) > tried:
             tried = len(selection)

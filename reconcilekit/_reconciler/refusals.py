@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from cachetools import TTLCache
 
-from reconcilekit._api.wire import is_schema_error
+from reconcilekit._api.errors import is_allocated
 from reconcilekit._diff.changes import Change
 from reconcilekit._objects.errors import ApiError, RefusedError
 from reconcilekit._objects.identity import ObjectRef
@@ -32,27 +32,10 @@ _DENIAL = re.compile(r"denied (?:the )?request:(.*)")
 # The value that a cause quotes is the user's text, and may hold any word.
 _VALUE = re.compile(r'^Invalid value: (?:"(?:[^"\\]|\\.)*"|[^{]*\{.*\}): ')
 _SUBSCRIPT = re.compile(r"\[[^\]]*\]")
-# These are about the cluster as it is now, not about the object.
-_CIRCUMSTANTIAL = ("already allocated", "denied request", "denied the request")
 # The cluster's own rules can change too, so even the same input is tried again after this long.
 _ASK_AGAIN_AFTER = 600
 _MESSAGE_LIMIT = 400
 _NAMED_AT_MOST = 8
-
-
-def is_invalid(error: ApiError) -> bool:
-    return error.status == 422 and not is_outdated(error)
-
-
-def is_outdated(error: ApiError) -> bool:
-    """Whether a guard failed. An apply with another object's UID gets 422, not 409."""
-    return error.status == 409 or any(cause.field == "metadata.uid" for cause in error.causes)
-
-
-def is_for_good(error: ApiError) -> bool:
-    return (
-        is_invalid(error) or is_schema_error(error) or error.status == 413 or "strict decoding" in str(error)
-    )
 
 
 class ImmutableError(RefusedError):
@@ -84,7 +67,7 @@ def _says_immutable(message: str) -> bool:
 def refusal(ref: ObjectRef, error: ApiError, changes: Sequence[Change]) -> RefusedError:
     causes = [f"{cause.field}: {_shortened(cause.message)}" for cause in dict.fromkeys(error.causes)]
     message = "; ".join(causes[:_NAMED_AT_MOST]) or _shortened(str(error))
-    if "already allocated" in message:
+    if is_allocated(error):
         message += ". If an object that has left the set holds it, reconcile with prune=True"
     if changes:  # the server may name no more than "spec"
         message += (
@@ -122,8 +105,6 @@ class Refusals:
             return ref in self._last
 
     def remember(self, ref: ObjectRef, circumstances: Hashable, error: RefusedError) -> None:
-        if any(text in str(error) for text in _CIRCUMSTANTIAL):
-            return
         with self._lock:
             self._last[ref] = (circumstances, type(error), str(error))
 

@@ -5,8 +5,20 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from reconcilekit._api.client import ONLY_IF_ABSENT, Api, guarded
+from reconcilekit._api.errors import (
+    blamed_fields,
+    is_already_exists,
+    is_circumstantial,
+    is_conflict,
+    is_for_good,
+    is_invalid,
+    is_not_found,
+    is_outdated,
+    is_over_limit,
+    is_quota_conflict,
+    is_retired_version,
+)
 from reconcilekit._api.resource import CRDS, Resource
-from reconcilekit._api.wire import RETIRED_VERSION
 from reconcilekit._diff.equality import identical
 from reconcilekit._diff.managed_fields import FieldOwners, in_own_version, ownership_patch
 from reconcilekit._kinds.table import CRD
@@ -31,7 +43,7 @@ from reconcilekit._ownership.takeover import moved_ownership, repair_manager
 from reconcilekit._ownership.verdict import Verdict, judge, only_marks
 from reconcilekit._reconciler import refusals
 from reconcilekit._reconciler.gate import Gate
-from reconcilekit._reconciler.refusals import immutable, is_immutable, is_invalid
+from reconcilekit._reconciler.refusals import immutable, is_immutable
 from reconcilekit._reconciler.work import Step, Work
 from reconcilekit._sets import members
 from reconcilekit._waiting import wait_until
@@ -77,7 +89,7 @@ class Writer:
         try:
             self._api.create(resource, body, intent.set.manager, dry_run=True)
         except ApiError as error:
-            return error.reason == "AlreadyExists"
+            return is_already_exists(error)
         return True
 
     def forget_refusal(self, ref: ObjectRef) -> None:
@@ -88,7 +100,7 @@ class Writer:
             only_new = guarded(body, resourceVersion=ONLY_IF_ABSENT)
             return self._api.apply(resource, only_new, intent.set.manager, dry_run=dry_run)
         except ApiError as error:
-            if error.status != 409 or "quota" in str(error):
+            if not is_conflict(error) or is_quota_conflict(error):
                 raise
         # An earlier attempt whose reply was lost, or a twin of this process, may have made this very object.
         live = self._api.get(resource, intent.ref)
@@ -112,7 +124,7 @@ class Writer:
                 return write()
             except ApiError as error:
                 attempts_left -= 1
-                if not (refusals.is_outdated(error) or error.status == 404) or not attempts_left:
+                if not (is_outdated(error) or is_not_found(error)) or not attempts_left:
                     raise
             live, again = self._look_again(work, step, intent)
             if again is None:
@@ -159,11 +171,12 @@ class Writer:
             with concealing(step.live):
                 yield
         except ApiError as error:
-            if not (refusals.is_for_good(error) or refusals.is_immutable(error, changes)):
+            if not (is_for_good(error) or refusals.is_immutable(error, changes)):
                 message = f"{intent.ref}: {error}"
                 raise ApiError(message, error.status, error.reason, error.causes, error.retry_after) from None
             refusal = refusals.refusal(intent.ref, error, changes)
-            self._refusals.remember(intent.ref, self._circumstances(step, intent), refusal)
+            if not is_circumstantial(error):
+                self._refusals.remember(intent.ref, self._circumstances(step, intent), refusal)
             raise refusal from None
 
     def _check_refusals(self, step: Step, intent: Intent) -> None:
@@ -216,7 +229,7 @@ class _Update:
             if self._apply_suffices(live, verdict):
                 return self._apply(live, exactly=adopting)
         except ApiError as error:
-            if RETIRED_VERSION in str(error) and not self._dry_run:
+            if is_retired_version(error) and not self._dry_run:
                 return self._apply(self._store_ownership(live, in_own_version(live)))
             return self._repair(live, verdict, error)
         return self._repair(live, verdict, None)
@@ -303,13 +316,13 @@ class Repair:
         """What must go to make the object valid. None if the fault is in the desired object itself."""
         if not is_invalid(error) or is_immutable(error):
             return None
-        if any(cause.message.startswith(("Too long", "Too many")) for cause in error.causes):
+        if is_over_limit(error):
             return None  # making room is no reason to take what others put there
         if after_apply and self._suffices([]):
             return []
         found = leftovers(self._target, self._body, self._owners)
         candidates = [path for path in found if not is_spared(path, self._target, self._spared)]
-        for selection in suspects(candidates, error.causes):
+        for selection in suspects(candidates, blamed_fields(error)):
             if self._suffices(selection):
                 return fewest(selection, self._suffices)
         return None

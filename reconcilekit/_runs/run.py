@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterator
 
 from reconcilekit._api.client import Api
+from reconcilekit._api.errors import is_conflict, is_forbidden, is_passing
 from reconcilekit._api.resource import Resource
-from reconcilekit._api.wire import is_passing
 from reconcilekit._objects.errors import ApiError, ClosedError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj
@@ -108,8 +108,8 @@ class Run:
             return self._api.create(self._order.resource, self._order.body, self._manager)
         except ApiError as error:
             # Admission comes before the check of the name: a run under way may have used up the quota.
-            live = self._get() if error.status in (403, 409) else None
-            if live is None and error.status != 409:
+            live = self._get() if is_forbidden(error) or is_conflict(error) else None
+            if live is None and not is_conflict(error):
                 raise
             return live
 
@@ -239,7 +239,7 @@ def delete(api: Api, resource: Resource, ref: ObjectRef, uid: str, *, finished: 
     try:
         api.delete(resource, ref, {"uid": uid}, propagation=propagation)
     except ApiError as error:
-        if error.status != 409:
+        if not is_conflict(error):
             raise
 
 

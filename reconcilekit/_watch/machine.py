@@ -14,8 +14,16 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from reconcilekit._api import wire
 from reconcilekit._api.client import PAGE_SIZE, Api, items_of
+from reconcilekit._api.errors import (
+    error_from_reply,
+    error_from_status,
+    is_expired,
+    is_not_found,
+    is_rejected,
+    status_of,
+)
 from reconcilekit._api.resource import Resource
-from reconcilekit._objects.errors import ApiError, ClosedError, ReconcileKitError, UnreachableError
+from reconcilekit._objects.errors import ClosedError, ReconcileKitError, UnreachableError
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._telemetry import log, measure
@@ -134,19 +142,17 @@ class WatchMachine:
 
     def _recover(self, error: ReconcileKitError) -> None:
         self._current_until, self.error, self._on_trial = _NEVER, error, True
-        status = error.status if isinstance(error, ApiError) else 0
-        is_refusal = 400 <= status < 500 and status not in (408, 410, 429)
+        is_refusal = is_rejected(error)
         self._refusals = self._refusals + 1 if is_refusal else 0
         self._breaks += self.state is WatchState.STREAMING
-        # A position from the future, as after a restore of etcd, is as useless as one that has expired.
-        if status == 410 or "Too large resource version" in str(error) or self._breaks >= _BREAKS_BEFORE_LIST:
+        if is_expired(error) or self._breaks >= _BREAKS_BEFORE_LIST:
             self.position, self._breaks = "", 0
         self._pacer.failed(self._clock.now(), getattr(error, "retry_after", None))
         measure("watch_failures", kind=self._kind)
-        is_final = status == 404 or not self._has_worked or self._refusals > self._patience
+        is_final = is_not_found(error) or not self._has_worked or self._refusals > self._patience
         if (is_refusal and is_final) or isinstance(error, ClosedError):
             raise error
-        if not (status or self._has_worked or isinstance(error, UnreachableError)):
+        if not (status_of(error) or self._has_worked or isinstance(error, UnreachableError)):
             raise error  # credentials or input that were never good
         level: Any = "warning" if self._pacer.failures > 1 else "info"
         log(level, "watch.failed", kind=self._kind, namespace=self._namespace, error=str(error))
@@ -231,7 +237,7 @@ class WatchMachine:
     def _take(self, message: Obj) -> Iterator[WatchEvent]:
         kind, obj = message.get("type"), message.get("object")
         if kind == "ERROR" and isinstance(obj, dict):
-            raise wire.error_from_status(obj)
+            raise error_from_status(obj)
         if not isinstance(obj, dict) or not isinstance(
             position := dig(obj, "metadata", "resourceVersion"), str
         ):
@@ -260,7 +266,7 @@ class WatchMachine:
                 stream.close()
             reply = stream.open()
             if reply.status != 200:
-                raise wire.error_from_reply(reply.status, reply.headers, reply.data)
+                raise error_from_reply(reply.status, reply.headers, reply.data)
             yield stream
 
 

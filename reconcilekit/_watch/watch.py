@@ -5,6 +5,7 @@ from typing import Self
 
 from reconcilekit._api.client import Api
 from reconcilekit._api.discovery import resources_in
+from reconcilekit._api.errors import is_not_found
 from reconcilekit._api.resource import Resource, version_path
 from reconcilekit._auth.credentials import Credentials
 from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError
@@ -47,7 +48,7 @@ class Watch:
             try:
                 served = resources_in(get(path), api_version)
             except ApiError as error:
-                if error.status != 404:
+                if not is_not_found(error):
                     raise
                 served = []
             for resource in served:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from reconcilekit._api.client import Api
+from reconcilekit._api.errors import is_not_found, is_outdated
 from reconcilekit._api.resource import Resource
 from reconcilekit._auth.credentials import Credentials
 from reconcilekit._objects.errors import ApiError, ClosedError, InputError, UnreachableError
@@ -139,8 +140,7 @@ class Kubelet:
                 method, _PODS.path_of(ref_of(pod), subresource), None, body, content_type=content_type
             )
         except ApiError as error:
-            is_replaced = error.status == 409 or any(cause.field == "metadata.uid" for cause in error.causes)
-            if error.status != 404 and not is_replaced:
+            if not (is_not_found(error) or is_outdated(error)):
                 raise
 
 

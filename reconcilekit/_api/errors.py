@@ -1,0 +1,169 @@
+"""Reading the server's errors, and telling them apart. No other module looks at an error's text.
+
+As in client-go, a predicate takes any exception and goes by status, reason and causes. Those in the
+last section go by text, because the server offers nothing else for them.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from reconcilekit._api.wire import decode
+from reconcilekit._objects.errors import ApiError, Cause, UnreachableError
+from reconcilekit._objects.paths import Obj, dig, maps_in
+from reconcilekit._objects.secrets import scrub
+from reconcilekit._objects.text import clip, inert
+
+_MESSAGE_LIMIT = 2**16
+
+
+def error_from_reply(status: int, headers: Mapping[str, str], data: bytes) -> ApiError:
+    try:
+        document = decode(data, "")
+    except UnreachableError:
+        document = {"message": clip(scrub(data[:800].decode(errors="replace").strip()), 200)}
+    error = error_from_status(document | {"code": status})
+    if (wait := headers.get("Retry-After", "")).isascii() and wait.isdigit():
+        error.retry_after = float(wait)
+    return error
+
+
+def error_from_status(status: Obj) -> ApiError:
+    code = status["code"] if isinstance(status.get("code"), int) else 500
+    causes = list(maps_in(dig(status, "details", "causes")))
+    wait = dig(status, "details", "retryAfterSeconds")
+    error = ApiError(
+        f"{_text(status.get('message')) or 'no message'} (HTTP {code})",
+        code,
+        _name(status.get("reason"), 100),
+        [Cause(_name(cause.get("field"), 1000), _text(cause.get("message"))) for cause in causes],
+        wait if isinstance(wait, int) else None,
+    )
+    error._kind = _name(dig(status, "details", "kind"), 100)
+    error._cause_reasons = frozenset(_name(cause.get("reason"), 100) for cause in causes)
+    return error
+
+
+def _name(value: Any, limit: int) -> str:
+    return inert(clip(str(value or ""), limit))
+
+
+def _text(value: Any) -> str:
+    return inert(clip(scrub(str(value or "")[: 2 * _MESSAGE_LIMIT]), _MESSAGE_LIMIT))
+
+
+# By status, reason and causes.
+
+
+def status_of(error: BaseException | None) -> int:
+    """The HTTP status, or 0 if the error is no answer from the server."""
+    return error.status if isinstance(error, ApiError) else 0
+
+
+def is_forbidden(error: BaseException | None) -> bool:
+    return status_of(error) == 403
+
+
+def is_not_found(error: BaseException | None) -> bool:
+    return status_of(error) == 404
+
+
+def is_conflict(error: BaseException | None) -> bool:
+    """The name is taken, or a precondition failed."""
+    return status_of(error) == 409
+
+
+def is_already_exists(error: ApiError) -> bool:
+    return error.reason == "AlreadyExists"
+
+
+def is_quota_conflict(error: ApiError) -> bool:
+    """Admission lost a race to update a quota's usage, so the 409 is not about the object that was sent."""
+    return is_conflict(error) and error._kind.endswith("resourcequotas")
+
+
+def is_outdated(error: ApiError) -> bool:
+    """A precondition failed. An apply with another object's UID gets 422, not 409."""
+    return is_conflict(error) or any(cause.field == "metadata.uid" for cause in error.causes)
+
+
+def is_invalid(error: ApiError) -> bool:
+    return error.status == 422 and not is_outdated(error)
+
+
+def is_over_limit(error: ApiError) -> bool:
+    """A value is too long, or a list or map has too many entries."""
+    return not error._cause_reasons.isdisjoint({"FieldValueTooLong", "FieldValueTooMany"})
+
+
+def is_expired(error: BaseException) -> bool:
+    """A watch cannot resume: its resourceVersion is too old or, after a restore of etcd, too new."""
+    return isinstance(error, ApiError) and (
+        error.status == 410 or "ResourceVersionTooLarge" in error._cause_reasons
+    )
+
+
+def is_rejected(error: BaseException) -> bool:
+    """A 4xx that neither waiting nor a new list would mend."""
+    return 400 <= status_of(error) < 500 and status_of(error) not in (408, 410, 429)
+
+
+# By text. The server reports each of these with a general status, and with no reason or cause of its own.
+
+_SCHEMA_ERRORS = (
+    "failed to create typed patch object",
+    "failed to convert new object",
+    "failed to create manager",
+)
+_SUBSCRIPT = re.compile(r"\[[^\]]*\]")
+_TOO_LARGE_FOR_ETCD = ("request is too large", "larger than max")
+
+
+def is_passing(error: BaseException) -> bool:
+    """The same request may well succeed a moment later."""
+    if not isinstance(error, ApiError):
+        return isinstance(error, UnreachableError)
+    is_too_large = any(text in str(error) for text in _TOO_LARGE_FOR_ETCD)
+    if is_too_large or _is_schema_error(error) or is_retired_version(error):
+        return False
+    # A new quota forbids everything until its controller has counted.
+    return error.status in (408, 429, 500, 502, 503, 504) or "status unknown for quota" in str(error)
+
+
+def is_for_good(error: ApiError) -> bool:
+    """The fault is in the object, so sending it again would not help."""
+    return (
+        is_invalid(error) or _is_schema_error(error) or error.status == 413 or "strict decoding" in str(error)
+    )
+
+
+def _is_schema_error(error: ApiError) -> bool:
+    """An apply does not fit the kind's schema, which the server reports as 500."""
+    return error.status == 500 and str(error).startswith(_SCHEMA_ERRORS)
+
+
+def is_retired_version(error: ApiError) -> bool:
+    """The object's managedFields name a version that its CRD no longer has."""
+    return "request to convert CR to an invalid group/version" in str(error)
+
+
+def is_allocated(error: ApiError) -> bool:
+    """Another Service holds the node port or the IP address."""
+    return _says(error, "already allocated")
+
+
+def is_circumstantial(error: ApiError) -> bool:
+    """The refusal is about the cluster as it is now: an allocation, a policy or a webhook."""
+    return is_allocated(error) or _says(error, "denied request") or _says(error, "denied the request")
+
+
+def _says(error: ApiError, text: str) -> bool:
+    return any(text in message for message in [cause.message for cause in error.causes] or [str(error)])
+
+
+def blamed_fields(error: ApiError) -> list[tuple[str, ...]]:
+    """The paths that an error's causes name, without indexes and keys. () is the whole object."""
+    fields = [_SUBSCRIPT.sub("", cause.field) for cause in error.causes]
+    paths = [tuple(field.split(".")) if field not in ("", "<nil>") else () for field in fields]
+    # Of two top-level fields that conflict, one is named only in the text: "duplicate of key in binaryData".
+    return paths + [(word,) for cause in error.causes for word in cause.message[-200:].split()[-1:]]
