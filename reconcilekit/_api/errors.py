@@ -5,10 +5,11 @@ last section go by text, because the server offers nothing else for them.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reconcilekit._api.wire import decode
+from reconcilekit._diff.changes import Change
 from reconcilekit._objects.errors import ApiError, Cause, UnreachableError
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.secrets import scrub
@@ -167,3 +168,46 @@ def blamed_fields(error: ApiError) -> list[tuple[str, ...]]:
     paths = [tuple(field.split(".")) if field not in ("", "<nil>") else () for field in fields]
     # Of two top-level fields that conflict, one is named only in the text: "duplicate of key in binaryData".
     return paths + [(word,) for cause in error.causes for word in cause.message[-200:].split()[-1:]]
+
+
+_IMMUTABLE = re.compile(
+    r"immutable|(may not|must not|can ?not|can't)( be)? (change|modif|update)|updates? to .*forbidden"
+    r"|failed rule: self == oldSelf$",
+    re.IGNORECASE,
+)
+# A freeze ends, and a number that may only grow is not immutable.
+_CONDITIONAL = re.compile(
+    r"\b(during|until|while|freeze|frozen|maintenance|temporar\w+|right now|at this time|at the moment"
+    r"|decreas\w+|smaller|lower|shr[iu]nk|less than|downgrad\w+|only (grow|increase))\b",
+    re.IGNORECASE,
+)
+# "cannot be changed without approval" sets a condition, and no list of such words would be complete.
+_FOR_GOOD = re.compile(
+    r"(changed|modified|updated)( after (its )?creation| once (it is )?(set|created))?\W*(\(HTTP \d+\))?$",
+    re.IGNORECASE,
+)
+_DENIAL = re.compile(r"denied (?:the )?request:(.*)")
+# The value that a cause quotes is the user's text, and may hold any word.
+_VALUE = re.compile(r'^Invalid value: (?:"(?:[^"\\]|\\.)*"|[^{]*\{.*\}): ')
+
+
+def is_immutable(error: ApiError, changes: Sequence[Change] = ()) -> bool:
+    """Whether a refusal is about an immutable field. The server has no reason code for that, only words.
+
+    A policy or a webhook may be refusing for now, or for any cause. So its denial must name a changed field.
+    """
+    if error.status not in (400, 403, 422):
+        return False
+    if denial := _DENIAL.search(str(error)):
+        said = denial[1]
+        names = {name for change in changes for name in re.findall(r"\w+", _SUBSCRIPT.sub("", change.path))}
+        named = {name.lower() for name in names - {"metadata"}} & set(re.findall(r"\w+", said.lower()))
+        if "immutable" not in said.lower():
+            named = named - {"spec"} if _FOR_GOOD.search(said) else set()
+        return bool(named) and _says_immutable(said)
+    return any(_says_immutable(_VALUE.sub("", cause.message)) for cause in error.causes)
+
+
+def _says_immutable(message: str) -> bool:
+    words = message[:400] + " " + message[-200:]
+    return bool(_IMMUTABLE.search(words)) and not _CONDITIONAL.search(words)

@@ -11,6 +11,7 @@ from reconcilekit._api.errors import (
     is_circumstantial,
     is_conflict,
     is_for_good,
+    is_immutable,
     is_invalid,
     is_not_found,
     is_outdated,
@@ -43,7 +44,7 @@ from reconcilekit._ownership.takeover import moved_ownership, repair_manager
 from reconcilekit._ownership.verdict import Verdict, judge, only_marks
 from reconcilekit._reconciler import refusals
 from reconcilekit._reconciler.gate import Gate
-from reconcilekit._reconciler.refusals import immutable, is_immutable
+from reconcilekit._reconciler.refusals import immutable
 from reconcilekit._reconciler.work import Step, Work
 from reconcilekit._sets import members
 from reconcilekit._waiting import wait_until
@@ -78,7 +79,7 @@ class Writer:
             with concealing(live):
                 return update(self._api, self._gate, step.resource, intent, live, verdict, dry_run=True)
         except ApiError as error:
-            if refusals.is_immutable(error, step.action.changes):
+            if is_immutable(error, step.action.changes):
                 raise refusals.ImmutableError(f"{intent.ref}: refused") from None
             raise
 
@@ -171,7 +172,7 @@ class Writer:
             with concealing(step.live):
                 yield
         except ApiError as error:
-            if not (is_for_good(error) or refusals.is_immutable(error, changes)):
+            if not (is_for_good(error) or is_immutable(error, changes)):
                 message = f"{intent.ref}: {error}"
                 raise ApiError(message, error.status, error.reason, error.causes, error.retry_after) from None
             refusal = refusals.refusal(intent.ref, error, changes)
