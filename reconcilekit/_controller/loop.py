@@ -19,7 +19,7 @@ from reconcilekit._controller.conditions import result_in
 from reconcilekit._controller.functions import contained, is_timed, retry_after
 from reconcilekit._controller.options import Settings
 from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, input_digest, version_of
-from reconcilekit._controller.queue import WorkQueue, backoff
+from reconcilekit._controller.queue import WorkQueue
 from reconcilekit._controller.visit import Visitor
 from reconcilekit._objects.errors import ClosedError
 from reconcilekit._objects.identity import ObjectRef, group_of, ref_of

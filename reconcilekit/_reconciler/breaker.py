@@ -24,7 +24,6 @@ from reconcilekit._plan.result import Outcome
 from reconcilekit._reconciler.memory import Hold, Streak
 from reconcilekit._reconciler.work import Request, Step, Work
 from reconcilekit._telemetry import log, measure
-from reconcilekit._waiting import backoff
 
 FIRST_HOLD, LONGEST_HOLD = 5.0, 600.0
 FORGET_AFTER = 120.0  # an offender that has needed no write for this long after its last hold starts afresh
