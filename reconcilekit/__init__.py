@@ -17,13 +17,11 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._kinds.readiness import Readiness as Readiness
     from reconcilekit._kinds.table import KindRule as KindRule
     from reconcilekit._objects.errors import ApiError as ApiError
-    from reconcilekit._objects.errors import ApplyError as ApplyError
     from reconcilekit._objects.errors import Cause as Cause
     from reconcilekit._objects.errors import ClosedError as ClosedError
     from reconcilekit._objects.errors import CredentialsError as CredentialsError
     from reconcilekit._objects.errors import FrozenError as FrozenError
     from reconcilekit._objects.errors import InputError as InputError
-    from reconcilekit._objects.errors import NotReadyError as NotReadyError
     from reconcilekit._objects.errors import OwnershipError as OwnershipError
     from reconcilekit._objects.errors import ReconcileKitError as ReconcileKitError
     from reconcilekit._objects.errors import RefusedError as RefusedError
@@ -34,6 +32,8 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._objects.manifests import load_manifests as load_manifests
     from reconcilekit._plan.action import Action as Action
     from reconcilekit._plan.plan import ActionPlan as ActionPlan
+    from reconcilekit._plan.result import ApplyError as ApplyError
+    from reconcilekit._plan.result import NotReadyError as NotReadyError
     from reconcilekit._plan.result import Outcome as Outcome
     from reconcilekit._plan.result import Result as Result
     from reconcilekit._plan.result import Waiting as Waiting
@@ -61,13 +61,11 @@ _MODULES = {
     "_pool.client_pool": ("ClientPool",),
     "_objects.errors": (
         "ApiError",
-        "ApplyError",
         "Cause",
         "ClosedError",
         "CredentialsError",
         "FrozenError",
         "InputError",
-        "NotReadyError",
         "OwnershipError",
         "ReconcileKitError",
         "RefusedError",
@@ -84,7 +82,7 @@ _MODULES = {
     "_pods.template": ("PodTemplate",),
     "_sets.policy": ("generated_secret", "with_policy"),
     "_kinds.readiness": ("Readiness",),
-    "_plan.result": ("Outcome", "Result", "Waiting"),
+    "_plan.result": ("ApplyError", "NotReadyError", "Outcome", "Result", "Waiting"),
     "_sets.revisions": ("revision",),
     "_diff.diff": ("Diff", "diff"),
     "_controller.conditions": ("Condition",),

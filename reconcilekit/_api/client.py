@@ -4,24 +4,22 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from reconcilekit._api import wire
 from reconcilekit._api.errors import error_from_reply, is_not_found, is_passing
 from reconcilekit._api.resource import Resource
 from reconcilekit._auth.credentials import Credentials
+from reconcilekit._http.stream import Stream
 from reconcilekit._objects.errors import ApiError, InputError, UnreachableError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.nesting import shallow
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.secrets import concealing, scrub
 from reconcilekit._objects.text import clip, inert
-from reconcilekit._pool.client_pool import ClientPool
+from reconcilekit._pool.client_pool import ClientPool, lease_transport
 from reconcilekit._telemetry import log, measure
 from reconcilekit._waiting import backoff, pause
-
-if TYPE_CHECKING:
-    from reconcilekit._http.stream import Stream
 
 JSON = "application/json"
 METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
@@ -91,7 +89,7 @@ class Api:
 
     def _once(self, method: str, target: str, headers: Mapping[str, str], body: bytes | None) -> Obj:
         measure("requests", method=method)
-        with self._pool._lease_transport(self.credentials) as transport:
+        with lease_transport(self._pool, self.credentials) as transport:
             reply = transport.request(method, target, headers=headers, body=body, timeout=self.timeout)
         if not 200 <= reply.status < 300:
             raise error_from_reply(reply.status, reply.headers, reply.data)
@@ -105,10 +103,11 @@ class Api:
         return shallow(wire.decode(reply.data, f"{method} {target.partition('?')[0]}"))
 
     @contextmanager
-    def stream(self, path: str, query: Mapping[str, Any], read_timeout: float) -> Iterator["Stream"]:
+    def stream(self, path: str, query: Mapping[str, Any], read_timeout: float) -> Iterator[Stream]:
         """A GET, not yet opened, that another thread can end at any moment."""
-        with self._pool._lease_transport(self.credentials) as transport:
-            stream = transport.stream(
+        with lease_transport(self._pool, self.credentials) as transport:
+            stream = Stream(
+                transport,
                 wire.target(path, query),
                 headers={"Accept": JSON},
                 connect_timeout=self.timeout,

@@ -24,8 +24,8 @@ _EXPIRY_MARGIN = 10.0
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Proof:
-    """What a request shows the server. Two are equal when the server could not tell them apart."""
+class Authentication:
+    """A request's Authorization header and TLS identity. Two are equal when the server could not tell them apart."""
 
     authorization: str | None
     material: TlsMaterial
@@ -41,24 +41,24 @@ class Authenticator:
         sources = self._cluster.ca, self._login.token, self._login.certificate, self._login.key
         self._has_files = any(isinstance(source, Path) for source in sources)
         self._lock = threading.Lock()
-        self._proof: Proof | None = None
+        self._auth: Authentication | None = None
         self._issued: Issued | None = None
         self._issued_until = -math.inf
         self._failure: CredentialsError | None = None
         self._files_failing = False
 
-    def current(self) -> Proof:
-        proof = self._proof
-        if proof is not None and now() < proof.fresh_until:
-            return proof
-        return self._renew(proof, rejected=False)
+    def current(self) -> Authentication:
+        auth = self._auth
+        if auth is not None and now() < auth.fresh_until:
+            return auth
+        return self._renew(auth, rejected=False)
 
-    def after_rejection(self, proof: Proof) -> Proof | None:
-        """Something else to show after a 401, if the source has anything else."""
-        renewed = self._renew(proof, rejected=True)
-        return None if renewed == proof else renewed
+    def after_rejection(self, auth: Authentication) -> Authentication | None:
+        """New credentials to try after a 401, or None if the source still gives the same."""
+        renewed = self._renew(auth, rejected=True)
+        return None if renewed == auth else renewed
 
-    def _renew(self, old: Proof | None, *, rejected: bool) -> Proof:
+    def _renew(self, old: Authentication | None, *, rejected: bool) -> Authentication:
         earlier_failure = self._failure
         patience = self._login.plugin.timeout + 5 if self._login.plugin else _CALLBACK_SECONDS
         if not self._lock.acquire(timeout=patience):
@@ -66,42 +66,42 @@ class Authenticator:
         try:
             if self._failure is not earlier_failure and self._failure is not None:
                 raise CredentialsError(str(self._failure)) from self._failure.__cause__
-            if self._proof is None or self._proof is old:
-                self._replace_proof(rejected)
-            assert self._proof is not None
-            return self._proof
+            if self._auth is None or self._auth is old:
+                self._replace_auth(rejected)
+            assert self._auth is not None
+            return self._auth
         finally:
             self._lock.release()
 
-    def _replace_proof(self, rejected: bool) -> None:
+    def _replace_auth(self, rejected: bool) -> None:
         is_issued = self._login.plugin is not None or callable(self._login.token)
         try:
             if is_issued and (rejected or now() >= self._issued_until):
-                self._proof, self._issued_until = None, -math.inf
+                self._auth, self._issued_until = None, -math.inf
                 self._issued = self._issue()
                 lasts_until = _renewal_time(self._issued.expires_at)
-                self._proof = self._assemble(lasts_until)
+                self._auth = self._assemble(lasts_until)
                 self._issued_until = lasts_until
             else:
-                self._proof = self._reread(self._issued_until if is_issued else math.inf)
+                self._auth = self._reread(self._issued_until if is_issued else math.inf)
         except CredentialsError as error:
             self._failure = error
             raise
         self._failure = None
 
-    def _reread(self, lasts_until: float) -> Proof:
+    def _reread(self, lasts_until: float) -> Authentication:
         try:
-            proof = self._assemble(lasts_until)
+            auth = self._assemble(lasts_until)
         except CredentialsError as error:
-            if self._proof is None:
+            if self._auth is None:
                 raise
             # A rotation may be half done. As in client-go, the last good files still serve.
             if not self._files_failing:
                 _telemetry.log("warning", "pool.reread_failed", host=self._cluster.host, error=str(error))
             self._files_failing = True
-            return dataclasses.replace(self._proof, fresh_until=min(lasts_until, now() + _REREAD_SECONDS))
+            return dataclasses.replace(self._auth, fresh_until=min(lasts_until, now() + _REREAD_SECONDS))
         self._files_failing = False
-        return proof
+        return auth
 
     def _issue(self) -> Issued:
         if self._login.plugin:
@@ -109,7 +109,7 @@ class Authenticator:
         assert callable(self._login.token)
         return _call(self._login.token)
 
-    def _assemble(self, lasts_until: float) -> Proof:
+    def _assemble(self, lasts_until: float) -> Authentication:
         issued = self._issued or Issued(None, None, None, None)
         material = TlsMaterial(
             self._cluster.insecure,
@@ -117,7 +117,7 @@ class Authenticator:
             issued.certificate or _read(self._login.certificate, "client certificate"),
             issued.key or _read(self._login.key, "client key"),
         )
-        return Proof(
+        return Authentication(
             self._authorization(issued.token),
             material,
             server_context(material) if self._cluster.uses_tls else None,

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import json
 import os
 import re
 import signal
@@ -119,8 +120,8 @@ def _quote(complaints: bytes, plugin: Plugin) -> str:
 
 def _issued(output: bytes, api_version: str, name: str) -> Issued:
     reply = None
-    with contextlib.suppress(orjson.JSONDecodeError):  # the error holds the whole output
-        reply = orjson.loads(output.removeprefix(b"\xef\xbb\xbf"))
+    with contextlib.suppress(ValueError):  # the error holds the whole output
+        reply = orjson.loads(output.decode(json.detect_encoding(output)))
     if not isinstance(reply, dict) or reply.get("kind") != "ExecCredential":
         raise CredentialsError(f"{name} did not print an ExecCredential as JSON.")
     if reply.get("apiVersion") != api_version:

@@ -1,7 +1,7 @@
 """Reading credential files, and showing bytes to OpenSSL as a file."""
 
-import codecs
 import contextlib
+import json
 import os
 import tempfile
 from collections.abc import Iterator
@@ -33,8 +33,7 @@ def read_file(path: Path, what: str) -> bytes:
 
 def decode(content: bytes) -> str:
     """Text as editors and shells save it."""
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
+    return content.decode(json.detect_encoding(content), errors="replace")
 
 
 @contextlib.contextmanager

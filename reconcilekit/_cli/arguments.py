@@ -38,7 +38,9 @@ def parser() -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary, epilog=exits, allow_abbrev=False)
         added.set_defaults(module=module)
         if name != "demo":
-            _add_cluster(added, argparse.SUPPRESS)  # as with kubectl, they may stand on either side
+            _add_cluster(
+                added, argparse.SUPPRESS
+            )  # as with kubectl, these flags may precede or follow the command
             added.add_argument("-o", "--output", choices=("text", "json"), default="text")
         return added
 

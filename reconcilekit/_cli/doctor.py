@@ -38,7 +38,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """The report's notes say which watches failed, once."""
+    """Drop the log lines about failed watches, because the report's notes list those."""
     return "watch.failed" not in str(record.msg)[:30]
 
 

@@ -13,7 +13,7 @@ from reconcilekit._objects.text import clip, inert
 
 _CODES = {"red": "31", "green": "32", "yellow": "33", "magenta": "35", "cyan": "36", "bold": "1", "dim": "2"}
 _SIGN_COLOURS = {"+": "green", "-": "red", "~": "yellow", "!": "magenta", "=": "cyan"}
-_QUIET_START = 1.0
+_FIRST_LINE_DELAY = 1.0
 _LOG_INTERVAL = 10.0
 
 
@@ -73,7 +73,7 @@ class Progress:
 
     def _show(self) -> None:
         began, is_terminal = time.monotonic(), _is_terminal(sys.stderr)
-        if self._done.wait(_QUIET_START if is_terminal else _LOG_INTERVAL / 2):
+        if self._done.wait(_FIRST_LINE_DELAY if is_terminal else _LOG_INTERVAL / 2):
             return
         while not self._done.is_set():
             line = f"[{time.monotonic() - began:.0f} s] {inert(self._text)}"

@@ -75,12 +75,12 @@ class Examination:
         say("catching up")
         self._survey.finish(catch_up=catch_up)
         findings = self._seen.findings()
-        if (blindness := self._survey.blindness()) and not (findings or self._seen.large_families()):
-            raise blindness
+        if (total_failure := self._survey.total_failure()) and not (findings or self._seen.large_families()):
+            raise total_failure
         say("reading owners")
         runaways = list(self._runaways(window))
-        if blindness and not (findings or runaways):
-            raise blindness
+        if total_failure and not (findings or runaways):
+            raise total_failure
         findings = sorted([*runaways, *findings], key=lambda finding: finding.rank)
         notes = [*self._survey.notes(), *self._lookups.notes.values(), *self._notes]
         if not self._namespace:
@@ -100,7 +100,7 @@ class Examination:
         return resource.watchable and is_in_scope and (resource.group, resource.kind) not in RESTLESS_KINDS
 
     def _require_namespace(self) -> None:
-        """A misspelt one would look healthy."""
+        """A misspelt namespace would look healthy."""
         ref = ObjectRef("", "Namespace", "", self._namespace)
         with contextlib.suppress(ApiError):
             if self._namespace and self._api.get(NAMESPACES, ref) is None:

@@ -77,7 +77,7 @@ class Family:
 
 
 def owner_of(child: Obj) -> Obj | None:
-    """Its controller. Many operators set an owner without marking it as that."""
+    """The controller, or else another owner: many operators do not set `controller: true`."""
     return controller_of(child) or next(iter(maps_in(child["metadata"].get("ownerReferences"))), None)
 
 

@@ -18,7 +18,7 @@ from reconcilekit._objects.plain import canonical
 _FIELDS_TRACKED = 32
 _MANAGERS_TRACKED = 8
 _BYTES_PER_FIELD = 4096
-# A fight: the field changed hands, and went back to earlier values. More handovers do without those.
+# A fight: the field changed hands, and went back to earlier values. After more handovers, any values count.
 _HANDOVERS, _RETURNS, _HANDOVERS_ALONE = 4, 2, 10
 # With one manager's name, or none, it takes more: people roll back, and autoscalers go up and down.
 _LONE_RETURNS = 8

@@ -28,7 +28,7 @@ _OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "Doe
 
 
 class Lookups:
-    """None of them is needed: what cannot be read becomes a note."""
+    """Every look-up is optional: one that fails becomes a note in the report."""
 
     def __init__(self, api: Api, discovery: Discovery) -> None:
         self._api, self._discovery = api, discovery

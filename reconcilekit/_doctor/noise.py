@@ -13,7 +13,7 @@ from reconcilekit._objects.plain import canonical
 
 Idleness = Literal["nothing", "order", "time", "annotation"]
 
-# Changing is their job.
+# These kinds change all the time by design.
 RESTLESS_KINDS = frozenset(
     {
         ("", "Endpoints"),
@@ -24,7 +24,7 @@ RESTLESS_KINDS = frozenset(
         ("events.k8s.io", "Event"),
     }
 )
-# Their status reports on the world outside, and may well go back and forth.
+# The status of these kinds reports on the world outside, and may well go back and forth.
 MEASURED_KINDS = frozenset(
     {
         ("", "Node"),
@@ -48,7 +48,7 @@ _DATE = re.compile(
 _LONGEST_TEXT = 2**16
 
 
-def is_pulse(edit: Edit, ref: ObjectRef) -> bool:
+def is_heartbeat(edit: Edit, ref: ObjectRef) -> bool:
     """A heartbeat or a leader's lock: a time that moves in a field, or an object, that is named for that."""
     name = str(edit.path[-1])
     if edit.path[:2] == ANNOTATIONS and name.endswith("/leader"):

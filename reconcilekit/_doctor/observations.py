@@ -32,7 +32,7 @@ class _Store(LRUCache[Any, _V]):
 
 
 class Observations:
-    """One thread at a time."""
+    """Not thread-safe."""
 
     def __init__(self, memory: int = MEMORY) -> None:
         self.forgotten = 0
@@ -62,7 +62,7 @@ class Observations:
             self._demands.setdefault(uid, Demand()).add(obj)
 
     def findings(self) -> list[Finding]:
-        """About single objects. Families need a look at their owners first."""
+        """The findings about single objects. Families are judged later, once their owners have been read."""
         return [*self._closed, *filter(None, (history.finding() for history in self._histories.values()))]
 
     def large_families(self) -> list[Family]:

@@ -14,10 +14,10 @@ from reconcilekit._api.client import Api
 from reconcilekit._api.errors import is_forbidden
 from reconcilekit._api.resource import Resource
 from reconcilekit._doctor.findings import Moment, listed
-from reconcilekit._doctor.tail import Tail
 from reconcilekit._objects.builtin_kinds import BUILT_IN_GROUPS
 from reconcilekit._objects.errors import ReconcileKitError
 from reconcilekit._objects.text import clip
+from reconcilekit._watch.from_now import WatchFromNow
 from reconcilekit._watch.machine import WatchEvent, WatchState
 
 CONNECTIONS = 64
@@ -37,15 +37,15 @@ class Survey:
         take: Callable[[Resource, WatchEvent, Moment], None],
         connections: int = CONNECTIONS,
     ) -> None:
-        self._tails = [Tail(api, resource, namespace) for resource in resources]
+        self._watches = [WatchFromNow(api, resource, namespace) for resource in resources]
         self._take, self._connections = take, connections
         self._pool = ThreadPoolExecutor(connections, "reconcilekit-doctor")
         self._lock, self._ending = threading.Lock(), threading.Event()
         self._tasks: list[Future[None]] = []
-        self._followed: list[Tail] = []
-        self._taking_turns: list[Tail] = []
-        self._read_until: dict[Tail, float] = {}
-        self._failures: dict[Tail, ReconcileKitError] = {}
+        self._followed: list[WatchFromNow] = []
+        self._taking_turns: list[WatchFromNow] = []
+        self._read_until: dict[WatchFromNow, float] = {}
+        self._failures: dict[WatchFromNow, ReconcileKitError] = {}
         self.events = 0
 
     def __enter__(self) -> Self:
@@ -53,50 +53,52 @@ class Survey:
 
     def __exit__(self, *_: object) -> None:
         self._ending.set()
-        for tail in self._tails:
-            tail.stop()
+        for watch in self._watches:
+            watch.stop()
         self._pool.shutdown(cancel_futures=True)
 
     @property
     def kinds(self) -> int:
-        return len(self._tails) - len(self._failures)
+        return len(self._watches) - len(self._failures)
 
     def saw_all_of(self, group: str, kind: str) -> bool:
         return any(
-            (tail.resource.group, tail.resource.kind) == (group, kind)
-            and not (tail.gaps or tail in self._failures)
-            for tail in self._tails
+            (watch.resource.group, watch.resource.kind) == (group, kind)
+            and not (watch.gaps or watch in self._failures)
+            for watch in self._watches
         )
 
     def start(self) -> None:
-        """From its return on, no change is missed."""
-        self._each(self._begin, self._tails, _PROBES_AT_ONCE)
-        if error := self.blindness():
+        """Open the watches. No change after this returns is missed."""
+        self._each(self._begin, self._watches, _PROBES_AT_ONCE)
+        if error := self.total_failure():
             raise error
-        tails = [tail for tail in self._tails if tail not in self._failures]
-        tails.sort(key=lambda tail: (tail.is_empty, tail.resource.group not in BUILT_IN_GROUPS))
-        spare = max(self._connections // _SHARE_FOR_TURNS, 1) if len(tails) > self._connections else 0
+        watches = [watch for watch in self._watches if watch not in self._failures]
+        watches.sort(key=lambda watch: (watch.is_empty, watch.resource.group not in BUILT_IN_GROUPS))
+        spare = max(self._connections // _SHARE_FOR_TURNS, 1) if len(watches) > self._connections else 0
         followed = self._connections - spare
-        self._followed, self._taking_turns = tails[:followed], tails[followed:]
-        self._tasks = [self._pool.submit(self._follow, tail) for tail in self._followed]
+        self._followed, self._taking_turns = watches[:followed], watches[followed:]
+        self._tasks = [self._pool.submit(self._follow, watch) for watch in self._followed]
         self._tasks += [self._pool.submit(self._rounds, self._taking_turns[n::spare]) for n in range(spare)]
 
     def finish(self, *, catch_up: bool) -> None:
         self._ending.set()
-        for tail in self._followed:
+        for watch in self._followed:
             # An error stands until a watch has proved itself, so one that streams again is not counted.
-            if tail.error and tail.state is not WatchState.STREAMING:
-                self._failures.setdefault(tail, tail.error)
-            tail.stop()
+            if watch.error and watch.state is not WatchState.STREAMING:
+                self._failures.setdefault(watch, watch.error)
+            watch.stop()
         for task in self._tasks:
             task.result()
-        behind = [tail for tail in self._followed if not tail.has_connected and tail not in self._failures]
+        behind = [
+            watch for watch in self._followed if not watch.has_connected and watch not in self._failures
+        ]
         self._failures |= dict.fromkeys(behind, ReconcileKitError("no watch was open before the time was up"))
         if catch_up:
             self._each(self._turn, self._taking_turns, self._connections)
 
-    def blindness(self) -> ReconcileKitError | None:
-        """Why silence would prove nothing: no kind was watched to the end."""
+    def total_failure(self) -> ReconcileKitError | None:
+        """An error if no kind could be watched, because an empty report would then look healthy."""
         if self.kinds:
             return None
         causes = list(self._failures.values())
@@ -105,61 +107,61 @@ class Survey:
 
     def notes(self) -> list[str]:
         by_cause: dict[str, list[str]] = {}
-        for tail, error in self._failures.items():
+        for watch, error in self._failures.items():
             cause = "no permission to list and watch" if is_forbidden(error) else clip(str(error), 200)
-            by_cause.setdefault(cause, []).append(_name(tail))
+            by_cause.setdefault(cause, []).append(_name(watch))
         notes = [f"Skipped {listed(sorted(names), 40)}: {cause}" for cause, names in sorted(by_cause.items())]
-        if gapped := sorted(_name(tail) for tail in self._tails if tail.gaps):
+        if gapped := sorted(_name(watch) for watch in self._watches if watch.gaps):
             notes.append(f"Missed some changes to {listed(gapped)}: the server no longer had them")
         return notes
 
-    def _each(self, work: Callable[[Tail], None], tails: list[Tail], width: int) -> None:
-        pending = iter(tails)
+    def _each(self, work: Callable[[WatchFromNow], None], watches: list[WatchFromNow], width: int) -> None:
+        pending = iter(watches)
 
         def drain() -> None:
-            for tail in pending:
-                if tail.state is not WatchState.STOPPED:
-                    work(tail)
+            for watch in pending:
+                if watch.state is not WatchState.STOPPED:
+                    work(watch)
 
-        for task in [self._pool.submit(drain) for _ in range(min(width, len(tails)))]:
+        for task in [self._pool.submit(drain) for _ in range(min(width, len(watches)))]:
             task.result()
 
-    def _begin(self, tail: Tail) -> None:
-        self._read_until[tail] = time.monotonic()
+    def _begin(self, watch: WatchFromNow) -> None:
+        self._read_until[watch] = time.monotonic()
         try:
-            tail.begin()
+            watch.begin()
         except ReconcileKitError as error:
-            self._failures[tail] = error
+            self._failures[watch] = error
 
-    def _follow(self, tail: Tail) -> None:
+    def _follow(self, watch: WatchFromNow) -> None:
         try:
-            for event in tail.follow():
-                self._deliver(tail, event, time.monotonic())
+            for event in watch.follow():
+                self._deliver(watch, event, time.monotonic())
         except ReconcileKitError as error:
-            self._failures[tail] = error
+            self._failures[watch] = error
 
-    def _rounds(self, tails: list[Tail]) -> None:
+    def _rounds(self, watches: list[WatchFromNow]) -> None:
         while not self._ending.wait(_BETWEEN_ROUNDS):
-            for tail in tails:
+            for watch in watches:
                 if not self._ending.is_set():
-                    self._turn(tail)
+                    self._turn(watch)
 
-    def _turn(self, tail: Tail) -> None:
-        since, began = self._read_until[tail], time.monotonic()
+    def _turn(self, watch: WatchFromNow) -> None:
+        since, began = self._read_until[watch], time.monotonic()
         try:
-            for event in tail.catch_up():
-                self._deliver(tail, event, since)
+            for event in watch.catch_up():
+                self._deliver(watch, event, since)
         except ReconcileKitError as error:
-            self._failures[tail] = error
+            self._failures[watch] = error
         else:
-            self._read_until[tail] = began
-            self._failures.pop(tail, None)
+            self._read_until[watch] = began
+            self._failures.pop(watch, None)
 
-    def _deliver(self, tail: Tail, event: WatchEvent, earliest: float) -> None:
+    def _deliver(self, watch: WatchFromNow, event: WatchEvent, earliest: float) -> None:
         with self._lock:
             self.events += 1
-            self._take(tail.resource, event, Moment(earliest, time.monotonic()))
+            self._take(watch.resource, event, Moment(earliest, time.monotonic()))
 
 
-def _name(tail: Tail) -> str:
-    return f"{tail.resource.plural}.{tail.resource.group}".rstrip(".")
+def _name(watch: WatchFromNow) -> str:
+    return f"{watch.resource.plural}.{watch.resource.group}".rstrip(".")

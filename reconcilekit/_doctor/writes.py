@@ -38,7 +38,7 @@ def read_write(ref: ObjectRef, before: Obj, after: Obj) -> Write | None:
     edits = [edit for edit in found if not noise.is_rollout_bookkeeping(edit, ref, owner_kind, spec_changed)]
     edits = [edit for edit in edits if not _is_echo(edit)] or [edit._replace(hidden=True) for edit in edits]
     idleness = noise.idleness(edits, old, new)
-    beats = [edit for edit in edits if noise.is_pulse(edit, ref)]
+    beats = [edit for edit in edits if noise.is_heartbeat(edit, ref)]
     edits = [edit for edit in edits if edit not in beats][:_MOST_EDITS]
     if (found and not edits) or (beats and idleness):
         return None
@@ -72,7 +72,7 @@ def _leaves(edits: Iterable[Edit]) -> Iterator[Edit]:
 
 
 def _writer(before: Obj, after: Obj, owners: list[set[str]]) -> str:
-    """Times in managedFields are whole seconds, so owning what changed is the better evidence."""
+    """Times in managedFields are whole seconds, so the owner of the changed field is the surer guess."""
     stamped = managers_with_new_time(before, after)
     owning: set[str] = set().union(*owners)
     candidates = owning & stamped or stamped or owning

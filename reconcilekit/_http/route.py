@@ -15,7 +15,7 @@ from urllib3.util import parse_url
 from urllib3.util.connection import create_connection
 from urllib3.util.ssl_match_hostname import CertificateError
 
-from reconcilekit._auth.authenticator import Proof
+from reconcilekit._auth.authenticator import Authentication
 from reconcilekit._auth.config import Cluster
 from reconcilekit._auth.tls import proxy_context
 from reconcilekit._http.proxies import proxy_for, proxy_login, socks_connect
@@ -44,14 +44,14 @@ class Route:
         self.prefix = cluster.host if is_forwarded else parse_url(cluster.host).path or ""
 
     def connections(
-        self, proof: Proof, size: int, dial: Dial = create_connection
+        self, auth: Authentication, size: int, dial: Dial = create_connection
     ) -> urllib3.HTTPConnectionPool:
         """A pool that keeps `size` connections. None is made yet."""
         options: dict[str, Any] = {"maxsize": size}
-        if proof.context is not None:
+        if auth.context is not None:
             options |= {
-                "ssl_context": proof.context,
-                "cert_reqs": proof.context.verify_mode,
+                "ssl_context": auth.context,
+                "cert_reqs": auth.context.verify_mode,
                 "server_hostname": self.cluster.server_name or None,
             }
         if self.proxy is None or self._socks:
@@ -60,7 +60,7 @@ class Route:
             manager = urllib3.ProxyManager(
                 self.proxy._replace(auth=None).url,
                 proxy_headers=self.proxy_headers(),
-                proxy_ssl_context=proxy_context(proof.material.ca) if self.proxy.scheme == "https" else None,
+                proxy_ssl_context=proxy_context(auth.material.ca) if self.proxy.scheme == "https" else None,
                 **options,
             )
         pool = manager.connection_from_url(self.cluster.host)

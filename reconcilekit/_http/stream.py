@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from urllib3 import BaseHTTPResponse, HTTPConnectionPool, Timeout
 
-from reconcilekit._auth.authenticator import Proof
+from reconcilekit._auth.authenticator import Authentication
 from reconcilekit._http.route import NETWORK_ERRORS
 from reconcilekit._http.transport import READ_SIZE, Reply, Transport, discard, read_body
 from reconcilekit._objects.errors import InputError, UnreachableError
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class Stream:
-    """One thread calls `open` and then `chunks`. Any thread may call `close`.
+    """A GET. One thread calls `open` and then `chunks`. Any thread may call `close`.
 
     Closing a socket does not wake a thread that waits on it; shutting it down does. TLS takes the
     socket object away during the handshake, so `close` shuts down a duplicate of its descriptor.
@@ -106,12 +106,12 @@ class Stream:
                 if self._closed:
                     self._free()
 
-    def _attempt(self, proof: Proof) -> BaseHTTPResponse:
+    def _attempt(self, auth: Authentication) -> BaseHTTPResponse:
         with self._changed:
             self._free()
-        self._connections = connections = self._transport.route.connections(proof, 1, self._dial)
+        self._connections = connections = self._transport.route.connections(auth, 1, self._dial)
         timeout = Timeout(connect=self._connect_timeout, read=self._read_timeout)
-        return self._transport.exchange(connections, proof, "GET", self._target, self._headers, None, timeout)
+        return self._transport.exchange(connections, auth, "GET", self._target, self._headers, None, timeout)
 
     def _dial(self, address: tuple[str, int], timeout: float | None) -> socket.socket:
         failure = OSError("the name has no address")

@@ -7,18 +7,14 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from urllib3 import BaseHTTPResponse, HTTPConnectionPool, HTTPHeaderDict, Timeout
 from urllib3.exceptions import ClosedPoolError
 
-from reconcilekit._auth.authenticator import Authenticator, Proof
+from reconcilekit._auth.authenticator import Authentication, Authenticator
 from reconcilekit._auth.config import Identity
 from reconcilekit._http.route import NETWORK_ERRORS, Route
 from reconcilekit._objects.errors import ClosedError, InputError
-
-if TYPE_CHECKING:
-    from reconcilekit._http.stream import Stream
 
 CONNECTIONS = 32
 READ_SIZE = 2**16
@@ -34,7 +30,7 @@ class Reply:
 class Transport:
     """Thread-safe. It follows no redirect, and repeats a request only once, with new credentials."""
 
-    _current: tuple[Proof, HTTPConnectionPool] | None
+    _current: tuple[Authentication, HTTPConnectionPool] | None
 
     def __init__(self, identity: Identity) -> None:
         self.identity = identity
@@ -59,14 +55,6 @@ class Transport:
         except NETWORK_ERRORS as error:
             raise self.route.failure(error) from error
 
-    def stream(
-        self, target: str, *, headers: Mapping[str, str], connect_timeout: float, read_timeout: float
-    ) -> Stream:
-        """A GET on a connection of its own. Nothing happens until it is opened."""
-        from reconcilekit._http.stream import Stream
-
-        return Stream(self, target, headers, connect_timeout, read_timeout)
-
     def send(
         self,
         method: str,
@@ -77,16 +65,16 @@ class Transport:
     ) -> BaseHTTPResponse:
         """A response whose body is still to be read."""
 
-        def attempt(proof: Proof) -> BaseHTTPResponse:
+        def attempt(auth: Authentication) -> BaseHTTPResponse:
             while True:
                 try:
-                    return self.exchange(self._pooled(proof), proof, method, target, headers, body, timeout)
+                    return self.exchange(self._pooled(auth), auth, method, target, headers, body, timeout)
                 except ClosedPoolError:  # a new certificate replaced the connections; nothing was sent
-                    proof = self.authenticator.current()
+                    auth = self.authenticator.current()
 
         try:
-            proof = self.authenticator.current()
-            return self.refreshing(attempt, proof, self._authenticator.after_rejection)
+            auth = self.authenticator.current()
+            return self.refreshing(attempt, auth, self._authenticator.after_rejection)
         except NETWORK_ERRORS as error:
             raise self.route.failure(error) from error
 
@@ -100,14 +88,16 @@ class Transport:
 
     @staticmethod
     def refreshing(
-        attempt: Callable[[Proof], BaseHTTPResponse], proof: Proof, renew: Callable[[Proof], Proof | None]
+        attempt: Callable[[Authentication], BaseHTTPResponse],
+        auth: Authentication,
+        renew: Callable[[Authentication], Authentication | None],
     ) -> BaseHTTPResponse:
-        """One attempt, and after a 401 one more if there is something new to show."""
-        response = attempt(proof)
+        """One attempt, and after a 401 one more if the credentials have changed."""
+        response = attempt(auth)
         if response.status != 401:
             return response
         try:
-            renewed = renew(proof)
+            renewed = renew(auth)
         except BaseException:
             discard(response)
             raise
@@ -119,7 +109,7 @@ class Transport:
     def exchange(
         self,
         connections: HTTPConnectionPool,
-        proof: Proof,
+        auth: Authentication,
         method: str,
         target: str,
         headers: Mapping[str, str],
@@ -133,7 +123,7 @@ class Transport:
                 method,
                 self.route.prefix + target,
                 body,
-                self._headers(headers, proof),
+                self._headers(headers, auth),
                 retries=False,
                 redirect=False,
                 assert_same_host=False,
@@ -160,29 +150,29 @@ class Transport:
         self._current = None
         self._pid = os.getpid()
 
-    def _pooled(self, proof: Proof) -> HTTPConnectionPool:
+    def _pooled(self, auth: Authentication) -> HTTPConnectionPool:
         """A connection keeps the certificate that it was made with, so a new one needs new connections."""
         current = self._current
-        if current and current[0].context is proof.context:
+        if current and current[0].context is auth.context:
             return current[1]
         with self._lock:
             if self._closed:
                 raise ClosedError("This client was closed during a request.")
             current = self._current
-            if current and current[0].context is proof.context:
+            if current and current[0].context is auth.context:
                 return current[1]
-            connections = self.route.connections(proof, CONNECTIONS)
-            self._current = proof, connections
+            connections = self.route.connections(auth, CONNECTIONS)
+            self._current = auth, connections
         if current:
             current[1].close()  # requests in flight finish first
         return connections
 
-    def _headers(self, given: Mapping[str, str], proof: Proof) -> Mapping[str, str]:
+    def _headers(self, given: Mapping[str, str], auth: Authentication) -> Mapping[str, str]:
         """As in client-go, a request's own Authorization or Impersonate-User stands."""
         names = {name.lower() for name in given}
         headers = dict(given)
-        if proof.authorization and "authorization" not in names:
-            headers["Authorization"] = proof.authorization
+        if auth.authorization and "authorization" not in names:
+            headers["Authorization"] = auth.authorization
         if "user-agent" not in names:
             headers["User-Agent"] = "reconcilekit"
         if not self._impersonation or "impersonate-user" in names:

@@ -5,7 +5,6 @@ Errors give the line, and never quote it: the line may hold a Secret's value.
 
 import base64
 import binascii
-import codecs
 import json
 import re
 from dataclasses import dataclass
@@ -28,12 +27,6 @@ from reconcilekit._objects.text import clip, inert
 from reconcilekit._objects.yaml_scalars import key_text, resolve
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _BETWEEN_JSON = re.compile(r"(?:\s|^---$|^---\r)*", re.MULTILINE)
 # Left behind where files that each began with a byte order mark were joined.
 _JOINED_MARK = re.compile("^\ufeff", re.MULTILINE)
@@ -74,14 +67,11 @@ def read_numbered_documents(content: bytes | str, source: str) -> list[tuple[int
 
 
 def _decode(content: bytes, source: str) -> str:
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark)), None)
-    if encoding is None and b"\0" in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
     try:
-        return content.decode(encoding or "utf-8")
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-    raise InputError(f"{source}:{line}: not valid {(encoding or 'utf-8').upper()} text. Save it as UTF-8")
+        line, encoding = error.object.count(b"\n", 0, error.start) + 1, error.encoding.upper()
+    raise InputError(f"{source}:{line}: not valid {encoding} text. Save it as UTF-8")
 
 
 def _read_json(text: str, source: str) -> list[tuple[int, Any]]:
@@ -112,7 +102,7 @@ def _read_yaml(text: str, source: str) -> list[tuple[int, Any]]:
         mark, began = error.problem_mark, error.context_mark
         line = text.splitlines()[mark.line : mark.line + 1] if mark else []
         advice = next(
-            (advice for sign, advice in _COMMON_SLIPS if re.search(sign, "".join(line))), _CHECK_INDENTATION
+            (advice for slip, advice in _COMMON_SLIPS if re.search(slip, "".join(line))), _CHECK_INDENTATION
         )
         place = f":{mark.line + 1}:{mark.column + 1}" if mark else ""
         context = f" {error.context} that starts on line {began.line + 1}" if began else ""

@@ -1,14 +1,12 @@
-"""Every error that the library raises."""
+"""The errors that the library raises. Those that hold a Result are beside it, in `_plan/result.py`."""
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from reconcilekit._objects.pickling import pickled_by_public_name, public_class
-
-if TYPE_CHECKING:
-    from reconcilekit._plan.result import Result
 
 
 class ReconcileKitError(Exception):
@@ -88,18 +86,10 @@ class RunawayError(ReconcileKitError):
         self.retry_after = retry_after
 
 
-class _WithResult(ReconcileKitError):
-    def __init__(self, message: str, result: Result) -> None:
-        super().__init__(message)
-        self.result = result
+if not TYPE_CHECKING:
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return public_class(type(self)), (str(self), self.result)
-
-
-class ApplyError(_WithResult):
-    """Some actions failed. `result` says what happened to every action, and holds each failure."""
-
-
-class NotReadyError(_WithResult):
-    """The set was applied, and did not become ready in time. See `result.waiting`."""
+    def __getattr__(name: str) -> object:
+        """Only for pickles of earlier releases, which look for these two errors here."""
+        if name in ("ApplyError", "NotReadyError"):
+            return pkgutil.resolve_name(f"reconcilekit:{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

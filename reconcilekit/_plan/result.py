@@ -1,12 +1,12 @@
 """What came of applying a plan."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from reconcilekit._diff.changes import Change
 from reconcilekit._objects.errors import ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef
-from reconcilekit._objects.pickling import pickled_by_public_name
+from reconcilekit._objects.pickling import pickled_by_public_name, public_class
 from reconcilekit._plan import plan_json
 from reconcilekit._plan.action import Action
 from reconcilekit._plan.plan import ActionPlan
@@ -92,3 +92,20 @@ class Result:
         return plan_json.dumps(
             document | {"outcomes": outcomes, "waiting": waiting, "warnings": self.warnings}
         )
+
+
+class _WithResult(ReconcileKitError):
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
+        self.result = result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return public_class(type(self)), (str(self), self.result)
+
+
+class ApplyError(_WithResult):
+    """Some actions failed. `result` says what happened to every action, and holds each failure."""
+
+
+class NotReadyError(_WithResult):
+    """The set was applied, and did not become ready in time. See `result.waiting`."""

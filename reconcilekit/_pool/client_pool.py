@@ -70,10 +70,12 @@ class ClientPool:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @contextlib.contextmanager
-    def _lease_transport(self, credentials: Credentials) -> Iterator[Transport]:
-        with self._pool.lease(_identity(credentials)) as client:
-            yield client.transport
+
+@contextlib.contextmanager
+def lease_transport(pool: ClientPool, credentials: Credentials) -> Iterator[Transport]:
+    """The lease for the library's own requests. It is a function so that ClientPool gains no public method."""
+    with pool._pool.lease(_identity(credentials)) as client:
+        yield client.transport
 
 
 class _Client:

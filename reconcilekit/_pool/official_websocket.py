@@ -67,10 +67,10 @@ class WebSocketConfiguration(Configuration):  # type: ignore[misc]
             )
         if self._transport.route.proxy and not self.proxy:
             raise CredentialsError("kubernetes.stream can use an http:// proxy, and no other kind.")
-        proof = self._transport.authenticator.current()
-        material, call = proof.material, self._call
+        auth = self._transport.authenticator.current()
+        material, call = auth.material, self._call
         self._end_call()
-        call.method, call.authorization, call.cleanup = method, proof.authorization, contextlib.ExitStack()
+        call.method, call.authorization, call.cleanup = method, auth.authorization, contextlib.ExitStack()
         files = {"ssl_ca_cert": material.ca, "cert_file": material.certificate, "key_file": material.key}
         for name, content in files.items():
             if content:

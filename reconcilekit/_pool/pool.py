@@ -232,7 +232,7 @@ class Pool(Generic[K, V]):
                 entry = self._retired.pop()
             try:
                 self._closer(entry.value)
-            except Exception as error:  # whoever happens to be here did not cause it
+            except Exception as error:  # the thread that closes a client did not cause this
                 _telemetry.log("warning", "pool.close_failed", error=type(error).__name__)
             with self._lock:
                 self._totals.update(("closes", entry.closing_reason))

@@ -10,17 +10,11 @@ from typing import Any
 from reconcilekit._api.client import Api
 from reconcilekit._api.discovery import Discovery
 from reconcilekit._kinds.table import Kinds
-from reconcilekit._objects.errors import (
-    ApiError,
-    ApplyError,
-    NotReadyError,
-    ReconcileKitError,
-    StalePlanError,
-)
+from reconcilekit._objects.errors import ApiError, ReconcileKitError, StalePlanError
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._plan.action import Action
 from reconcilekit._plan.plan import ActionPlan
-from reconcilekit._plan.result import Outcome, Result, Waiting
+from reconcilekit._plan.result import ApplyError, NotReadyError, Outcome, Result, Waiting
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.executor import Executor, Progress
 from reconcilekit._reconciler.gate import Gate, left_alone, why_it_lingers

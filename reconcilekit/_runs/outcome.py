@@ -59,7 +59,7 @@ class RunOutcome:
         return f"{self.ref}: {inert(': '.join(filter(None, parts)))}"
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     status: Status
     reason: str = ""
     message: str = ""
@@ -77,7 +77,7 @@ def has_finished(obj: Obj) -> bool:
     return dig(obj, "status", "phase") in ("Succeeded", "Failed")
 
 
-def pod_ending(pod: Obj) -> Finding | None:
+def pod_ending(pod: Obj) -> Diagnosis | None:
     status = pod.get("status") or {}
     # A container that is told to stop may well exit with 0. That is no success.
     if not is_going(pod) and status.get("phase") != "Failed":
@@ -89,14 +89,15 @@ def pod_ending(pod: Obj) -> Finding | None:
     if disruption := _condition(pod, "DisruptionTarget"):
         return _explained("evicted", disruption)
     if is_going(pod):
-        return Finding("deleted")
-    finding = last_exit(pod, "failed")
-    return finding._replace(
-        reason=status.get("reason") or finding.reason, message=finding.message or status.get("message", "")
+        return Diagnosis("deleted")
+    diagnosis = last_exit(pod, "failed")
+    return diagnosis._replace(
+        reason=status.get("reason") or diagnosis.reason,
+        message=diagnosis.message or status.get("message", ""),
     )
 
 
-def last_exit(pod: Obj, status: Status) -> Finding:
+def last_exit(pod: Obj, status: Status) -> Diagnosis:
     """The container that explains the pod best: the one that failed first, or else one with a message."""
     sidecars = {
         c["name"] for c in maps_in(dig(pod, "spec", "initContainers")) if c.get("restartPolicy") == "Always"
@@ -110,12 +111,12 @@ def last_exit(pod: Obj, status: Status) -> Finding:
         and (container["name"] in main if status == "succeeded" else ended.get("exitCode"))
     ]
     if not exits:
-        return Finding(status)
+        return Diagnosis(status)
     name, ended = min(exits, key=lambda e: not e[1].get("message") if status == "succeeded" else _when(e[1]))
     return _explained(status, ended)._replace(exit_code=ended.get("exitCode", 0), container=name)
 
 
-def pod_obstacle(pod: Obj) -> Finding | None:
+def pod_obstacle(pod: Obj) -> Diagnosis | None:
     """What keeps the pod from starting, for now."""
     if has_finished(pod) or is_going(pod):
         return None
@@ -130,20 +131,20 @@ def pod_obstacle(pod: Obj) -> Finding | None:
     return None
 
 
-def job_ending(job: Obj) -> Finding | None:
+def job_ending(job: Obj) -> Diagnosis | None:
     if _condition(job, "Complete"):
-        return Finding("succeeded")
+        return Diagnosis("succeeded")
     if failure := _condition(job, "Failed"):
         return _explained("timed_out" if failure.get("reason") == "DeadlineExceeded" else "failed", failure)
-    return Finding("deleted") if is_going(job) else None
+    return Diagnosis("deleted") if is_going(job) else None
 
 
 def _when(ended: Obj) -> str:
     return ended.get("finishedAt") or "9"  # an unknown time sorts last
 
 
-def _explained(status: Status, source: Obj) -> Finding:
-    return Finding(status, source.get("reason") or "", source.get("message") or "")
+def _explained(status: Status, source: Obj) -> Diagnosis:
+    return Diagnosis(status, source.get("reason") or "", source.get("message") or "")
 
 
 def _container_statuses(pod: Obj) -> list[Obj]:

@@ -1,22 +1,22 @@
-"""What is known of one pod or Job so far. It is told of objects and of the time, and asks nobody."""
+"""What is known of one pod or Job so far. It makes no request and reads no clock."""
 
 import math
 
 from reconcilekit._objects.identity import controller_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._runs import outcome
-from reconcilekit._runs.outcome import Finding
+from reconcilekit._runs.outcome import Diagnosis
 
 
 class Progress:
     def __init__(self, live: Obj, patience: float, now: float) -> None:
         self.uid: str = live["metadata"]["uid"]
         self.live = live
-        self.ending: Finding | None = None  # the first counts: a finished pod may be deleted afterwards
+        self.ending: Diagnosis | None = None  # the first counts: a finished pod may be deleted afterwards
         self._patience = patience
-        self._obstacles: dict[str, tuple[Finding, float]] = {}  # by pod, with when we give up on it
-        self._last_failure: Finding | None = None
-        self._last_success: Finding | None = None
+        self._obstacles: dict[str, tuple[Diagnosis, float]] = {}  # by pod, with when we give up on it
+        self._last_failure: Diagnosis | None = None
+        self._last_success: Diagnosis | None = None
         self.see(live, now)
 
     def see(self, obj: Obj, now: float, *, deleted: bool = False) -> None:
@@ -54,11 +54,11 @@ class Progress:
     def gives_up_at(self) -> float:
         return min((moment for _, moment in self._obstacles.values()), default=math.inf)
 
-    def verdict(self) -> Finding:
-        """The ending, or else why there is none. A Job's has what its last pod said."""
+    def diagnosis(self) -> Diagnosis:
+        """How the run ended, or else why it has not. For a Job, the details are its last pod's."""
         if self.ending is None and self._obstacles:
             return min(self._obstacles.values(), key=lambda obstacle: obstacle[1])[0]
-        ending = self.ending or Finding("timed_out", "DeadlineExceeded")
+        ending = self.ending or Diagnosis("timed_out", "DeadlineExceeded")
         is_job = self.live["kind"] == "Job"
         if is_job and ending.status == "succeeded":
             return self._last_success or ending

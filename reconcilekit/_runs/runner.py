@@ -8,10 +8,10 @@ from reconcilekit._auth.credentials import Credentials
 from reconcilekit._objects.errors import ClosedError, InputError
 from reconcilekit._objects.paths import Obj
 from reconcilekit._pool.client_pool import ClientPool
-from reconcilekit._runs.feeds import Feeds
-from reconcilekit._runs.order import JOBS, PODS, RUNNER_LABEL, order_for
 from reconcilekit._runs.outcome import RunOutcome
 from reconcilekit._runs.run import Run, delete
+from reconcilekit._runs.spec import JOBS, PODS, RUNNER_LABEL, run_spec
+from reconcilekit._runs.watches import SharedWatches
 from reconcilekit._sets.marks import check_manager, manager_mark
 from reconcilekit._waiting import holding
 
@@ -50,7 +50,9 @@ class PodRunner:
         check_manager(manager)
         self._manager = manager
         self._api = _ThrottledApi(credentials, pool, timeout)
-        self._feeds = Feeds(self._api, f"{RUNNER_LABEL}={manager_mark(manager)}", cluster_wide=cluster_wide)
+        self._watches = SharedWatches(
+            self._api, f"{RUNNER_LABEL}={manager_mark(manager)}", cluster_wide=cluster_wide
+        )
         self._runs: set[Run] = set()
         self._changed = threading.Condition()
         self._closed = False
@@ -86,7 +88,7 @@ class PodRunner:
             raise InputError("patience: must be a number of seconds, or 0")
         if cancel is not None and not hasattr(cancel, "is_set"):
             raise InputError(f"cancel: expected a threading.Event, not {type(cancel).__name__}")
-        order = order_for(
+        spec = run_spec(
             source,
             manager=self._manager,
             name=name,
@@ -96,12 +98,12 @@ class PodRunner:
             default_namespace=self._api.credentials.namespace,
             deadline=deadline,
         )
-        run = Run(self._api, self._manager, order, deadline, patience, cancel)
+        run = Run(self._api, self._manager, spec, deadline, patience, cancel)
         try:
             with self._changed:
                 self._check_open()
                 self._runs.add(run)
-            return run.carry_out(self._feeds, keep=keep)
+            return run.carry_out(self._watches, keep=keep)
         finally:
             with self._changed:
                 self._runs.discard(run)
@@ -135,7 +137,7 @@ class PodRunner:
                 run.stop(cancel=cancel)
             # Bounded, because a signal handler may call this on top of a run in its own thread.
             self._changed.wait_for(lambda: not self._runs, self._api.timeout)
-        self._feeds.close()
+        self._watches.close()
         self._api.close()
 
     def __enter__(self) -> Self:

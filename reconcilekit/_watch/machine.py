@@ -10,7 +10,7 @@ import random
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from reconcilekit._api import wire
 from reconcilekit._api.client import PAGE_SIZE, Api, items_of
@@ -23,6 +23,7 @@ from reconcilekit._api.errors import (
     status_of,
 )
 from reconcilekit._api.resource import Resource
+from reconcilekit._http.stream import Stream
 from reconcilekit._objects.errors import ClosedError, ReconcileKitError, UnreachableError
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.pickling import pickled_by_public_name
@@ -30,10 +31,7 @@ from reconcilekit._telemetry import log, measure
 from reconcilekit._watch.clock import Clock, SystemClock
 from reconcilekit._watch.pacing import Pacer
 
-if TYPE_CHECKING:
-    from reconcilekit._http.stream import Stream
-
-# A quiet kind gets no bookmarks, so silence alone proves nothing. We have the server end each watch a little
+# An idle kind gets no bookmarks, so silence alone proves nothing. We have the server end each watch a little
 # sooner than this, and a connection that outlasts it in silence is dead.
 SILENCE_TIMEOUT = 90.0
 # How long a watch still counts as current while it is renewed after an orderly end.
@@ -259,7 +257,7 @@ class WatchMachine:
             return wire.decode(b"".join(stream.chunks()), f"GET {path}")
 
     @contextlib.contextmanager
-    def _open(self, path: str, query: Mapping[str, Any], silence: float) -> Iterator["Stream"]:
+    def _open(self, path: str, query: Mapping[str, Any], silence: float) -> Iterator[Stream]:
         with self._api.stream(path, query, silence) as stream:
             self._stream = stream
             if self._stopped.is_set():  # `stop` came too early to see this stream

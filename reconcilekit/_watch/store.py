@@ -112,7 +112,7 @@ class Store:
         self._members: dict[str, set[ObjectRef]] = {}
         self._set_versions: dict[str, int] = {}
         self._position = 0  # the watch has shown every change up to this version
-        self._unechoed: dict[ObjectRef, float] = {}  # entries ahead of the watch, with when it is due
+        self._unechoed: dict[ObjectRef, float] = {}  # entries ahead of the watch, and when their event is due
         self._deleted: dict[str, str] = {}  # UID to set, of what we deleted and the watch has yet to see go
         self._writing: Counter[ObjectRef] = Counter()
         self._held: dict[ObjectRef, MemberEvent] = {}
@@ -190,7 +190,7 @@ class Store:
 
     @contextmanager
     def writing(self, ref: ObjectRef) -> Iterator[None]:
-        """An event can overtake the reply to our write. Hold its news until the reply tells whose it was."""
+        """An event can overtake the reply to our write. Delay its notice until the reply shows who wrote."""
         with self._lock:
             self._writing[ref] += 1
         try:
@@ -224,7 +224,7 @@ class Store:
             with self._lock:
                 self.ended = True
                 for ref in list(self._entries):
-                    self._vanish(ref, quietly=self.failure is None and not self._went_back)
+                    self._vanish(ref, silently=self.failure is None and not self._went_back)
                 self._lock.notify_all()
 
     def _take(self, deleted: bool, live: Obj) -> None:
@@ -258,9 +258,9 @@ class Store:
         elif (drifted := entry.drifted_from(known)) or entry.readiness != known.readiness:
             self._announce(MemberEvent(known.set_id, ref, drifted))
 
-    def _vanish(self, ref: ObjectRef, *, quietly: bool = False) -> None:
+    def _vanish(self, ref: ObjectRef, *, silently: bool = False) -> None:
         entry = self._entries[ref]
-        if not quietly:
+        if not silently:
             # The end of a lingering object is news even during our own write, whose reply cannot tell of it.
             (self._notify if entry.is_going else self._announce)(MemberEvent(entry.set_id, ref, True))
         self._drop(ref)
@@ -286,7 +286,7 @@ class Store:
     def _put(self, ref: ObjectRef, entry: Entry) -> None:
         known = self._entries.get(ref)
         if known is not None and known.set_id != entry.set_id:
-            self._notify(MemberEvent(known.set_id, ref, True))  # news to the set that lost it, whoever wrote
+            self._notify(MemberEvent(known.set_id, ref, True))  # the set that lost the object must hear of it
             self._drop(ref)
             known = None
         if known is None:

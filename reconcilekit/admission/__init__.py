@@ -1,4 +1,8 @@
-"""Pure helpers for admission webhooks that must not start a loop. They work with kopf or any HTTP server."""
+"""Pure helpers for admission webhooks that must not start a loop. They work with kopf or any HTTP server.
+
+A `Review` reads the request and builds the reply. `read_annotation` reads settings, `change_template` edits
+the object, and a `Seal` tells the validating webhook what the mutating one decided.
+"""
 
 from reconcilekit.admission._annotations import read_annotation
 from reconcilekit.admission._patches import merge_patch

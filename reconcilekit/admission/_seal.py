@@ -1,4 +1,4 @@
-"""Telling a look-up that changed from an object that changed."""
+"""Letting a validating webhook trust the fields that its mutating webhook has set."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,8 @@
-"""The test kit: a real control plane on loopback. Install it with `reconcilekit[testing]`."""
+"""The test kit: a real control plane on loopback. Install it with `reconcilekit[testing]`.
+
+`ControlPlane` runs the servers and counts requests. `Kubelet`, `Webhook` and `FaultyProxy` attach to one.
+`assert_settles` and `assert_idempotent` check an operator and a mutator for loops.
+"""
 
 from reconcilekit.testing._audit import AuditLog, Request
 from reconcilekit.testing._binaries import ControlPlaneError

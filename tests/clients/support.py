@@ -13,13 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 import reconcilekit as rk
+from reconcilekit._pool.client_pool import lease_transport
 
 EXEC_V1 = "client.authentication.k8s.io/v1"
 SECRET = "s3cr3t-value"
 
 
 def review(pool, credentials):
-    with pool._lease_transport(credentials) as transport:
+    with lease_transport(pool, credentials) as transport:
         return transport.request(
             "POST",
             "/apis/authentication.k8s.io/v1/selfsubjectreviews",
@@ -41,7 +42,7 @@ def who(pool, credentials):
 
 
 def get(pool, credentials, target="/version", timeout=30):
-    with pool._lease_transport(credentials) as transport:
+    with lease_transport(pool, credentials) as transport:
         return transport.request("GET", target, headers={}, timeout=timeout)
 
 

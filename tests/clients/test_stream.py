@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import reconcilekit as rk
+from reconcilekit._http.stream import Stream
+from reconcilekit._pool.client_pool import lease_transport
 from tests.clients.support import replying, sockets_to
 from tests.support import config_map
 
@@ -14,8 +16,8 @@ CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 @pytest.fixture
 def stream_of(pool):
     def make(credentials, target="/", read_timeout=600):
-        with pool._lease_transport(credentials) as transport:
-            return transport.stream(target, headers={}, connect_timeout=600, read_timeout=read_timeout)
+        with lease_transport(pool, credentials) as transport:
+            return Stream(transport, target, headers={}, connect_timeout=600, read_timeout=read_timeout)
 
     return make
 

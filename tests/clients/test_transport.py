@@ -9,6 +9,7 @@ import pytest
 
 import reconcilekit as rk
 from reconcilekit._http.proxies import proxy_for
+from reconcilekit._pool.client_pool import lease_transport
 from reconcilekit.testing._pki import Authority
 from tests.clients.support import (
     SECRET,
@@ -29,7 +30,10 @@ OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 def test_a_request_imports_neither_kubernetes_nor_structlog(plane):
     script = """
 import sys, reconcilekit as rk
-with rk.ClientPool() as pool, pool._lease_transport(rk.Credentials.from_kubeconfig(sys.argv[1])) as transport:
+from reconcilekit._pool.client_pool import lease_transport
+with rk.ClientPool() as pool, lease_transport(
+    pool, rk.Credentials.from_kubeconfig(sys.argv[1])
+) as transport:
     reply = transport.request("GET", "/version", headers={}, timeout=30)
 print(reply.status, reply.headers["CONTENT-type"], {"kubernetes", "structlog"} & set(sys.modules))
 """
@@ -98,7 +102,7 @@ def test_a_network_failure_names_its_cause_and_is_not_retried(pool, listen, hand
 
 
 def test_a_header_cannot_smuggle_another(pool, credentials):
-    with pool._lease_transport(credentials) as transport, pytest.raises(rk.InputError) as caught:
+    with lease_transport(pool, credentials) as transport, pytest.raises(rk.InputError) as caught:
         transport.request("GET", "/version", headers={"A": f"{SECRET}\r\nB: c"}, timeout=30)
     assert SECRET not in everything_in(caught.value)
 

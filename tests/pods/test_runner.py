@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 import pytest
 
 import reconcilekit as rk
-from reconcilekit._runs import feeds
+from reconcilekit._runs import watches
 from reconcilekit._waiting import cancellation
 from reconcilekit.testing import Fate, FaultyProxy, Kubelet
 from tests.pods.samples import small_pod
@@ -309,7 +309,7 @@ def test_one_watch_can_serve_every_namespace(scene, plane, other, audit):
 
 
 def test_an_idle_watch_ends_and_the_next_run_starts_another(scene, monkeypatch):
-    monkeypatch.setattr(feeds, "IDLE_SECONDS", 0)
+    monkeypatch.setattr(watches, "IDLE_SECONDS", 0)
     before, scene.fate = set(threading.enumerate()), Fate.exit(0)
     for _ in range(2):
         assert scene.run()

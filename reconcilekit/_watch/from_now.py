@@ -1,15 +1,16 @@
-"""A watch that starts from now, so that objects which never change cost nothing."""
+"""The doctor's variant of the watch. It starts from now, so objects that never change cost nothing."""
 
 from collections.abc import Iterator
 
 from reconcilekit._api.client import METADATA_LIST, Api
+from reconcilekit._api.errors import status_of
 from reconcilekit._api.resource import Resource
 from reconcilekit._objects.errors import ApiError, UnreachableError
 from reconcilekit._objects.paths import dig
 from reconcilekit._watch.machine import WatchEvent, WatchMachine
 
 
-class Tail(WatchMachine):
+class WatchFromNow(WatchMachine):
     """Where a watch would list, it skips to the present and counts a gap."""
 
     def __init__(self, api: Api, resource: Resource, namespace: str) -> None:
@@ -40,7 +41,7 @@ class Tail(WatchMachine):
             self._on_trial = True
             yield from self._forgetting(self._watch())
         except (ApiError, UnreachableError) as error:
-            if getattr(error, "status", None) != 410:
+            if status_of(error) != 410:
                 raise
             yield from self._list()
 
@@ -59,5 +60,5 @@ class Tail(WatchMachine):
 
     def _forgetting(self, events: Iterator[WatchEvent]) -> Iterator[WatchEvent]:
         for event in events:
-            self._seen.clear()  # it serves only to compare lists, and would grow with a runaway
+            self._seen.clear()  # `_seen` serves only to compare lists, and would grow with a runaway
             yield event

@@ -27,7 +27,7 @@ Message = WatchEvent | Signal | Exception
 Inbox = queue.SimpleQueue[Message]
 
 
-class Feed:
+class SharedWatch:
     """Hands each event to the runs that it concerns. It keeps no objects."""
 
     def __init__(self, api: Api, resource: Resource, namespace: str, selector: str) -> None:
@@ -77,15 +77,15 @@ def _runs_of(obj: Obj) -> list[tuple[str, str, str]]:
     return [own, (controller["kind"], namespace, controller["name"])] if controller else [own]
 
 
-class Feeds:
+class SharedWatches:
     def __init__(self, api: Api, selector: str, *, cluster_wide: bool) -> None:
         self._api, self._selector, self._cluster_wide = api, selector, cluster_wide
-        self._feeds: dict[tuple[Resource, str], Feed] = {}
+        self._watches: dict[tuple[Resource, str], SharedWatch] = {}
         self._lock = threading.Lock()
         self._closed = False
 
     @contextlib.contextmanager
-    def following(self, resource: Resource, ref: ObjectRef, inbox: Inbox) -> Iterator[Feed]:
+    def following(self, resource: Resource, ref: ObjectRef, inbox: Inbox) -> Iterator[SharedWatch]:
         """Deliver the events of the object `ref`, or of the objects that it controls."""
         scope, key = (
             (resource, "" if self._cluster_wide else ref.namespace),
@@ -94,43 +94,43 @@ class Feeds:
         with self._lock:
             if self._closed:
                 raise ClosedError("This PodRunner is closed.")
-            feed = self._subscribe(scope, key, inbox)
+            watch = self._subscribe(scope, key, inbox)
         try:
-            yield feed
+            yield watch
         finally:
-            with self._lock, feed.lock:
-                feed.inboxes[key].remove(inbox)
-                if not feed.inboxes[key]:
-                    del feed.inboxes[key]
-                if not feed.inboxes and not self._closed:
-                    feed.expiry = threading.Timer(IDLE_SECONDS, self._expire, (scope, feed))
-                    feed.expiry.daemon = True
-                    feed.expiry.start()
+            with self._lock, watch.lock:
+                watch.inboxes[key].remove(inbox)
+                if not watch.inboxes[key]:
+                    del watch.inboxes[key]
+                if not watch.inboxes and not self._closed:
+                    watch.expiry = threading.Timer(IDLE_SECONDS, self._expire, (scope, watch))
+                    watch.expiry.daemon = True
+                    watch.expiry.start()
 
-    def _subscribe(self, scope: tuple[Resource, str], key: tuple[str, str, str], inbox: Inbox) -> Feed:
-        if feed := self._feeds.get(scope):
-            with feed.lock:
-                if feed.expiry is not None:
-                    feed.expiry.cancel()
-                if not feed.has_ended and feed.thread.is_alive():
-                    feed.inboxes.setdefault(key, []).append(inbox)
-                    return feed
-        feed = self._feeds[scope] = Feed(self._api, *scope, self._selector)
-        feed.inboxes[key] = [inbox]
-        feed.thread.start()
-        return feed
+    def _subscribe(self, scope: tuple[Resource, str], key: tuple[str, str, str], inbox: Inbox) -> SharedWatch:
+        if watch := self._watches.get(scope):
+            with watch.lock:
+                if watch.expiry is not None:
+                    watch.expiry.cancel()
+                if not watch.has_ended and watch.thread.is_alive():
+                    watch.inboxes.setdefault(key, []).append(inbox)
+                    return watch
+        watch = self._watches[scope] = SharedWatch(self._api, *scope, self._selector)
+        watch.inboxes[key] = [inbox]
+        watch.thread.start()
+        return watch
 
-    def _expire(self, scope: tuple[Resource, str], feed: Feed) -> None:
+    def _expire(self, scope: tuple[Resource, str], watch: SharedWatch) -> None:
         with self._lock:
-            if not feed.inboxes and self._feeds.get(scope) is feed:
-                del self._feeds[scope]
-                feed.stop()
+            if not watch.inboxes and self._watches.get(scope) is watch:
+                del self._watches[scope]
+                watch.stop()
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            feeds, self._feeds = list(self._feeds.values()), {}
-        for feed in feeds:
-            feed.stop()
-        for feed in feeds:
-            feed.thread.join(self._api.timeout)
+            watches, self._watches = list(self._watches.values()), {}
+        for watch in watches:
+            watch.stop()
+        for watch in watches:
+            watch.thread.join(self._api.timeout)

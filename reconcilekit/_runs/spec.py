@@ -31,7 +31,7 @@ _CALL = "reconcilekit/run-call"
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class RunSpec:
     body: Obj
     has_id: bool
 
@@ -63,7 +63,7 @@ class Order:
         return marks.annotation(live, name) == marks.annotation(self.body, name)
 
 
-def order_for(
+def run_spec(
     source: Any,
     *,
     manager: str,
@@ -73,7 +73,7 @@ def order_for(
     namespace: str | None,
     default_namespace: str,
     deadline: float | None,
-) -> Order:
+) -> RunSpec:
     check_text("name", name)
     if run_id is not None:
         check_text("run_id", run_id)
@@ -103,7 +103,7 @@ def order_for(
             body["spec"].get("activeDeadlineSeconds"),
         )
         body["spec"]["activeDeadlineSeconds"] = min(seconds, own) if isinstance(own, int) else seconds
-    return Order(body, run_id is not None)
+    return RunSpec(body, run_id is not None)
 
 
 def _body(source: Any) -> Obj:
