@@ -12,8 +12,8 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._controller.controller import Controller as Controller
     from reconcilekit._controller.status import StatusWriter as StatusWriter
     from reconcilekit._diff.changes import Change as Change
-    from reconcilekit._diff.diff import Diff as Diff
-    from reconcilekit._diff.diff import diff as diff
+    from reconcilekit._diff.changes import Diff as Diff
+    from reconcilekit._diff.changes import diff as diff
     from reconcilekit._kinds.readiness import Readiness as Readiness
     from reconcilekit._kinds.table import KindRule as KindRule
     from reconcilekit._objects.errors import ApiError as ApiError
@@ -32,11 +32,11 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._objects.manifests import load_manifests as load_manifests
     from reconcilekit._plan.action import Action as Action
     from reconcilekit._plan.plan import ActionPlan as ActionPlan
-    from reconcilekit._plan.result import ApplyError as ApplyError
-    from reconcilekit._plan.result import NotReadyError as NotReadyError
-    from reconcilekit._plan.result import Outcome as Outcome
-    from reconcilekit._plan.result import Result as Result
-    from reconcilekit._plan.result import Waiting as Waiting
+    from reconcilekit._plan.plan import ApplyError as ApplyError
+    from reconcilekit._plan.plan import NotReadyError as NotReadyError
+    from reconcilekit._plan.plan import Outcome as Outcome
+    from reconcilekit._plan.plan import Result as Result
+    from reconcilekit._plan.plan import Waiting as Waiting
     from reconcilekit._pods.template import PodTemplate as PodTemplate
     from reconcilekit._pool.client_pool import ClientPool as ClientPool
     from reconcilekit._pool.pool import Pool as Pool
@@ -44,9 +44,9 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._reconciler.reconciler import Reconciler as Reconciler
     from reconcilekit._runs.outcome import RunOutcome as RunOutcome
     from reconcilekit._runs.runner import PodRunner as PodRunner
+    from reconcilekit._sets.desired import revision as revision
     from reconcilekit._sets.policy import generated_secret as generated_secret
     from reconcilekit._sets.policy import with_policy as with_policy
-    from reconcilekit._sets.revisions import revision as revision
     from reconcilekit._watch.clock import Clock as Clock
     from reconcilekit._watch.machine import WatchEvent as WatchEvent
     from reconcilekit._watch.machine import WatchState as WatchState
@@ -76,15 +76,13 @@ _MODULES = {
     "_objects.identity": ("ObjectRef",),
     "_objects.manifests": ("load_manifests",),
     "_plan.action": ("Action",),
-    "_diff.changes": ("Change",),
+    "_diff.changes": ("Change", "Diff", "diff"),
     "_kinds.table": ("KindRule",),
-    "_plan.plan": ("ActionPlan",),
+    "_plan.plan": ("ActionPlan", "ApplyError", "NotReadyError", "Outcome", "Result", "Waiting"),
     "_pods.template": ("PodTemplate",),
     "_sets.policy": ("generated_secret", "with_policy"),
     "_kinds.readiness": ("Readiness",),
-    "_plan.result": ("ApplyError", "NotReadyError", "Outcome", "Result", "Waiting"),
-    "_sets.revisions": ("revision",),
-    "_diff.diff": ("Diff", "diff"),
+    "_sets.desired": ("revision",),
     "_controller.conditions": ("Condition",),
     "_controller.controller": ("Controller",),
     "_controller.status": ("StatusWriter",),

@@ -3,7 +3,7 @@
 import sys
 
 import reconcilekit
-from reconcilekit._pods.views import TemplateList, view
+from reconcilekit._pods.template import TemplateList, view
 
 __all__ = ["TemplateList", "view"]
 __getattr__ = vars(reconcilekit)["__getattr__"]

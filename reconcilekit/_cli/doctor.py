@@ -13,7 +13,7 @@ from reconcilekit._doctor.examination import Examination
 from reconcilekit._doctor.findings import Finding, Report, listed
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.text import inert
-from reconcilekit._plan import plan_json
+from reconcilekit._plan.plan import dumps
 
 _WIDTH = 100
 
@@ -31,7 +31,7 @@ def run(arguments: Namespace) -> int:
             report = examination.report(catch_up=is_whole, say=progress.update)
     finally:
         library_log.removeFilter(_is_news)
-    print(plan_json.dumps(report.document()) if arguments.output == "json" else "\n".join(_lines(report)))
+    print(dumps(report.document()) if arguments.output == "json" else "\n".join(_lines(report)))
     if not is_whole and not report.findings:
         raise KeyboardInterrupt  # too short a look to call it healthy
     return 1 if report.findings else 0

@@ -7,13 +7,12 @@ from typing import Any
 
 from reconcilekit._cli.connection import credentials_from
 from reconcilekit._cli.terminal import Progress, note, paint, paint_plan
-from reconcilekit._diff.render import change_lines
+from reconcilekit._diff.changes import change_lines
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.manifests import load_manifests
 from reconcilekit._objects.text import inert
 from reconcilekit._plan.action import SIGNS
-from reconcilekit._plan.plan import ActionPlan
-from reconcilekit._plan.result import ApplyError, NotReadyError, Outcome, Result
+from reconcilekit._plan.plan import ActionPlan, ApplyError, NotReadyError, Outcome, Result
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 
 _DEFAULT_WAIT = 300.0

@@ -15,7 +15,7 @@ from reconcilekit._objects.errors import (
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.text import clip, clip_bytes, inert
-from reconcilekit._plan.result import ApplyError, NotReadyError, Result
+from reconcilekit._plan.plan import ApplyError, NotReadyError, Result
 
 LONGEST_MESSAGE = 4096
 _ITEMS_IN_MESSAGE = 5

@@ -6,8 +6,7 @@ from reconcilekit._controller.owner import OwnerClient, operation, version_of
 from reconcilekit._objects.errors import StalePlanError
 from reconcilekit._objects.paths import Obj
 from reconcilekit._sets import marks
-from reconcilekit._sets.marks import ObjectSet
-from reconcilekit._sets.scope import Scope
+from reconcilekit._sets.marks import ObjectSet, Scope
 from reconcilekit._telemetry import log
 
 RELEASE_ANNOTATION = "reconcilekit/release"

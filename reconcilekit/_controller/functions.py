@@ -23,7 +23,7 @@ from reconcilekit._objects.paths import Children, Obj
 from reconcilekit._objects.plain import clone, to_plain
 from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.text import clip, inert
-from reconcilekit._plan.result import Result
+from reconcilekit._plan.plan import Result
 from reconcilekit._telemetry import log
 from reconcilekit._waiting import pause
 

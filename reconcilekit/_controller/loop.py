@@ -27,7 +27,7 @@ from reconcilekit._objects.nesting import shallow, was_cut
 from reconcilekit._objects.paths import Children, Obj
 from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.text import inert
-from reconcilekit._plan.result import Result
+from reconcilekit._plan.plan import Result
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 from reconcilekit._telemetry import bound, log, measure
 from reconcilekit._waiting import backoff, cancellation

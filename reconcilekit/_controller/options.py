@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 from reconcilekit._controller.status import PlanPlace, check_plan_place
 from reconcilekit._objects.errors import InputError
-from reconcilekit._plan.result import Result
+from reconcilekit._plan.plan import Result
 
 StatusFunction = Callable[[Any, Result], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
 

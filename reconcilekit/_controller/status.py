@@ -25,8 +25,7 @@ from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import to_plain
 from reconcilekit._objects.reading import read_object
 from reconcilekit._objects.text import clip_bytes
-from reconcilekit._plan.plan import ActionPlan
-from reconcilekit._plan.result import Result
+from reconcilekit._plan.plan import ActionPlan, Result
 from reconcilekit._reconciler.memory import MAX_SETS
 from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._sets.marks import readable_name

@@ -23,11 +23,10 @@ from reconcilekit._controller.status import Reporter
 from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Children, Obj, dig
-from reconcilekit._plan.plan import ActionPlan
-from reconcilekit._plan.result import Result, Waiting
+from reconcilekit._plan.plan import ActionPlan, Result, Waiting
 from reconcilekit._reconciler.gate import foreign_finalizers
 from reconcilekit._reconciler.work import Request
-from reconcilekit._sets.scope import Scope
+from reconcilekit._sets.marks import Scope
 from reconcilekit._telemetry import log
 
 

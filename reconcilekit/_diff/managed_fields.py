@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from reconcilekit._diff.lists import Fields, item_key, pair_items
+from reconcilekit._diff.compare import Fields, item_key, pair_items
 from reconcilekit._objects.paths import Obj, Path
 from reconcilekit._objects.plain import canonical
 
@@ -139,9 +139,8 @@ def _parse(key: str) -> Any:
 
 
 def _item_name(item: Any, fields: Fields) -> str:
-    return ("k:" if fields else "v:") + orjson.dumps(
-        dict(item_key(item, fields)) if fields else item
-    ).decode()
+    key = dict(item_key(item, fields)) if fields else item
+    return ("k:" if fields else "v:") + orjson.dumps(key).decode()
 
 
 # Questions about a whole object.

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from reconcilekit._diff.changes import Change
-from reconcilekit._diff.render import change_lines, show
+from reconcilekit._diff.changes import Change, change_lines, show
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.text import clip, inert

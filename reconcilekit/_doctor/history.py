@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from reconcilekit._diff.edits import Edit
+from reconcilekit._diff.compare import Edit
 from reconcilekit._diff.managed_fields import managers_of
 from reconcilekit._doctor.findings import MOST_FIELDS, Field, Finding, Moment, Tally, listed
 from reconcilekit._doctor.noise import Idleness

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import orjson
 
-from reconcilekit._diff.edits import Edit
+from reconcilekit._diff.compare import Edit
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import ABSENT, Path
 from reconcilekit._objects.plain import canonical

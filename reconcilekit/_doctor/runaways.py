@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import orjson
 
-from reconcilekit._diff.edits import Edit, find_edits
+from reconcilekit._diff.compare import Edit, find_edits
 from reconcilekit._diff.managed_fields import managers_of
 from reconcilekit._doctor.families import Demand, Family, wanted_by
 from reconcilekit._doctor.findings import MOST_FIELDS, Field, Finding, Tally

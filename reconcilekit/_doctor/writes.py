@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from reconcilekit._diff.changes import to_changes
-from reconcilekit._diff.edits import Edit, find_edits, key_by_key
+from reconcilekit._diff.compare import Edit, find_edits, key_by_key
 from reconcilekit._diff.managed_fields import FieldOwners, managers_with_new_entry, managers_with_new_time
 from reconcilekit._doctor import noise
 from reconcilekit._doctor.findings import Field

@@ -1,5 +1,5 @@
 """What one kind does differently from the others.
 
 `table` has a `KindInfo` for each kind, with a user's `KindRule` laid over it. Its rows point to functions in
-`special_cases` and `readiness`. `normalise` holds the clean-up that every object, or every pod, gets.
+`readiness` and `normalise`, which also holds the clean-up that every object, or every pod, gets.
 """

@@ -82,9 +82,8 @@ def deployment(obj: Obj) -> Readiness:
         obj, obj["status"], required=True
     ):
         return _because(progress, "", failed=True)
-    readiness = _counted(
-        obj, obj["spec"].get("replicas", 1), updated="updatedReplicas", available="availableReplicas"
-    )
+    wanted = obj["spec"].get("replicas", 1)
+    readiness = _counted(obj, wanted, updated="updatedReplicas", available="availableReplicas")
     if not readiness and obj["spec"].get("paused"):
         return Readiness(False, f"it is paused, and {readiness.reason}")
     return readiness
@@ -120,9 +119,8 @@ def pod(obj: Obj) -> Readiness:
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         if waiting := dig(container, "state", "waiting"):
             return _because(waiting, "a container is waiting")
-    return _because(
-        conditions.get("PodScheduled", {}), f"the pod is {status.get('phase', 'Pending')}, and not ready"
-    )
+    phase = status.get("phase", "Pending")
+    return _because(conditions.get("PodScheduled", {}), f"the pod is {phase}, and not ready")
 
 
 def job(obj: Obj) -> Readiness:
@@ -131,9 +129,8 @@ def job(obj: Obj) -> Readiness:
         return _because(conditions["Failed"], "the Job failed", failed=True)
     if _is_true(conditions.get("Complete")):
         return READY
-    return Readiness(
-        False, "the Job is suspended" if dig(obj, "spec", "suspend") else "the Job has not completed"
-    )
+    is_suspended = dig(obj, "spec", "suspend")
+    return Readiness(False, "the Job is suspended" if is_suspended else "the Job has not completed")
 
 
 def claim(obj: Obj) -> Readiness:

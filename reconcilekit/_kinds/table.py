@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reconcilekit._kinds import readiness, special_cases
+from reconcilekit._kinds import normalise, readiness
 from reconcilekit._kinds.readiness import READY, Readiness
 from reconcilekit._objects.builtin_kinds import BUILT_IN_GROUPS
 from reconcilekit._objects.identity import ObjectRef
@@ -73,12 +73,12 @@ class KindInfo:
 
 
 _TEMPLATE: Path = ("spec", "template")
-_WORKLOAD = KindInfo(40, pod=_TEMPLATE, is_workload=True, holds=special_cases.held_by_pods)
+_WORKLOAD = KindInfo(40, pod=_TEMPLATE, is_workload=True, holds=normalise.held_by_pods)
 # If we stopped stating replicas it would fall back to 1, before an autoscaler took it over.
 _SCALED = replace(_WORKLOAD, handed_over=(("spec", "replicas"),))
 _CLASS = KindInfo(10)
 _WEBHOOKS = KindInfo(
-    60, normalisers=(special_cases.injected_ca,)
+    60, normalisers=(normalise.injected_ca,)
 )  # last, so that they cannot block their own backend
 _RBAC = "rbac.authorization.k8s.io"
 _ADMISSION = "admissionregistration.k8s.io"
@@ -89,7 +89,7 @@ SECRET = ("", "Secret")
 
 _BUILT_IN: dict[tuple[str, str], KindInfo] = {
     # Deleting one of these deletes all that it holds. A CA injector fills an empty caBundle.
-    CRD: KindInfo(0, normalisers=(special_cases.injected_ca,), ready=readiness.definition, protected=True),
+    CRD: KindInfo(0, normalisers=(normalise.injected_ca,), ready=readiness.definition, protected=True),
     NAMESPACE: KindInfo(0, protected=True),
     ("scheduling.k8s.io", "PriorityClass"): _CLASS,
     ("storage.k8s.io", "StorageClass"): _CLASS,
@@ -98,34 +98,34 @@ _BUILT_IN: dict[tuple[str, str], KindInfo] = {
     ("", "ResourceQuota"): _CLASS,
     ("", "LimitRange"): _CLASS,
     # The aggregation controller writes an aggregated role's rules.
-    (_RBAC, "ClusterRole"): KindInfo(20, normalisers=(special_cases.cluster_role,)),
+    (_RBAC, "ClusterRole"): KindInfo(20, normalisers=(normalise.cluster_role,)),
     (_RBAC, "Role"): KindInfo(20),
     # Platforms add their own pull secret.
     ("", "ServiceAccount"): KindInfo(20, appended=(("imagePullSecrets",),)),
     # A binding's role must exist first, unless we may bind any role. An empty apiGroup is defaulted.
-    (_RBAC, "ClusterRoleBinding"): KindInfo(30, normalisers=(special_cases.binding,)),
-    (_RBAC, "RoleBinding"): KindInfo(30, normalisers=(special_cases.binding,)),
-    ("", "ConfigMap"): KindInfo(30, normalisers=(special_cases.config_map,)),
+    (_RBAC, "ClusterRoleBinding"): KindInfo(30, normalisers=(normalise.binding,)),
+    (_RBAC, "RoleBinding"): KindInfo(30, normalisers=(normalise.binding,)),
+    ("", "ConfigMap"): KindInfo(30, normalisers=(normalise.config_map,)),
     # stringData is never stored, so a key dropped from it would stay. A token Secret's empty keys are placeholders.
-    SECRET: KindInfo(30, normalisers=(special_cases.secret,)),
+    SECRET: KindInfo(30, normalisers=(normalise.secret,)),
     # Empty addresses and ports ask for an allocation. A headless Service stays headless.
     ("", "Service"): KindInfo(
         30,
-        normalisers=(special_cases.service,),
+        normalisers=(normalise.service,),
         ready=readiness.service,
-        unchangeable=special_cases.headless_is_dropped,
-        redefault=special_cases.with_fresh_ip_families,
-        beside=special_cases.without_held_addresses,
-        holds=special_cases.held_by_service,
+        unchangeable=normalise.headless_is_dropped,
+        redefault=normalise.with_fresh_ip_families,
+        beside=normalise.without_held_addresses,
+        holds=normalise.held_by_service,
     ),
     # Pods should not start before the policies that guard them. policyTypes is defaulted only once, so it
     # would not follow rules that come and go.
-    ("networking.k8s.io", "NetworkPolicy"): KindInfo(30, normalisers=(special_cases.network_policy,)),
+    ("networking.k8s.io", "NetworkPolicy"): KindInfo(30, normalisers=(normalise.network_policy,)),
     # Volumes and claims hold data. The volume controller binds them, and we never remove the binding.
     ("", "PersistentVolume"): KindInfo(30, handed_over=(("spec", "claimRef"),), protected=True),
     ("", "PersistentVolumeClaim"): KindInfo(
         30,
-        normalisers=(special_cases.claim,),
+        normalisers=(normalise.claim,),
         ready=readiness.claim,
         handed_over=(("spec", "volumeName"),),
         grows=(("spec", "resources", "requests", "storage"),),
@@ -140,21 +140,21 @@ _BUILT_IN: dict[tuple[str, str], KindInfo] = {
     # A new StatefulSet takes over the pods of the old, so they need not stop.
     ("apps", "StatefulSet"): replace(
         _SCALED,
-        normalisers=(special_cases.stateful_set,),
+        normalisers=(normalise.stateful_set,),
         ready=readiness.stateful_set,
-        propagation=special_cases.pods_of_stateful_set,
+        propagation=normalise.pods_of_stateful_set,
     ),
     ("apps", "DaemonSet"): replace(_WORKLOAD, ready=readiness.daemon_set),
     # An export's selector holds the UID of the Job that it came from.
     ("batch", "Job"): KindInfo(
         40,
-        normalisers=(special_cases.job,),
+        normalisers=(normalise.job,),
         pod=_TEMPLATE,
         ready=readiness.job,
-        caveat=special_cases.expiring_job,
+        caveat=normalise.expiring_job,
     ),
     ("batch", "CronJob"): KindInfo(
-        40, normalisers=(special_cases.cron_job,), pod=("spec", "jobTemplate", *_TEMPLATE)
+        40, normalisers=(normalise.cron_job,), pod=("spec", "jobTemplate", *_TEMPLATE)
     ),
     ("policy", "PodDisruptionBudget"): KindInfo(40, ready=readiness.disruption_budget),
     ("apiregistration.k8s.io", "APIService"): replace(_WEBHOOKS, ready=readiness.by_conditions),

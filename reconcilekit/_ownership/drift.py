@@ -7,9 +7,7 @@ not. Values are looked at only where ownership is blind: order, empty maps, and 
 from enum import Enum
 from typing import Any, NamedTuple
 
-from reconcilekit._diff.edits import Edit, find_edits
-from reconcilekit._diff.equality import identical
-from reconcilekit._diff.lists import Fields, in_order, item_key, pair_items
+from reconcilekit._diff.compare import Edit, Fields, find_edits, identical, in_order, item_key, pair_items
 from reconcilekit._diff.managed_fields import NOBODY, FieldOwners
 from reconcilekit._objects.paths import ABSENT, Obj, Path, lookup, slots
 from reconcilekit._ownership.merge import Merge
@@ -133,19 +131,13 @@ class _Search:
     ) -> None:
         """Editing a key, such as a mount's path, reads as a removal and an addition of all the rest."""
         holders = enumerate(owners.items(live, fields))
-        theirs = {
-            index: here
-            for index, here in holders
-            if index not in paired and here.others and here.ours is None
-        }
+        theirs = {at: here for at, here in holders if at not in paired and here.others and here.ours is None}
         for position, item in missing:
             rest = {name: value for name, value in item.items() if name not in fields}
             for index in theirs:
                 is_in_its_place = index == position and len(live) == wanted
-                if (rest or is_in_its_place) and identical(
-                    self._merge(live[index], rest, NOBODY, (*path, index)) if rest else live[index],
-                    live[index],
-                ):
+                merged = self._merge(live[index], rest, NOBODY, (*path, index)) if rest else live[index]
+                if (rest or is_in_its_place) and identical(merged, live[index]):
                     edit = Edit((*path, item_key(live[index], fields)), live[index], ABSENT)
                     self.drifts.append(Drift(DriftType.RENAMED, theirs.pop(index).managers, [edit]))
                     break
@@ -154,9 +146,8 @@ class _Search:
         self._report(DriftType.LOST, desired, ABSENT if live is None else live, owners, path)
 
     def _report(self, type_: DriftType, desired: Any, live: Any, owners: FieldOwners, path: Path) -> None:
-        edits = find_edits(live, self._merge(live, desired, owners, path), path) or find_edits(
-            live, desired, path
-        )
+        merged = self._merge(live, desired, owners, path)
+        edits = find_edits(live, merged, path) or find_edits(live, desired, path)
         self.drifts.append(Drift(type_ if edits else DriftType.SHARED, owners.managers, edits, path))
 
 
@@ -186,9 +177,8 @@ def intrusions_at(body: Any, live: Any, owners: FieldOwners, pattern: Path, path
     if isinstance(live, dict):
         stated = body if isinstance(body, dict) else {}
         for key in slots(live, pattern[0]):
-            drifts += intrusions_at(
-                stated.get(key, ABSENT), live[key], owners.field(key), pattern[1:], (*path, key)
-            )
+            wanted = stated.get(key, ABSENT)
+            drifts += intrusions_at(wanted, live[key], owners.field(key), pattern[1:], (*path, key))
     elif isinstance(live, list) and (fields := owners.key_fields()):
         items = body if isinstance(body, list) else []
         stated_at = dict(zip(pair_items(items, live, fields), items, strict=True))
@@ -196,7 +186,6 @@ def intrusions_at(body: Any, live: Any, owners: FieldOwners, pattern: Path, path
         for slot in slots(live, pattern[0]):
             if slot in stated_at or len(pattern) == 1:  # the inside of someone else's item is theirs
                 place = (*path, item_key(live[slot], fields))
-                drifts += intrusions_at(
-                    stated_at.get(slot, ABSENT), live[slot], live_owners[slot], pattern[1:], place
-                )
+                wanted = stated_at.get(slot, ABSENT)
+                drifts += intrusions_at(wanted, live[slot], live_owners[slot], pattern[1:], place)
     return drifts

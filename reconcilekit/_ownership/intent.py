@@ -7,8 +7,7 @@ from typing import Any
 
 import orjson
 
-from reconcilekit._diff.equality import contains, nano_units
-from reconcilekit._diff.lists import display_key, item_key, pair_items
+from reconcilekit._diff.compare import contains, display_key, item_key, nano_units, pair_items
 from reconcilekit._diff.managed_fields import NOBODY, FieldOwners
 from reconcilekit._kinds.table import SECRET
 from reconcilekit._objects.errors import InputError

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from reconcilekit._diff.equality import NEVER_DEFAULTED, TEXT_MAPS, contains, identical, same_scalar
-from reconcilekit._diff.lists import Fields, display_key, merge_key, pair_items
+from reconcilekit._diff import compare
+from reconcilekit._diff.compare import NEVER_DEFAULTED, TEXT_MAPS, Fields, contains, identical, pair_items
 from reconcilekit._diff.managed_fields import NOBODY, FieldOwners
 from reconcilekit._objects.paths import ABSENT, Path
 from reconcilekit._objects.plain import canonical_items
@@ -51,7 +51,7 @@ class Merge:
             return self._map(live, desired, owners, path, replaced)
         if type(desired) is list and type(live) is list:
             return self._list(live, desired, owners, path, replaced)
-        if self._is_not_stored(live, desired, owners, path) or same_scalar(live, desired, path):
+        if self._is_not_stored(live, desired, owners, path) or compare.same_scalar(live, desired, path):
             return live
         return desired
 
@@ -119,10 +119,10 @@ class Merge:
     ) -> Any:
         fields = owners.key_fields()
         if fields is None and not (replaced or owners.ours_whole or owners.theirs_whole):
-            fields = () if path == ("metadata", "finalizers") else merge_key(path, live, desired)
+            fields = () if path == ("metadata", "finalizers") else compare.merge_key(path, live, desired)
         if fields is not None:
             return self._keyed_list(live, desired, fields, owners, path)
-        fields = display_key(path, live, desired)
+        fields = compare.display_key(path, live, desired)
         pairs = pair_items(desired, live, fields) if fields else _pair_by_content(desired, live)
         return [
             item if match is None else self._value(live[match], item, NOBODY, (*path, index), True)

@@ -3,16 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from reconcilekit._diff.edits import Edit, find_edits
-from reconcilekit._diff.equality import identical
-from reconcilekit._diff.lists import item_key, merge_key
+from reconcilekit._diff.compare import Edit, find_edits, identical, item_key, merge_key
 from reconcilekit._diff.managed_fields import FieldOwners
-from reconcilekit._kinds.normalise import SERVER_ANNOTATIONS
-from reconcilekit._kinds.special_cases import JOB_LABELS
+from reconcilekit._kinds.normalise import JOB_LABELS, SERVER_ANNOTATIONS
 from reconcilekit._objects.paths import ABSENT, Obj, Path, lookup
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.merge import Merge
-from reconcilekit._ownership.outline import content_of
+from reconcilekit._ownership.verdict import content_of
 
 _SERVERS_OWN = frozenset({"kubernetes.io/metadata.name", *JOB_LABELS, *SERVER_ANNOTATIONS})
 

@@ -1,26 +1,83 @@
 """Is a live object settled, and if not, why not?
 
 `judge` answers for a whole object, and `proves_settled` for the outline that the cache keeps of it.
+
+An outline has our field set, the order of our list items, and what others put inside what we own whole.
+It has no long value, no Secret's value and no status. If it cannot prove an object settled, the object
+is read. It changes when our fields may have, and not when others change theirs.
 """
 
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reconcilekit._diff.edits import Edit, find_edits
-from reconcilekit._diff.managed_fields import NOBODY, FieldOwners, apply_versions
+from reconcilekit._diff.compare import Edit, find_edits
+from reconcilekit._diff.managed_fields import NOBODY, FieldOwners, apply_versions, ownership_bytes, shape_of
 from reconcilekit._objects.errors import OwnershipError
 from reconcilekit._objects.identity import controller_of
-from reconcilekit._objects.paths import ABSENT, Obj, Path
+from reconcilekit._objects.paths import ABSENT, Obj, Path, dig
+from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.text import inert
+from reconcilekit._ownership import takeover
 from reconcilekit._ownership.drift import Drift, DriftType, find_drift, intrusions_at, is_spared
-from reconcilekit._ownership.intent import Intent
-from reconcilekit._ownership.leftovers import empties_ours, shrunk_wholes, with_fresh_defaults
+from reconcilekit._ownership.intent import Intent, private_hash
 from reconcilekit._ownership.merge import Merge
-from reconcilekit._ownership.outline import hashed_values
-from reconcilekit._ownership.takeover import is_half_repaired, moved_ownership
 from reconcilekit._sets import marks, members
 from reconcilekit._sets.desired import identity_of
-from reconcilekit._sets.policy import KEEP_ANNOTATION
+from reconcilekit._sets.policy import KEEP_ANNOTATION, REVISION_ANNOTATION, REVISION_NUMBER_ANNOTATION
+
+_METADATA = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "ownerReferences")
+_ANNOTATIONS = (
+    *marks.ANNOTATIONS,
+    *marks.RECORD_ANNOTATIONS,
+    members.GENERATE_ANNOTATION,
+    members.STAGE_ANNOTATION,
+    KEEP_ANNOTATION,
+    REVISION_ANNOTATION,
+    REVISION_NUMBER_ANNOTATION,
+)
+_MOVES_WITH_STATUS = frozenset({"resourceVersion", "generation", "managedFields"})
+
+
+def content_of(live: Obj) -> Obj:
+    """An object without its status and the server's bookkeeping."""
+    metadata = {name: value for name, value in live["metadata"].items() if name not in _MOVES_WITH_STATUS}
+    return {name: value for name, value in live.items() if name != "status"} | {"metadata": metadata}
+
+
+def content_hash(live: Obj) -> bytes:
+    """A hash that changes with any change to the object or its ownership, except to its status."""
+    return private_hash(canonical(content_of(live)) + ownership_bytes(live))
+
+
+def intent_stamp(live: Obj) -> str | None:
+    """What tells one applied intent from another: the digest, and the values that it leaves out."""
+    digest = marks.annotation(live, marks.DIGEST_ANNOTATION)
+    return (
+        f"{digest}{private_hash(canonical(live.get('data'))).hex()}" if live["kind"] == "Secret" else digest
+    )
+
+
+def outline(live: Obj, manager: str) -> Obj:
+    # The time of our last apply matters only where no annotation has the owner's UID.
+    with_time = not marks.annotation(live, marks.OWNER_ANNOTATION)
+    with_ours = not takeover.is_half_repaired(live, manager)
+    shape = shape_of(live, manager, with_ours=with_ours, with_time=with_time)
+    given = live["metadata"]
+    metadata = shape["metadata"]
+    metadata |= {name: given[name] for name in _METADATA if name in given}
+    if "deletionTimestamp" in given:
+        metadata["finalizers"] = given.get("finalizers") or []
+    for part, names in (("labels", marks.LABELS), ("annotations", _ANNOTATIONS)):
+        stated = {name: value for name in names if (value := dig(given, part, name)) is not None}
+        metadata[part] = metadata.get(part, {}) | stated
+    if live["kind"] == "Secret":
+        shape["data"] = hashed_values(live.get("data") or {})
+    return shape | {"apiVersion": live["apiVersion"], "kind": live["kind"]}
+
+
+def hashed_values(values: dict[str, str | None]) -> dict[str, str]:
+    return {key: private_hash((value or "").encode()).hex() for key, value in values.items()}
+
 
 Unsettled = Literal["intent", "drift", "adoption", "ownership"]
 
@@ -79,9 +136,8 @@ def judge(intent: Intent, live: Obj, *, adopt: bool) -> Verdict | None:
         is_needed = verdict.edits or verdict.inexact or found or not _is_in_our_version(intent, live)
         return verdict if is_needed else None
     if not drifts:
-        return (
-            Verdict("ownership", [], live, owners, body) if _has_lost_ownership(intent, live, found) else None
-        )
+        has_lost = _has_lost_ownership(intent, live, found)
+        return Verdict("ownership", [], live, owners, body) if has_lost else None
     edits = sorted((edit for drift in drifts for edit in drift.edits), key=lambda edit: repr(edit.path))
     doubtful = all(drift.type is DriftType.DOUBTFUL for drift in drifts)
     return Verdict(
@@ -118,7 +174,7 @@ def _claim_needed(intent: Intent, live: Obj, owners: FieldOwners) -> Unsettled |
         return "adoption"
     if members.is_inherited(live, intent.set, intent.kind_info):
         return "ownership"
-    lacks_fields = owners.ours is None or is_half_repaired(live, intent.set.manager)
+    lacks_fields = owners.ours is None or takeover.is_half_repaired(live, intent.set.manager)
     return "ownership" if lacks_fields and not intent.policy.create_only else None
 
 
@@ -163,10 +219,9 @@ def _predict(
     intent: Intent, live: Obj, owners: FieldOwners, body: Obj, reason: Unsettled, drifts: list[Drift]
 ) -> Verdict:
     """Work out what an apply would change, where the drift alone does not say."""
-    verdict = Verdict(
-        reason, [], live, owners, body, managers=_managers(drifts), evictions=_evictions(drifts)
-    )
-    moved = moved_ownership(live, intent, adopting=reason == "adoption")
+    verdict = Verdict(reason, [], live, owners, body)
+    verdict.managers, verdict.evictions = _managers(drifts), _evictions(drifts)
+    moved = takeover.moved_ownership(live, intent, adopting=reason == "adoption")
     if moved is not live:
         owners = FieldOwners.of(moved, intent.set.manager)
         body = intent.for_update(moved, owners)
@@ -183,9 +238,9 @@ def _predict(
     verdict.moves_ownership = moved is not live and (removes or reason in ("adoption", "ownership"))
     if verdict.moves_ownership or moved is live:
         verdict.base, verdict.owners, verdict.body, verdict.merged = moved, owners, body, merged
-    verdict.empties = removes and not built_in and empties_ours(body, owners)
-    verdict.redefaults = with_fresh_defaults(intent, merged, moved, owners) is not merged
-    verdict.shrunk = [] if built_in else list(shrunk_wholes(moved, merged, owners))
+    verdict.empties = removes and not built_in and takeover.empties_ours(body, owners)
+    verdict.redefaults = takeover.with_fresh_defaults(intent, merged, moved, owners) is not merged
+    verdict.shrunk = [] if built_in else list(takeover.shrunk_wholes(moved, merged, owners))
     verdict.inexact = likely != literal or verdict.redefaults or (removes and reason == "adoption")
     return verdict
 
@@ -210,16 +265,10 @@ def reference_edits(live: Obj, object_set: marks.ObjectSet, wanted: Obj | None) 
 
 def only_marks(intent: Intent) -> Obj:
     marked = intent.marked(identity_of(intent.body))
-    annotations = marked["metadata"]["annotations"]
-    marked["metadata"]["annotations"] = {
-        name: annotations[name]
-        for name in (marks.MEMBER_ANNOTATION, marks.OWNER_ANNOTATION)
-        if name in annotations
-    }
+    stated, names = marked["metadata"]["annotations"], (marks.MEMBER_ANNOTATION, marks.OWNER_ANNOTATION)
+    annotations = marked["metadata"]["annotations"] = {name: stated[name] for name in names if name in stated}
     if intent.policy.keep:
-        marked["metadata"]["annotations"][KEEP_ANNOTATION] = intent.body["metadata"]["annotations"][
-            KEEP_ANNOTATION
-        ]
+        annotations[KEEP_ANNOTATION] = intent.body["metadata"]["annotations"][KEEP_ANNOTATION]
     return marked
 
 

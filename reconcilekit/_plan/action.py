@@ -1,12 +1,10 @@
 """What a plan does to one object, and which of its changes the plan shows."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from reconcilekit._diff.changes import Change, to_changes
-from reconcilekit._diff.edits import Edit, find_edits, hide_secret, key_by_key
-from reconcilekit._diff.render import change_lines
+from reconcilekit._diff.changes import Change, change_lines, to_changes
+from reconcilekit._diff.compare import Edit, find_edits, hide_secret, key_by_key
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import ABSENT
 from reconcilekit._objects.pickling import pickled_by_public_name
@@ -57,11 +55,8 @@ class Action:
         return f"{self.verb} {self.ref} ({why})"
 
     def __str__(self) -> str:
-        return "\n    ".join([f"{SIGNS[self.verb]} {self.headline}", *self._lines()])
-
-    def _lines(self) -> Iterator[str]:
-        for change in self.changes:
-            yield from change_lines(change)
+        lines = [line for change in self.changes for line in change_lines(change)]
+        return "\n    ".join([f"{SIGNS[self.verb]} {self.headline}", *lines])
 
 
 def object_changes(edits: list[Edit], kind: str, reason: str = "") -> tuple[Change, ...]:

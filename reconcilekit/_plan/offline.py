@@ -4,10 +4,9 @@ from binascii import b2a_base64
 from collections.abc import Iterable
 from typing import Any
 
-from reconcilekit._diff.edits import find_edits
-from reconcilekit._diff.equality import contains
+from reconcilekit._diff.compare import contains, find_edits
 from reconcilekit._diff.managed_fields import FieldOwners, has_plain_entries, without_entries
-from reconcilekit._kinds.special_cases import secret
+from reconcilekit._kinds.normalise import secret
 from reconcilekit._kinds.table import SECRET, Kinds
 from reconcilekit._objects.builtin_kinds import CLUSTER_SCOPED
 from reconcilekit._objects.identity import ObjectRef

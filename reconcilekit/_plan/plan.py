@@ -1,19 +1,26 @@
-"""The plan: immutable, and rendered once."""
+"""The plan, immutable and rendered once, and what came of applying it. Their JSON is a stored format."""
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, get_args
 
+import orjson
+
+from reconcilekit._diff.changes import Change, Operation
 from reconcilekit._kinds.table import BUILT_IN_KINDS, KindRule, Kinds
-from reconcilekit._objects.errors import InputError
-from reconcilekit._objects.frozen import Immutable
+from reconcilekit._objects.errors import InputError, ReconcileKitError
+from reconcilekit._objects.frozen import Immutable, freeze, thaw
 from reconcilekit._objects.identity import ObjectRef
-from reconcilekit._objects.pickling import public_class
-from reconcilekit._objects.text import clip, clip_bytes
-from reconcilekit._plan import offline, plan_json
-from reconcilekit._plan.action import SIGNS, Action
+from reconcilekit._objects.limits import MAX_DEPTH
+from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.pickling import pickled_by_public_name, public_class
+from reconcilekit._objects.text import clip, clip_bytes, inert
+from reconcilekit._plan import offline
+from reconcilekit._plan.action import REASONS, SIGNS, Action
 
 _FIELDS_IN_SUMMARY = 3
+VERSION = 1  # of the JSON
 
 
 class ActionPlan(Immutable):
@@ -65,10 +72,10 @@ class ActionPlan(Immutable):
     @classmethod
     def from_json(cls, text: str | bytes) -> "ActionPlan":
         """A stored plan, to read or compare. It holds no Secret values, so it cannot be applied."""
-        return cls(*plan_json.read_plan(text))
+        return cls(*_read_plan(text))
 
     def to_json(self) -> str:
-        return plan_json.dumps(plan_json.plan_document(self.actions, self.kept))
+        return dumps(plan_document(self))
 
     def summary(self, max_bytes: int = 1024) -> str:
         """The counts, then a line per action for as long as they fit in `max_bytes` of UTF-8. No values."""
@@ -122,3 +129,186 @@ def _summary_line(action: Action) -> str:
         return action.headline
     paths = [clip(change.path, 120) for change in action.changes[:_FIELDS_IN_SUMMARY]]
     return f"{action.headline}: {', '.join(paths)}{', …' if len(action.changes) > len(paths) else ''}"
+
+
+Status = Literal["done", "failed", "skipped", "deferred"]
+
+
+@pickled_by_public_name
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What happened to one action.
+
+    It is "skipped" when something that it depends on failed, and "deferred" when it waits for an earlier
+    stage. `changes` are what the server's reply shows to have changed. `rewritten` are the fields that
+    the server or admission stored otherwise than we sent them, from ours to theirs.
+    """
+
+    action: Action
+    status: Status
+    changes: tuple[Change, ...] = ()
+    rewritten: tuple[Change, ...] = ()
+    error: ReconcileKitError | None = None
+    note: str = ""
+
+    def __str__(self) -> str:
+        why = str(self.error or self.note).removeprefix(f"{self.action.ref}: ")
+        return f"{self.action.verb} {self.action.ref}: {self.status}" + (f": {why}" if why else "")
+
+
+@pickled_by_public_name
+class Waiting(NamedTuple):
+    """An object that is not ready, and why. `failed` means that waiting will not help."""
+
+    ref: ObjectRef
+    reason: str
+    failed: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.ref}: {self.reason}"
+
+
+@pickled_by_public_name
+@dataclass(frozen=True, slots=True)
+class Result:
+    """`needs_cleanup` says that deleting the owner would leave members behind: call `Reconciler.delete`."""
+
+    plan: ActionPlan
+    outcomes: tuple[Outcome, ...] = ()
+    waiting: tuple[Waiting, ...] = ()
+    warnings: tuple[str, ...] = ()
+    needs_cleanup: bool = False
+
+    @property
+    def changed(self) -> bool:
+        return any(outcome.status == "done" for outcome in self.outcomes)
+
+    @property
+    def ready(self) -> bool:
+        """Whether every action is done and every object is ready."""
+        return not self.waiting and all(outcome.status == "done" for outcome in self.outcomes)
+
+    @property
+    def failures(self) -> tuple[Outcome, ...]:
+        return tuple(outcome for outcome in self.outcomes if outcome.status == "failed")
+
+    def to_json(self) -> str:
+        """The plan's JSON, with what came of it."""
+        outcomes = [
+            {
+                **outcome.action.ref._asdict(),
+                "verb": outcome.action.verb,
+                "status": outcome.status,
+                "message": str(outcome.error or outcome.note),
+                "changed": [change.path for change in outcome.changes],
+                "rewritten": [change_document(change) for change in outcome.rewritten],
+            }
+            for outcome in self.outcomes
+        ]
+        waiting = [
+            {**item.ref._asdict(), "reason": item.reason, "failed": item.failed} for item in self.waiting
+        ]
+        document = plan_document(self.plan)
+        return dumps(document | {"outcomes": outcomes, "waiting": waiting, "warnings": self.warnings})
+
+
+class _WithResult(ReconcileKitError):
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
+        self.result = result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return public_class(type(self)), (str(self), self.result)
+
+
+class ApplyError(_WithResult):
+    """Some actions failed. `result` says what happened to every action, and holds each failure."""
+
+
+class NotReadyError(_WithResult):
+    """The set was applied, and did not become ready in time. See `result.waiting`."""
+
+
+def dumps(document: Obj) -> str:
+    # JSON escapes are what `inert` writes, so the text is safe on a terminal and means the same.
+    return inert(orjson.dumps({"version": VERSION, **document}).decode())
+
+
+def plan_document(plan: ActionPlan) -> Obj:
+    actions = [action_document(action) for action in plan.actions]
+    return {"actions": actions, "kept": [ref._asdict() for ref in plan.kept]}
+
+
+def action_document(action: Action) -> Obj:
+    return {
+        "verb": action.verb,
+        **action.ref._asdict(),
+        "apiVersion": action.api_version,
+        "reason": action.reason,
+        "managers": action.managers,
+        "uid": action.uid,
+        "resourceVersion": action.resource_version,
+        "changes": [change_document(change) for change in action.changes],
+    }
+
+
+def change_document(change: Change) -> Obj:
+    document: Obj = {"path": change.path, "op": change.op}
+    if change.hidden:
+        return document | {"hidden": True}
+    if change.op != "add":
+        document["before"] = thaw(change.before)
+    if change.op != "remove":
+        document["after"] = thaw(change.after)
+    return document
+
+
+def _read_plan(text: str | bytes) -> tuple[list[Action], list[ObjectRef]]:
+    try:
+        document = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise InputError(f"not a plan: not valid JSON at line {error.lineno}, column {error.colno}") from None
+    version = _field(document, "version", int)
+    if version != VERSION:
+        raise InputError(f"this plan has format version {version}; this release reads version {VERSION}")
+    try:
+        actions = [_action(action) for action in _field(document, "actions", list)]
+    except RecursionError:
+        raise InputError(f"not a plan: nested deeper than the limit of {MAX_DEPTH} levels") from None
+    return actions, [_ref(ref) for ref in _field(document, "kept", list)]
+
+
+def _action(document: Any) -> Action:
+    return Action(
+        verb=_one_of(document, "verb", SIGNS),
+        ref=_ref(document),
+        api_version=_field(document, "apiVersion", str),
+        reason=_one_of(document, "reason", REASONS),
+        changes=tuple(_change(change) for change in _field(document, "changes", list)),
+        managers=tuple(map(str, _field(document, "managers", list))),
+        uid=_field(document, "uid", str | None),
+        resource_version=_field(document, "resourceVersion", str | None),
+    )
+
+
+def _change(document: Any) -> Change:
+    path, op = _field(document, "path", str), _one_of(document, "op", get_args(Operation))
+    before, after = freeze(document.get("before")), freeze(document.get("after"))
+    return Change(path, op, before, after, "hidden" in document)
+
+
+def _ref(document: Any) -> ObjectRef:
+    return ObjectRef(*(_field(document, name, str) for name in ObjectRef._fields))
+
+
+def _field(document: Any, name: str, expected: Any) -> Any:
+    if not isinstance(document, dict) or not isinstance(document.get(name), expected):
+        raise InputError(f"not a plan: {name!r} is missing or has the wrong type")
+    return document.get(name)
+
+
+def _one_of(document: Any, name: str, choices: Any) -> Any:
+    value = _field(document, name, str)
+    if value not in choices:
+        raise InputError(f"not a plan: unknown {name} {clip(value, 60)!r}")
+    return value

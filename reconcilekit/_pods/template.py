@@ -1,23 +1,63 @@
-"""A pod template that any number of threads can share."""
+"""A pod template that any number of threads can share, and the read-only views of its parts."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import getitem
 from typing import Any, Self, TypeVar, cast
 
 import orjson
 
 from reconcilekit._objects.errors import InputError
-from reconcilekit._objects.frozen import Immutable
+from reconcilekit._objects.frozen import FrozenMap, Immutable, thaw
 from reconcilekit._objects.identity import check_text
 from reconcilekit._objects.paths import Obj
-from reconcilekit._objects.pickling import public_class
+from reconcilekit._objects.pickling import Call, by_name, public_class
 from reconcilekit._objects.plain import canonical, to_plain
-from reconcilekit._pods import mutations, output
-from reconcilekit._pods.checksum import checksums
-from reconcilekit._pods.overlay import overlaid
-from reconcilekit._pods.source import check_shape, read_pod
-from reconcilekit._pods.views import ADVICE, view
+from reconcilekit._pods import convert, mutations
 
 _Model = TypeVar("_Model")
+ADVICE = "Derive a new template with a with_...() method, or edit the plain dict that clone() returns."
+
+
+class TemplateMap(FrozenMap):
+    __slots__ = ()
+    _advice = ADVICE
+    __ior__ = Immutable._refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reduce_part(self)
+
+
+class TemplateList(Immutable, tuple[Any, ...]):
+    """It equals the list that it was made from."""
+
+    __slots__ = ()
+    _advice = ADVICE
+    append = extend = insert = pop = remove = clear = sort = reverse = Immutable._refuse
+    __iadd__ = __imul__ = Immutable._refuse
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | tuple) and tuple(self) == tuple(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reduce_part(self)
+
+
+def _reduce_part(part: TemplateMap | TemplateList) -> tuple[Any, ...]:
+    """Views have no public name, so a part is pickled as an item of the smallest template."""
+    pod = {"spec": {"containers": [{"name": "part"}]}, "part": thaw(part)}
+    return getitem, (Call(by_name("reconcilekit:PodTemplate"), (pod,)), "part")
+
+
+def view(value: Any) -> Any:
+    if type(value) is dict:
+        return TemplateMap({key: view(item) for key, item in value.items()})
+    return TemplateList(map(view, value)) if type(value) is list else value
 
 
 class PodTemplate(Immutable, Mapping[str, Any]):
@@ -37,7 +77,7 @@ class PodTemplate(Immutable, Mapping[str, Any]):
     def __init__(self, source: Any) -> None:
         if hasattr(self, "_json"):
             self._refuse()
-        content = source._json if isinstance(source, PodTemplate) else orjson.dumps(read_pod(source))
+        content = source._json if isinstance(source, PodTemplate) else orjson.dumps(convert.read_pod(source))
         self._set(_json=content, _view=None)
 
     def clone(self) -> dict[str, Any]:
@@ -162,7 +202,7 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         """
         if overlay is None:
             return self
-        return self._of(overlaid(self.clone(), mutations.as_map("overlay", overlay), allow))
+        return self._of(mutations.overlaid(self.clone(), mutations.as_map("overlay", overlay), allow))
 
     def with_checksum(
         self, *objects: Any, key: str | bytes | None = None, namespace: str | None = None
@@ -172,21 +212,21 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         A Secret needs a `key` of at least 16 random bytes that readers of the pod cannot get, and a namespace:
         its own or `namespace`. A new key rolls the pods. Pass a `generated_secret` as read from the cluster.
         """
-        return self.with_annotations(checksums(objects, key, namespace))
+        return self.with_annotations(mutations.checksums(objects, key, namespace))
 
     def as_template(self) -> dict[str, Any]:
         """For a workload's `spec.template`: labels, annotations and spec alone."""
-        return output.template_of(self.clone())
+        return convert.template_of(self.clone())
 
     def as_pod(self, name: str | None = None, *, namespace: str | None = None) -> dict[str, Any]:
         """A name that is no DNS label of at most 63 characters is cut down to one, with a stable hash."""
-        return output.pod_of(self.clone(), name, namespace)
+        return convert.pod_of(self.clone(), name, namespace)
 
     def as_job(
         self, name: str | None = None, *, namespace: str | None = None, spec: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
         """Named as by `as_pod`. `spec` is such as {"backoffLimit": 0}. restartPolicy Always becomes Never."""
-        return output.job_of(self.clone(), name, namespace, mutations.as_map("spec", spec or {}))
+        return convert.job_of(self.clone(), name, namespace, mutations.as_map("spec", spec or {}))
 
     def as_model(
         self, model: type[_Model], name: str | None = None, *, namespace: str | None = None
@@ -200,10 +240,10 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         }
         if not (isinstance(model, type) and model.__name__ in shapes and hasattr(model, "openapi_types")):
             raise InputError(f"model: must be one of the official client's classes {', '.join(shapes)}")
-        return cast(_Model, output.model_of(shapes[model.__name__](), model))
+        return cast(_Model, convert.model_of(shapes[model.__name__](), model))
 
     def _of(self, pod: Obj) -> Self:
-        check_shape(pod)
+        convert.check_shape(pod)
         derived = object.__new__(type(self))
         derived._set(_json=orjson.dumps(to_plain(pod)), _view=None)
         return derived

@@ -14,13 +14,13 @@ from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
-from reconcilekit._diff.render import change_lines
+from reconcilekit._diff.changes import change_lines
 from reconcilekit._objects.errors import RunawayError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.text import clip, inert
 from reconcilekit._ownership.intent import Intent, private_hash
-from reconcilekit._plan.result import Outcome
+from reconcilekit._plan.plan import Outcome
 from reconcilekit._reconciler.memory import Hold, Streak
 from reconcilekit._reconciler.work import Request, Step, Work
 from reconcilekit._telemetry import log, measure

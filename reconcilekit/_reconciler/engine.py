@@ -13,8 +13,7 @@ from reconcilekit._kinds.table import Kinds
 from reconcilekit._objects.errors import ApiError, ReconcileKitError, StalePlanError
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._plan.action import Action
-from reconcilekit._plan.plan import ActionPlan
-from reconcilekit._plan.result import ApplyError, NotReadyError, Outcome, Result, Waiting
+from reconcilekit._plan.plan import ActionPlan, ApplyError, NotReadyError, Outcome, Result, Waiting
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.executor import Executor, Progress
 from reconcilekit._reconciler.gate import Gate, left_alone, why_it_lingers

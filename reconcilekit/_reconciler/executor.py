@@ -25,7 +25,7 @@ from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.reply import happened, rewritten
 from reconcilekit._ownership.verdict import judge
 from reconcilekit._plan.action import object_changes
-from reconcilekit._plan.result import Outcome, Status
+from reconcilekit._plan.plan import Outcome, Status
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.gate import Gate, Withheld, goes_first, why_it_lingers
 from reconcilekit._reconciler.memory import Memory

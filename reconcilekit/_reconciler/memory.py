@@ -12,9 +12,8 @@ from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import quick_snapshot, snapshot
 from reconcilekit._ownership.intent import Intent
-from reconcilekit._ownership.outline import content_hash
-from reconcilekit._ownership.verdict import proves_settled
-from reconcilekit._plan.result import Result
+from reconcilekit._ownership.verdict import content_hash, proves_settled
+from reconcilekit._plan.plan import Result
 from reconcilekit._sets.marks import ObjectSet
 from reconcilekit._watch.store import Entry, Store
 

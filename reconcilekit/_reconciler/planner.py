@@ -13,9 +13,8 @@ from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.reading import repeated, sources
 from reconcilekit._ownership.intent import Intent
-from reconcilekit._ownership.outline import intent_stamp
 from reconcilekit._ownership.reply import confirmed, happened
-from reconcilekit._ownership.verdict import Verdict, judge
+from reconcilekit._ownership.verdict import Verdict, intent_stamp, judge
 from reconcilekit._plan.action import Action, creation_changes, object_changes
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.gate import Gate

@@ -12,15 +12,15 @@ from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.verdict import reference_edits
 from reconcilekit._plan.action import Action, Reason, object_changes
-from reconcilekit._plan.result import Outcome
+from reconcilekit._plan.plan import Outcome
 from reconcilekit._reconciler.gate import Gate, left_alone
 from reconcilekit._reconciler.reader import Reader
 from reconcilekit._reconciler.records import Records
 from reconcilekit._reconciler.work import Leaver, OwnerState, Step, Work
 from reconcilekit._sets import marks, members
+from reconcilekit._sets.desired import earlier_revisions, revision_number
+from reconcilekit._sets.marks import Scope
 from reconcilekit._sets.policy import REVISION_NUMBER_ANNOTATION, is_kept
-from reconcilekit._sets.revisions import earlier_revisions, revision_number
-from reconcilekit._sets.scope import Scope
 from reconcilekit._waiting import map_parallel
 from reconcilekit._watch.cache import Cache
 

@@ -10,8 +10,7 @@ from reconcilekit._kinds.table import KindRule, Kinds
 from reconcilekit._objects.errors import ClosedError, InputError
 from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.selectors import Selector
-from reconcilekit._plan.plan import ActionPlan
-from reconcilekit._plan.result import Outcome, Result
+from reconcilekit._plan.plan import ActionPlan, Outcome, Result
 from reconcilekit._pool.client_pool import ClientPool
 from reconcilekit._reconciler.engine import Engine, plan_of
 from reconcilekit._reconciler.work import Work

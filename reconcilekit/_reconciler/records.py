@@ -10,8 +10,7 @@ from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.work import Work
 from reconcilekit._sets import marks
-from reconcilekit._sets.marks import ObjectSet
-from reconcilekit._sets.scope import Scope, is_labelled, read_record, record_body, reference_of
+from reconcilekit._sets.marks import ObjectSet, Scope, is_labelled, read_record, record_body, reference_of
 from reconcilekit._telemetry import log
 from reconcilekit._watch.cache import Cache
 

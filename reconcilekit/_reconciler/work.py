@@ -15,8 +15,7 @@ from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.verdict import Verdict
 from reconcilekit._plan.action import Action
 from reconcilekit._reconciler.memory import SetMemory
-from reconcilekit._sets.marks import ObjectSet, Owner, scope_annotation
-from reconcilekit._sets.scope import Scope
+from reconcilekit._sets.marks import ObjectSet, Owner, Scope, scope_annotation
 from reconcilekit._watch.store import Store
 
 

@@ -20,7 +20,7 @@ from reconcilekit._api.errors import (
     is_retired_version,
 )
 from reconcilekit._api.resource import CRDS, Resource
-from reconcilekit._diff.equality import identical
+from reconcilekit._diff.compare import identical
 from reconcilekit._diff.managed_fields import FieldOwners, in_own_version, ownership_patch
 from reconcilekit._kinds.table import CRD
 from reconcilekit._objects.errors import ApiError, OwnershipError, RefusedError, StalePlanError
@@ -30,18 +30,18 @@ from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.secrets import concealing
 from reconcilekit._ownership.drift import is_spared
 from reconcilekit._ownership.intent import Intent, carry, private_hash
-from reconcilekit._ownership.leftovers import (
+from reconcilekit._ownership.merge import Merge
+from reconcilekit._ownership.takeover import (
     are_replaced,
     fewest,
     leftovers,
+    moved_ownership,
+    repair_manager,
     suspects,
     with_fresh_defaults,
     without,
 )
-from reconcilekit._ownership.merge import Merge
-from reconcilekit._ownership.outline import content_hash, intent_stamp
-from reconcilekit._ownership.takeover import moved_ownership, repair_manager
-from reconcilekit._ownership.verdict import Verdict, judge, only_marks
+from reconcilekit._ownership.verdict import Verdict, content_hash, intent_stamp, judge, only_marks
 from reconcilekit._reconciler import refusals
 from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.refusals import immutable

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from reconcilekit._api.resource import Resource
-from reconcilekit._kinds import special_cases
+from reconcilekit._kinds import normalise
 from reconcilekit._objects.errors import InputError, OwnershipError
 from reconcilekit._objects.identity import ObjectRef, check_name, check_text, ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import canonical, to_plain
-from reconcilekit._pods import mutations, output
-from reconcilekit._pods.source import read_source
+from reconcilekit._pods import convert, mutations
+from reconcilekit._pods.convert import read_source
 from reconcilekit._pods.template import PodTemplate
 from reconcilekit._reconciler.work import identify
 from reconcilekit._runs.outcome import has_finished, is_going
@@ -88,7 +88,7 @@ def run_spec(
 
     work = _digest([manager, name, namespace, parent and list(parent.ref)])
     content = _digest([body, run_id, parent and parent.uid])
-    limit = output.longest_job_name(body["spec"]) if is_job else output.LONGEST_NAME
+    limit = convert.longest_job_name(body["spec"]) if is_job else convert.LONGEST_NAME
     metadata |= {"name": marks.readable_name(name, work[:10], limit), "namespace": namespace}
     labels = {RUNNER_LABEL: marks.manager_mark(manager), RUN_LABEL: metadata["name"]}
     for labelled in (body, body["spec"]["template"]) if is_job else (body,):
@@ -111,7 +111,7 @@ def _body(source: Any) -> Obj:
     obj = source.clone() if isinstance(source, PodTemplate) else read_source(source)
     template = PodTemplate(obj)
     if obj.get("kind") == "Job" and obj.get("apiVersion", "batch/v1") == "batch/v1":
-        special_cases.job(obj)
+        normalise.job(obj)
         spec = {name: value for name, value in obj["spec"].items() if name != "template"}
         body = template.as_job("unnamed", namespace=dig(obj, "metadata", "namespace"), spec=spec)
         for field in ("labels", "annotations"):
@@ -120,7 +120,7 @@ def _body(source: Any) -> Obj:
             mutations.store(body["metadata"], "ownerReferences", dig(obj, "metadata", "ownerReferences"))
     else:
         body = template.as_pod("unnamed", namespace=dig(obj, "metadata", "namespace"))
-        output.let_it_end(body["spec"])
+        convert.let_it_end(body["spec"])
     return body
 
 

@@ -1,26 +1,28 @@
-"""One desired object, normalised, with its policy."""
+"""One desired object, normalised, with its policy. A revision is named for its hash, and has a bounded history."""
 
 import base64
 import secrets
 import string
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from reconcilekit._kinds.normalise import (
-    check_placement,
-    check_texts,
-    drop_nulls,
-    normalise_pod,
-    strip_server_fields,
-    tidy_metadata,
-)
-from reconcilekit._kinds.table import Kinds
+from reconcilekit._kinds import normalise
+from reconcilekit._kinds.table import BUILT_IN_KINDS, SECRET, Kinds
+from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, ref_of
-from reconcilekit._objects.paths import Obj, Path, lookup, remove
-from reconcilekit._objects.plain import clone, to_plain
-from reconcilekit._objects.reading import Source
-from reconcilekit._sets.marks import strip_marks
-from reconcilekit._sets.policy import REVISION_NUMBER_ANNOTATION, drop_inherited, read_policy
+from reconcilekit._objects.paths import Obj, Path, dig, lookup, remove
+from reconcilekit._objects.plain import canonical, clone, to_plain
+from reconcilekit._objects.reading import Source, read_object
+from reconcilekit._sets import marks
+from reconcilekit._sets.policy import (
+    REVISION_ANNOTATION,
+    REVISION_LABEL,
+    REVISION_NUMBER_ANNOTATION,
+    Policy,
+    annotated,
+    drop_inherited,
+    read_policy,
+)
 
 _ALPHABET = string.ascii_letters + string.digits
 
@@ -37,23 +39,22 @@ class Desired:
         with source:
             obj = source.copy()
             self.kind_info = kind_info = kinds.of(ref.group, ref.kind)
-            strip_server_fields(obj)
-            drop_nulls(obj["metadata"], (), built_in=True)
-            tidy_metadata(obj, ())
+            normalise.strip_server_fields(obj)
+            normalise.drop_nulls(obj["metadata"], (), built_in=True)
+            normalise.tidy_metadata(obj, ())
             drop_inherited(obj, owner_annotations or {})
-            strip_marks(obj)
+            marks.strip_marks(obj)
             self.policy = policy = read_policy(obj)
-            drop_nulls(obj, policy.nullable, built_in=kind_info.built_in)
-            check_placement(obj, built_in=kind_info.built_in)
+            normalise.drop_nulls(obj, policy.nullable, built_in=kind_info.built_in)
+            normalise.check_placement(obj, built_in=kind_info.built_in)
             for normaliser in kind_info.normalisers:
                 normaliser(obj)
             if kind_info.has_user_code:
                 obj = to_plain(obj)
             if kind_info.pod is not None:
-                normalise_pod(lookup(obj, kind_info.pod), kind_info.pod)
-                check_texts(
-                    lookup(obj, (*kind_info.pod[:-1], "selector")), "matchLabels", ("spec", "selector")
-                )
+                normalise.normalise_pod(lookup(obj, kind_info.pod), kind_info.pod)
+                selector = lookup(obj, (*kind_info.pod[:-1], "selector"))
+                normalise.check_texts(selector, "matchLabels", ("spec", "selector"))
         self.source = source
         for path in (*kind_info.ignore, *policy.ignore):
             remove(obj, path)
@@ -83,9 +84,9 @@ class Desired:
 
     def with_generated(self, body: Obj, live: Obj | None = None) -> Obj:
         """`body`, with a new random value for each generated key that has none."""
-        present = (
-            {**(body.get("data") or {}), **((live or {}).get("data") or {})} if self.policy.generate else {}
-        )
+        if not self.policy.generate:
+            return body
+        present = {**(body.get("data") or {}), **((live or {}).get("data") or {})}
         missing = {key: self._random_value() for key in self.policy.generate if key not in present}
         return {**body, "data": {**body.get("data", {}), **missing}} if missing else body
 
@@ -105,3 +106,45 @@ class Desired:
 def identity_of(obj: Obj) -> dict[str, Any]:
     metadata = {name: obj["metadata"][name] for name in ("name", "namespace") if name in obj["metadata"]}
     return {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": metadata}
+
+
+def revision(obj: Any, *, history: int = 2) -> dict[str, Any]:
+    """A copy of an object, named `<name>-<hash>` for its `spec.template`, or for its content if it has none.
+
+    The hash is of what you want, never of what is live, so admission cannot cause a second child. The
+    `history` newest earlier revisions stay as they are, still running; older ones are deleted.
+    """
+    obj = read_object(obj)
+    if ref_of(obj)[:2] == SECRET:
+        raise InputError("a Secret cannot be revisioned: its values could be guessed from its name")
+    body = Desired(Source(obj, "", 1), BUILT_IN_KINDS).body
+    template = dig(body, "spec", "template")
+    content = template or {key: value for key, value in body.items() if key not in ("apiVersion", "metadata")}
+    digest = marks.short_hash(canonical(content), 10)
+    name = obj["metadata"]["name"]
+    # Two long names may start alike.
+    suffix = digest if len(name) <= 52 else marks.short_hash((name + digest).encode(), 10)
+    obj["metadata"]["name"] = marks.readable_name(name, suffix) if len(name) > 52 else f"{name}-{suffix}"
+    labelled = [obj]
+    if template and isinstance(selected := dig(obj, "spec", "selector", "matchLabels"), dict):
+        selected[REVISION_LABEL] = digest  # or the revisions would claim each other's pods
+        labelled.append(obj["spec"]["template"])
+    for part in labelled:
+        metadata = part["metadata"] = part.get("metadata") or {}
+        metadata["labels"] = (metadata.get("labels") or {}) | {REVISION_LABEL: digest}
+    return annotated(obj, {"revision-of": name, "revision-history": str(history)})
+
+
+def revision_number(live: Obj) -> int:
+    number = marks.annotation(live, REVISION_NUMBER_ANNOTATION) or ""
+    return int(number) if number.isascii() and number.isdigit() and len(number) < 19 else 0
+
+
+def earlier_revisions(ref: ObjectRef, policy: Policy, others: Mapping[ObjectRef, Obj]) -> list[ObjectRef]:
+    """Newest first."""
+    lineage: Iterable[ObjectRef] = (
+        other
+        for other, live in others.items()
+        if other[:3] == ref[:3] and marks.annotation(live, REVISION_ANNOTATION) == policy.revision_of
+    )
+    return sorted(lineage, key=lambda other: (revision_number(others[other]), other), reverse=True)

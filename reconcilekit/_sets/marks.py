@@ -1,9 +1,15 @@
-"""The labels and annotations that tie an object to its set. They are a stored format."""
+"""What we store to find a set again: its members' labels and annotations, and its record. They are stored formats.
+
+The record is the ConfigMap that lists the set's scope, as kubectl's ApplySets do. It is written before the
+members, so that what a crash leaves behind can be found.
+"""
 
 import base64
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import orjson
 
@@ -11,6 +17,7 @@ from reconcilekit._diff.managed_fields import FieldOwners
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, controller_of, ref_of
 from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._objects.text import clip
 
 SET_LABEL = "applyset.kubernetes.io/part-of"
 RECORD_LABEL = "applyset.kubernetes.io/id"
@@ -155,7 +162,83 @@ class ObjectSet:
         metadata = owners.field("metadata")
         if owners.ours is None or metadata.field("annotations").field(MEMBER_ANNOTATION).ours is not None:
             return False
-        set_label_is_ours = metadata.field("labels").field(SET_LABEL).ours is not None
-        if set_label_is_ours:
+        if metadata.field("labels").field(SET_LABEL).ours is not None:
             return label(live, SET_LABEL) == self.id
         return label(live, SET_LABEL) is None and annotation(live, MEMBER_ANNOTATION) is None
+
+
+_TOOLING = "applyset.kubernetes.io/tooling"
+_KINDS = "applyset.kubernetes.io/contains-group-kinds"
+_NAMESPACES = "applyset.kubernetes.io/additional-namespaces"
+_FORMAT = "reconcilekit/v1"
+RECORD_ANNOTATIONS = (_TOOLING, _KINDS, _NAMESPACES)
+
+
+class Scope(NamedTuple):
+    """Where a set's members may be."""
+
+    kinds: frozenset[tuple[str, str]] = frozenset()
+    namespaces: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, refs: Iterable[ObjectRef], object_set: ObjectSet) -> "Scope":
+        refs = list(refs)
+        namespaces = {object_set.namespace, *(ref.namespace for ref in refs)} - {""}
+        return cls(frozenset((ref.group, ref.kind) for ref in refs), frozenset(namespaces))
+
+    def including(self, other: "Scope") -> "Scope":
+        return Scope(self.kinds | other.kinds, self.namespaces | other.namespaces)
+
+    def covers(self, ref: ObjectRef) -> bool:
+        return ref[:2] in self.kinds and (not ref.namespace or ref.namespace in self.namespaces)
+
+    @classmethod
+    def parse(cls, text: str, object_set: ObjectSet) -> "Scope":
+        """From the kinds, a semicolon, and the namespaces other than the set's own."""
+        kinds, namespaces = (part.replace(",", " ").split() for part in text.partition(";")[::2])
+        return cls(
+            frozenset((group, kind) for kind, _, group in (each.partition(".") for each in kinds)),
+            frozenset([object_set.namespace, *namespaces]),
+        )
+
+    def text(self, object_set: ObjectSet) -> str:
+        kinds = sorted(f"{kind}.{group}".rstrip(".") for group, kind in self.kinds)
+        return f"{','.join(kinds)};{','.join(sorted(self.namespaces - {object_set.namespace}))}"
+
+
+def read_record(record: Obj | None, object_set: ObjectSet) -> Scope:
+    if record is None:
+        return Scope()
+    written_by = annotation(record, _TOOLING) or _FORMAT
+    if written_by != _FORMAT:
+        raise InputError(
+            f"{object_set.record} was written by {clip(written_by, 80)!r}; this release reads {_FORMAT}. "
+            "If no later release wrote it, delete it, and it is made again"
+        )
+    kinds, namespaces = (annotation(record, name) or "" for name in (_KINDS, _NAMESPACES))
+    return Scope.parse(f"{kinds};{namespaces}", object_set)
+
+
+def is_labelled(record: Obj, object_set: ObjectSet) -> bool:
+    return label(record, MANAGER_LABEL) == manager_mark(object_set.manager)
+
+
+def reference_of(object_set: ObjectSet) -> Obj:
+    assert object_set.owner is not None
+    return object_set.owner.reference() | {"controller": False, "blockOwnerDeletion": False}
+
+
+def record_body(object_set: ObjectSet, scope: Scope, labels: dict[str, str], *, collected: bool) -> Obj:
+    """`collected` lets the owner's deletion take the record too: right only if no cleanup will need it."""
+    kinds, _, namespaces = scope.text(object_set).partition(";")
+    metadata: Obj = {
+        "name": object_set.record.name,
+        "namespace": object_set.namespace,
+        "labels": labels | {RECORD_LABEL: object_set.id, MANAGER_LABEL: manager_mark(object_set.manager)},
+        "annotations": {_TOOLING: _FORMAT, _KINDS: kinds, _NAMESPACES: namespaces},
+    }
+    if object_set.owner and collected:
+        # An orphaning removes the reference and leaves this annotation, which is how we detect it.
+        metadata["annotations"][OWNER_ANNOTATION] = object_set.owner.uid
+        metadata["ownerReferences"] = [reference_of(object_set)]
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}

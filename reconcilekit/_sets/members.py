@@ -47,10 +47,8 @@ def is_inherited(live: Obj, object_set: ObjectSet, kind_info: KindInfo) -> bool:
 def is_kept_by_hand(live: Obj, manager: str) -> bool:
     if not is_kept(live):
         return False
-    return (
-        FieldOwners.of(live, manager).field("metadata").field("annotations").field(KEEP_ANNOTATION).ours
-        is None
-    )
+    annotations = FieldOwners.of(live, manager).field("metadata").field("annotations")
+    return annotations.field(KEEP_ANNOTATION).ours is None
 
 
 def needs(obj: Obj, kind_info: KindInfo) -> set[ObjectRef]:
@@ -77,9 +75,8 @@ def generated_keys(live: Obj) -> set[str]:
     """The keys of a Secret whose values we generated, whether or not they are still desired."""
     if live["kind"] != "Secret":
         return set()
-    listed = (
-        marks.annotation(live, name) or "" for name in (GENERATE_ANNOTATION, marks.GENERATED_ANNOTATION)
-    )
+    names = (GENERATE_ANNOTATION, marks.GENERATED_ANNOTATION)
+    listed = (marks.annotation(live, name) or "" for name in names)
     return set(" ".join(listed).replace(",", " ").split()) & set(dig(live, "data") or ())
 
 

@@ -96,9 +96,8 @@ def generated_secret(name: str, *keys: str, length: int = 32, namespace: str | N
 def annotated(obj: Obj, settings: dict[str, str]) -> Obj:
     """Write settings into `obj`, and check them at once, so that the error points at the caller."""
     added = {name: value for name, value in settings.items() if value}
-    annotations = obj["metadata"]["annotations"] = (obj["metadata"].get("annotations") or {}) | _prefixed(
-        added
-    )
+    stated = obj["metadata"].get("annotations") or {}
+    annotations = obj["metadata"]["annotations"] = stated | _prefixed(added)
     if own := _own_settings(annotations) | added:
         annotations[_OWN_ANNOTATION] = urlencode(own)
     # Beside a membership mark, the other settings may be an owner's, which will be dropped.

@@ -21,7 +21,7 @@ from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.nesting import shallow
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.selectors import Selector
-from reconcilekit._ownership.outline import content_hash, outline
+from reconcilekit._ownership.verdict import content_hash, outline
 from reconcilekit._sets import marks, members
 from reconcilekit._telemetry import log, measure
 from reconcilekit._watch.machine import WatchMachine

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from reconcilekit._diff.equality import identical
+from reconcilekit._diff.compare import identical
 from reconcilekit._objects.paths import Obj
 from reconcilekit.admission._admitted import admitted
 

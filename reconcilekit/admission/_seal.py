@@ -5,8 +5,7 @@ from typing import Any
 
 import orjson
 
-from reconcilekit._diff.edits import is_secret
-from reconcilekit._diff.lists import display_key, item_key
+from reconcilekit._diff.compare import display_key, is_secret, item_key
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.frozen import Immutable
 from reconcilekit._objects.identity import check_text

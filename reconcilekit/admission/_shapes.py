@@ -10,7 +10,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from reconcilekit._diff.equality import identical
+from reconcilekit._diff.compare import identical
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.paths import Path
 

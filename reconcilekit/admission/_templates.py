@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from reconcilekit._diff.equality import identical
+from reconcilekit._diff.compare import identical
 from reconcilekit._kinds.table import BUILT_IN_KINDS
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, controller_of, group_of

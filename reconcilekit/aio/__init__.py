@@ -3,9 +3,6 @@
 Cancelling a call returns at once. Requests that are in flight may still land; no other is sent.
 """
 
-from reconcilekit.aio._controller import Controller
-from reconcilekit.aio._reconciler import Reconciler, StatusWriter
-from reconcilekit.aio._runner import PodRunner
-from reconcilekit.aio._streams import Subscription, Watch
+from reconcilekit.aio._wrappers import Controller, PodRunner, Reconciler, StatusWriter, Subscription, Watch
 
 __all__ = ["Controller", "PodRunner", "Reconciler", "StatusWriter", "Subscription", "Watch"]

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from reconcilekit._diff.diff import diff
+from reconcilekit._diff.changes import diff
 from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import clone

@@ -115,7 +115,7 @@ def _snapshot(api: "Api", collections: set[str]) -> _Snapshot:
 
 
 def _explain(writes: list[Request], before: _Snapshot, after: _Snapshot) -> Iterator[str]:
-    from reconcilekit._diff.diff import diff
+    from reconcilekit._diff.changes import diff
 
     for write in writes:
         key = (_collection(write), write.name)

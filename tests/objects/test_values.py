@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from kubernetes import client
 
 import reconcilekit as rk
-from reconcilekit._diff.equality import nano_units
+from reconcilekit._diff.compare import nano_units
 from reconcilekit._objects.builtin_kinds import _GROUP_BY_KIND, CLUSTER_SCOPED
 from reconcilekit._objects.paths import format_path, parse_path
 from reconcilekit._objects.plain import to_plain
