@@ -1,5 +1,7 @@
 """The values in tests/stored/v1/pickles, made with public names alone so that any release can make them."""
 
+import dataclasses
+
 import reconcilekit as rk
 
 
@@ -43,3 +45,27 @@ def cluster_values(credentials):
         except rk.ApplyError as error:
             return {"plan": plan, "refusal": error}
     raise AssertionError("the server took a bad key")
+
+
+def other_values():
+    """The values in tests/stored/v1/other-values.pickle."""
+    ref = rk.ObjectRef("", "Pod", "shop", "web")
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "login", "interactiveMode": "Never"}
+    kubeconfig = {
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a", "namespace": "shop"}}],
+        "clusters": [{"name": "a", "cluster": {"server": "https://127.0.0.1:1"}}],
+        "users": [{"name": "a", "user": {"exec": plugin, "as": "someone"}}],
+    }
+    return (
+        rk.Condition("Ready", True, "Done"),
+        rk.Credentials("127.0.0.1:1", token="token"),
+        rk.Credentials.from_kubeconfig(kubeconfig, allow_exec=True),
+        rk.KindRule("example.com", "Shop", ready=bool, ignore=("spec.size",)),
+        rk.Notice("web", "shop", ref, objects=(ref,)),
+        rk.PoolStats(**{field.name: n for n, field in enumerate(dataclasses.fields(rk.PoolStats))}),
+        rk.Readiness(False, "slow"),
+        rk.RunOutcome(ref, "succeeded"),
+        rk.WatchEvent("ADDED", {"kind": "Pod"}),
+        rk.WatchState.LISTING,
+    )

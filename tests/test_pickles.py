@@ -14,7 +14,7 @@ import pytest
 
 import reconcilekit as rk
 from reconcilekit import admission, testing
-from tests.pickled import cluster_values, offline_values
+from tests.pickled import cluster_values, offline_values, other_values
 from tests.public_api import public_names
 
 STORED = sorted((Path(__file__).parent / "stored" / "v1" / "pickles").iterdir())
@@ -55,28 +55,12 @@ def stored_values(control_plane):
 @pytest.fixture(scope="module")
 def values(stored_values):
     ref = rk.ObjectRef("", "Pod", "shop", "web")
-    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "login", "interactiveMode": "Never"}
-    kubeconfig = {
-        "current-context": "a",
-        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a", "namespace": "shop"}}],
-        "clusters": [{"name": "a", "cluster": {"server": "https://127.0.0.1:1"}}],
-        "users": [{"name": "a", "user": {"exec": plugin, "as": "someone"}}],
-    }
     request = {"uid": "1", "operation": "CREATE"}
     return [
         *stored_values.values(),
         *(stored_values["result"].outcomes[0], stored_values["result"].waiting[0], API_ERROR.causes[0]),
         *(stored_values["plan"].actions[0], rk.Change("a", "add", after=[{}]), ref),
-        rk.Condition("Ready", True, "Done"),
-        rk.Credentials("127.0.0.1:1", token="token"),
-        rk.Credentials.from_kubeconfig(kubeconfig, allow_exec=True),
-        rk.KindRule("example.com", "Shop", ready=bool, ignore=("spec.size",)),
-        rk.Notice("web", "shop", ref, objects=(ref,)),
-        rk.PoolStats(**{field.name: n for n, field in enumerate(dataclasses.fields(rk.PoolStats))}),
-        rk.Readiness(False, "slow"),
-        rk.RunOutcome(ref, "succeeded"),
-        rk.WatchEvent("ADDED", {"kind": "Pod"}),
-        rk.WatchState.LISTING,
+        *other_values(),
         admission.Review(
             {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
         ),
@@ -91,6 +75,13 @@ def values(stored_values):
 @pytest.mark.parametrize("file", STORED, ids=lambda file: file.stem)
 def test_pickles_of_the_first_release_equal_new_values(file, stored_values):
     assert content(pickle.loads(file.read_bytes())) == content(stored_values)
+
+
+def test_the_first_releases_other_values_open_before_anything_is_imported():
+    data = (STORED[0].parents[1] / "other-values.pickle").read_bytes()
+    code = "import pickle, sys; pickle.dump(pickle.load(sys.stdin.buffer), sys.stdout.buffer)"
+    opened = subprocess.run([sys.executable, "-c", code], input=data, capture_output=True, check=True)
+    assert content(pickle.loads(opened.stdout)) == content(other_values())
 
 
 def test_old_and_new_pickles_open_before_anything_is_imported():

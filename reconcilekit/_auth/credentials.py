@@ -173,8 +173,9 @@ class Credentials:
     def __reduce__(self) -> tuple[Any, ...]:
         return public_class(type(self)), (self.host,), (self._identity.to_fields(), self._namespace)
 
-    def __setstate__(self, state: tuple[dict[str, Any], str]) -> None:
-        self._set(Identity.from_fields(**state[0]), state[1])
+    def __setstate__(self, state: tuple[dict[str, Any] | Identity, str]) -> None:
+        stored, namespace = state  # the first release stored the Identity itself
+        self._set(stored if isinstance(stored, Identity) else Identity.from_fields(**stored), namespace)
 
     def _set(self, identity: Identity, namespace: str) -> None:
         object.__setattr__(self, "_identity", identity)
