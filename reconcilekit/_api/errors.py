@@ -92,6 +92,15 @@ def is_invalid(error: ApiError) -> bool:
     return error.status == 422 and not is_outdated(error)
 
 
+def is_failed_test(error: ApiError) -> bool:
+    """A JSON patch's test failed. An invalid value gets 422 too, but with causes."""
+    return error.status == 422 and not error.causes
+
+
+def is_unlistable(error: ApiError) -> bool:
+    return error.status in (403, 404, 405)
+
+
 def is_over_limit(error: ApiError) -> bool:
     """A value is too long, or a list or map has too many entries."""
     return not error._cause_reasons.isdisjoint({"FieldValueTooLong", "FieldValueTooMany"})

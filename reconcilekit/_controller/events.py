@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
+from reconcilekit._api.errors import is_forbidden
 from reconcilekit._api.resource import Resource
 from reconcilekit._controller.conditions import shown
 from reconcilekit._controller.owner import digest
@@ -83,7 +84,7 @@ def _earlier(engine: Engine, ref: ObjectRef) -> Obj:
     try:
         return engine.api.get(EVENTS, ref) or {}
     except ApiError as error:
-        if error.status != 403:  # many roles may write Events and not read them
+        if not is_forbidden(error):  # many roles may write Events and not read them
             raise
     return {}
 

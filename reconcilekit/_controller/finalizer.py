@@ -43,16 +43,12 @@ class Finalizer:
 
     _owners: OwnerClient
     written_version: int = 0
-    _is_held: bool = False
-    _scope: str | None = None
+    _written: tuple[bool, str | None] = (False, None)
 
     def state(self, owner: Obj) -> tuple[bool, str | None]:
         """Whether the owner has our finalizer, and then the kinds and namespaces that it lists."""
-        return (
-            _state(owner, self._owners.manager)
-            if version_of(owner) >= self.written_version
-            else (self._is_held, self._scope)
-        )
+        is_behind = version_of(owner) < self.written_version
+        return self._written if is_behind else _state(owner, self._owners.manager)
 
     def add(self, owner: Obj, object_set: ObjectSet, scope: Scope, instead_of: Scope | None = None) -> None:
         manager, live = object_set.manager, self._owners.read(owner)
@@ -78,10 +74,8 @@ class Finalizer:
         steps = []
         for index, name in reversed(list(enumerate(live["metadata"].get("finalizers") or ()))):
             if name in names:
-                steps += [
-                    operation("test", (*_FINALIZERS, index), name),
-                    operation("remove", (*_FINALIZERS, index)),
-                ]
+                place = (*_FINALIZERS, index)
+                steps += [operation("test", place, name), operation("remove", place)]
                 key = marks.SCOPE_PREFIX + name[-8:]  # both end in the hash of the manager's name
                 steps += [operation("remove", (*_ANNOTATIONS, key))] if marks.annotation(live, key) else []
         if steps:
@@ -92,10 +86,7 @@ class Finalizer:
         self._see(live)
 
     def _see(self, live: Obj) -> None:
-        self.written_version, (self._is_held, self._scope) = (
-            version_of(live),
-            _state(live, self._owners.manager),
-        )
+        self.written_version, self._written = version_of(live), _state(live, self._owners.manager)
 
 
 def _state(owner: Obj, manager: str) -> tuple[bool, str | None]:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
+from reconcilekit._api.errors import is_failed_test, is_not_found
 from reconcilekit._api.resource import Resource
 from reconcilekit._objects.errors import ApiError, StalePlanError
 from reconcilekit._objects.identity import ref_of
@@ -92,11 +93,11 @@ class OwnerClient:
                 content_type="application/json-patch+json",
             )
         except ApiError as error:
-            if error.status == 404:
+            if is_not_found(error):
                 self.read(live)
                 # The owner exists, so the 404 means that its CRD lost the status subresource.
                 self.engine.discovery.forget(resource)
-            if error.status != 422 or error.causes:  # an invalid value has causes, and a failed test none
+            if not is_failed_test(error):
                 raise
         if is_done(current := self.read(live)):  # we sent it twice, because a reply was lost
             return current

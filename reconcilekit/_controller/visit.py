@@ -34,12 +34,8 @@ class Visitor:
     """Visits one owner, and keeps what one visit leaves for the next."""
 
     def __init__(self, owners: OwnerClient, children: Children, settings: Settings) -> None:
-        self._owners, self._manager, self._children, self._settings = (
-            owners,
-            owners.manager,
-            children,
-            settings,
-        )
+        self._owners, self._manager = owners, owners.manager
+        self._children, self._settings = children, settings
         self._reporter = Reporter(owners, settings.plan, settings.events)
         self._finalizer = Finalizer(owners)
         self.caller = Caller()
@@ -83,10 +79,8 @@ class Visitor:
         except Exception as error:
             outcome = _logged("reconcile.failed", error)
         if outcome is None:
-            theirs = set(finalizers_on(owner)) - {
-                finalizer_of(self._manager),
-                *released(owner, self._manager),
-            }
+            lifted = {finalizer_of(self._manager), *released(owner, self._manager)}
+            theirs = set(finalizers_on(owner)) - lifted
             if not theirs or self._finalizer.written_version > version_of(owner):
                 return Result(ActionPlan())
             outcome = _waiting(owner, f"it is held by {', '.join(sorted(theirs))}")
@@ -175,16 +169,11 @@ class Visitor:
         if finalizer_of(self._manager) in finalizers:
             with suppress(ReconcileKitError, AssessedError):
                 work = self._owners.engine.plan([], self._deletion(owner))
-                found = [
-                    *sorted(work.going),
-                    *(s.action.ref for s in work.deletions if s.action.verb == "delete"),
-                ]
-                where = (
-                    f"any of {work.recorded.text(work.request.set).rstrip(';')}"
-                    if work.recorded.kinds
-                    else left
-                )
-                left = where if work.record_error else ", ".join(map(str, found)) or "nothing"
+                found = [*work.going, *(s.action.ref for s in work.deletions if s.action.verb == "delete")]
+                if not work.record_error:
+                    left = ", ".join(map(str, found)) or "nothing"
+                elif work.recorded.kinds:
+                    left = f"any of {work.recorded.text(work.request.set).rstrip(';')}"
         message = f"Released by {RELEASE_ANNOTATION}. Left behind: {left}"
         log("warning", "finalizer.released", detail=message)  # a terminating namespace takes no Event
         if self._settings.events:

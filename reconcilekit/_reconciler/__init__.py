@@ -2,6 +2,6 @@
 
 `reconciler` is the public class, and `engine` runs one call. In each pass `planner` decides what to write and `pruner`
 what has left, both into a `work.Work`. `executor` then takes the steps in order: `writer` sends each write, and all
-that deletes passes `gate`. `records` keeps the list of a set's kinds, `breaker` stops loops, `refusals` explains what
-the server will not take, and `memory` holds what outlasts a call.
+that deletes passes `gate`. `records` keeps the list of a set's kinds, `breaker` stops loops,
+and `memory` holds what outlasts a call.
 """

@@ -24,6 +24,7 @@ from reconcilekit._plan.plan import Outcome
 from reconcilekit._reconciler.memory import Hold, Streak
 from reconcilekit._reconciler.work import Request, Step, Work
 from reconcilekit._telemetry import log, measure
+from reconcilekit._waiting import backoff
 
 FIRST_HOLD, LONGEST_HOLD = 5.0, 600.0
 FORGET_AFTER = 120.0  # an offender that has needed no write for this long after its last hold starts afresh
@@ -143,7 +144,7 @@ def _is_forgotten(offender: _Writes | Streak, now: float) -> bool:
 
 
 def _lengthen(hold: Hold, now: float) -> None:
-    hold.until = now + min(FIRST_HOLD * 2 ** min(hold.count, 32), LONGEST_HOLD)
+    hold.until = now + backoff(hold.count, FIRST_HOLD, LONGEST_HOLD)
     hold.count, hold.is_reported = hold.count + 1, False
 
 

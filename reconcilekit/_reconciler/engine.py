@@ -2,16 +2,16 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from reconcilekit._api.client import Api
 from reconcilekit._api.discovery import Discovery
+from reconcilekit._api.errors import is_not_found
 from reconcilekit._kinds.table import Kinds
-from reconcilekit._objects.errors import ApiError, ReconcileKitError, StalePlanError
-from reconcilekit._objects.selectors import Selector
+from reconcilekit._objects.errors import ReconcileKitError, StalePlanError
 from reconcilekit._plan.action import Action
 from reconcilekit._plan.plan import ActionPlan, ApplyError, NotReadyError, Outcome, Result, Waiting
 from reconcilekit._reconciler.breaker import Breaker
@@ -26,7 +26,7 @@ from reconcilekit._reconciler.work import OwnerState, Request, Work, identify
 from reconcilekit._reconciler.writer import Writer
 from reconcilekit._telemetry import bound, log, measure
 from reconcilekit._waiting import backoff, holding, pause
-from reconcilekit._watch.cache import Cache
+from reconcilekit._watch.cache import Cache, CacheLimits
 from reconcilekit._watch.subscription import Subscribers
 
 _PLANS_AT_MOST = 4
@@ -35,25 +35,14 @@ _LINES_IN_MESSAGE = 50
 
 class Engine:
     def __init__(
-        self,
-        api: Api,
-        manager: str,
-        kinds: Kinds,
-        *,
-        cache: bool,
-        namespaces: Collection[str] | None,
-        selector: Selector,
-        width: int,
-        breaker: bool,
+        self, api: Api, manager: str, kinds: Kinds, cached: CacheLimits, width: int, breaker: bool
     ) -> None:
         self.pid = os.getpid()
         self.api, self.manager, self._kinds = api, manager, kinds
         self.discovery = Discovery(api)
         self._memory = memory = Memory()
         self.subscribers = Subscribers(memory.set_with_id)
-        self.cache = Cache(
-            api, manager, kinds, self.subscribers, enabled=cache, namespaces=namespaces, selector=selector
-        )
+        self.cache = Cache(api, manager, kinds, self.subscribers, cached)
         self._gate = gate = Gate(api, self.discovery, kinds)
         self._breaker = Breaker(enabled=breaker)
         reader, writer, records = (
@@ -178,7 +167,7 @@ class Engine:
         if not dry_run and outcomes:  # a kind whose CRD was new could not be watched until now
             self.cache.current({(work.resources[ref], ref.namespace) for ref in work.definitions})
         for outcome in outcomes:
-            is_unserved = isinstance(outcome.error, ApiError) and outcome.error.status == 404
+            is_unserved = is_not_found(outcome.error)
             if is_unserved and outcome.action.ref in work.resources:
                 self.discovery.forget(work.resources[outcome.action.ref])  # its CRD may be gone
         if work.record_error is not None:
@@ -228,9 +217,8 @@ def _joined(earlier: Result | None, latest: Result) -> Result:
 
 def apply_error(result: Result) -> ApplyError:
     failures, skipped = result.failures, sum(outcome.status == "skipped" for outcome in result.outcomes)
-    summary = f"{len(failures)} of {len(result.outcomes)} actions failed" + (
-        f", {skipped} skipped" if skipped else ""
-    )
+    summary = f"{len(failures)} of {len(result.outcomes)} actions failed"
+    summary += f", {skipped} skipped" if skipped else ""
     error = ApplyError(_message(summary, failures, "failures"), result)
     error.__cause__ = failures[0].error
     return error

@@ -72,9 +72,8 @@ class _Run:
         work = self._work
         # The record comes before every member, except the Namespace that must hold it.
         home = ObjectRef(*NAMESPACE, "", work.request.set.namespace)
-        self._each(
-            self._write, [s for s in work.writes if s.action.ref == home and s.action.verb == "create"]
-        )
+        creates = [step for step in work.writes if step.action.verb == "create"]
+        self._each(self._write, [step for step in creates if step.action.ref == home])
         if not self._dry_run and not self._has_failed(home):
             try:
                 self._keep_record()
@@ -141,13 +140,10 @@ class _Run:
         undone = min(unwritten, key=lambda outcome: outcome.status == "deferred", default=None)
         if undone and undone.status == "deferred" and not work.record_error:
             kinds = {outcome.action.ref[:2] for outcome in unwritten}
-            self._each(
-                self._delete,
-                [s for s in self._open(work.deletions) if s.is_due and s.action.ref[:2] not in kinds],
-            )
-        self._each(
-            self._update_reference, [s for s in self._open(work.deletions) if s.action.verb == "update"]
-        )
+            due = [s for s in self._open(work.deletions) if s.is_due and s.action.ref[:2] not in kinds]
+            self._each(self._delete, due)
+        updates = [s for s in self._open(work.deletions) if s.action.verb == "update"]
+        self._each(self._update_reference, updates)
         for wave, group in itertools.groupby(self._open(work.deletions), lambda step: step.wave):
             steps = list(group)
             if work.record_error:
@@ -159,9 +155,8 @@ class _Run:
                 self._leave(steps, "deferred", f"waiting for {holder.ref}: {why_it_lingers(holder.live)}")
             else:
                 self._each(self._delete, steps)
-                undone = next(
-                    (self._outcomes[s.action.ref] for s in steps if self._has_failed(s.action.ref)), None
-                )
+                refs = (step.action.ref for step in steps)
+                undone = next((self._outcomes[ref] for ref in refs if self._has_failed(ref)), None)
 
     def _make_way(self, step: Step) -> None:
         """Delete what holds a port or an address that this write needs, if all else about the write is valid."""
@@ -228,9 +223,8 @@ class _Run:
         with self._lock:
             self._outcomes[action.ref] = outcome
             if self._progress:
-                self._progress(
-                    outcome, len(self._outcomes), len(self._work.writes) + len(self._work.deletions)
-                )
+                total = len(self._work.writes) + len(self._work.deletions)
+                self._progress(outcome, len(self._outcomes), total)
 
     def _has_failed(self, ref: ObjectRef) -> bool:
         return ref in self._outcomes and self._outcomes[ref].status in ("failed", "skipped")
@@ -280,11 +274,8 @@ class _Run:
 
         def has_intruder() -> bool:
             """Someone may have added what only a patch removes, just before an apply that had no guard."""
-            if (
-                step.live is None
-                or intent.is_collected
-                or not FieldOwners.of(reply, intent.set.manager).others
-            ):
+            has_others = FieldOwners.of(reply, intent.set.manager).others
+            if step.live is None or intent.is_collected or not has_others:
                 return False
             verdict = judge(intent, reply, adopt=True)
             return verdict is not None and bool(verdict.evictions)
@@ -307,9 +298,8 @@ class _Run:
                 return Outcome(step.action, "done", step.action.changes, note=_unchecked(holder))
             if holder in work.going:
                 return Outcome(step.action, "deferred", note=f"waiting for {holder} to go")
-        for needed in sorted(
-            members.needs(intent.body, intent.kind_info) | ({definition} if definition else set())
-        ):
+        needs = members.needs(intent.body, intent.kind_info)
+        for needed in sorted(needs | {definition} if definition else needs):
             if self._has_failed(needed):
                 return Outcome(step.action, "skipped", note=f"{needed} failed")
             is_new = needed in self._outcomes and self._outcomes[needed].action.verb == "create"

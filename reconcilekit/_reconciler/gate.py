@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 
 from reconcilekit._api.client import Api
 from reconcilekit._api.discovery import Discovery
+from reconcilekit._api.errors import is_conflict, is_forbidden
 from reconcilekit._api.resource import CONFIG_MAPS, Resource
 from reconcilekit._kinds.table import CRD, NAMESPACE, Kinds
 from reconcilekit._objects.errors import ApiError, ReconcileKitError, RefusedError, StalePlanError
@@ -106,7 +107,7 @@ class Gate:
         try:
             return state_of(self._read_owner(owner), owner.uid)
         except ApiError as error:
-            if error.status != 403:
+            if not is_forbidden(error):
                 raise
         return OwnerState.UNREADABLE
 
@@ -120,7 +121,7 @@ class Gate:
         try:
             return self._api.get(resource, ref)
         except ApiError as error:
-            if error.status != 403:
+            if not is_forbidden(error):
                 raise
         # A kopf operator's role often has list and watch without get.
         query = {"fieldSelector": f"metadata.name={ref.name}"}
@@ -224,7 +225,7 @@ class Gate:
                 return act(live)
             except ApiError as error:
                 attempts_left -= 1
-                if error.status != 409 or not attempts_left:
+                if not is_conflict(error) or not attempts_left:
                     raise
         return None
 

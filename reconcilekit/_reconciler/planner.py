@@ -20,9 +20,8 @@ from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.memory import Memory
 from reconcilekit._reconciler.reader import Reader
-from reconcilekit._reconciler.refusals import ImmutableError
 from reconcilekit._reconciler.work import Step, Work
-from reconcilekit._reconciler.writer import Writer
+from reconcilekit._reconciler.writer import ImmutableError, Writer
 from reconcilekit._sets import members
 from reconcilekit._sets.desired import Desired
 from reconcilekit._waiting import map_parallel

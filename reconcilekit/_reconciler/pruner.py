@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from reconcilekit._api.discovery import Discovery
+from reconcilekit._api.errors import is_not_found
 from reconcilekit._api.resource import Resource
 from reconcilekit._kinds.table import Kinds
 from reconcilekit._objects.errors import ApiError
@@ -164,7 +165,7 @@ class Pruner:
         try:
             return self._reader.members(resource, namespaces, work.request.set)
         except ApiError as error:
-            if error.status != 404:
+            if not is_not_found(error):
                 raise
         # Only this version may be gone, and then the members are still there.
         self._discovery.forget(resource)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from reconcilekit._api.client import METADATA_LIST, PAGE_SIZE, Api
+from reconcilekit._api.errors import is_forbidden, is_not_found, is_unlistable
 from reconcilekit._api.resource import Resource
 from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.identity import ObjectRef, ref_of
@@ -54,7 +55,7 @@ class Reader:
             try:
                 return {ref_of(item): item for item in self._api.list(resource, "", selector)}
             except ApiError as error:
-                if error.status != 403 or not resource.namespaced:
+                if not is_forbidden(error) or not resource.namespaced:
                     raise
         return {
             ref_of(item): item
@@ -71,9 +72,9 @@ class Reader:
         try:
             return self.members(resource, {ref.namespace for ref in refs}, object_set)
         except ApiError as error:
-            if error.status not in (403, 404, 405):
+            if not is_unlistable(error):
                 raise
-            return {} if error.status == 404 else None
+            return {} if is_not_found(error) else None
 
     def _absent(self, resource: Resource, namespace: str, refs: list[ObjectRef]) -> set[ObjectRef]:
         """Those that a list of names shows to be absent. It gives up where GETs would be cheaper."""
@@ -84,9 +85,9 @@ class Reader:
                 if len(page) >= PAGE_SIZE and count * _GETS_PER_PAGE > len(refs):
                     return set()
         except ApiError as error:
-            if error.status not in (403, 404, 405):
+            if not is_unlistable(error):
                 raise
-            return absent if error.status == 404 else set()
+            return absent if is_not_found(error) else set()
         return absent
 
 

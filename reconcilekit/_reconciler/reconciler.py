@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Self
 
 from reconcilekit._api.client import Api
@@ -16,7 +17,10 @@ from reconcilekit._reconciler.engine import Engine, plan_of
 from reconcilekit._reconciler.work import Work
 from reconcilekit._sets.marks import check_manager
 from reconcilekit._telemetry import bound, log
+from reconcilekit._watch.cache import CacheLimits
 from reconcilekit._watch.subscription import Subscription
+
+_FLAGS = ("prune", "adopt", "allow_empty", "delete_protected")
 
 
 class Reconciler:
@@ -50,19 +54,10 @@ class Reconciler:
         if isinstance(cache_namespaces, str):
             cache_namespaces = [cache_namespaces]
         namespaces = None if cache_namespaces is None else frozenset(cache_namespaces)
-        kinds, selector = Kinds(rules), Selector(cache_selector)
+        kinds, limits = Kinds(rules), CacheLimits(cache, namespaces, Selector(cache_selector))
         self._manager = manager
-        self._api = api = Api(credentials, pool, timeout)
-        self._new_engine: Callable[[], Engine] = lambda: Engine(
-            api,
-            manager,
-            kinds,
-            cache=cache,
-            namespaces=namespaces,
-            selector=selector,
-            width=parallelism,
-            breaker=breaker,
-        )
+        self._api = Api(credentials, pool, timeout)
+        self._new_engine = partial(Engine, self._api, manager, kinds, limits, parallelism, breaker)
         self._engine: Engine | None = self._new_engine()
 
     @property
@@ -91,12 +86,7 @@ class Reconciler:
         allow_empty: let an empty `desired` prune the whole set.
         delete_protected: let pruning delete claims, volumes, Namespaces and CRDs.
         """
-        flags = {
-            "prune": prune,
-            "adopt": adopt,
-            "allow_empty": allow_empty,
-            "delete_protected": delete_protected,
-        }
+        flags = dict(zip(_FLAGS, (prune, adopt, allow_empty, delete_protected), strict=True))
         request = engine_of(self).request(owner, name, namespace, **flags)
         with bound(set=str(request.set)):
             work = engine_of(self).plan(as_list(desired), request)
@@ -157,12 +147,7 @@ class Reconciler:
         """
         if isinstance(wait, bool):
             raise InputError("wait: must be a number of seconds, such as 300")
-        flags = {
-            "prune": prune,
-            "adopt": adopt,
-            "allow_empty": allow_empty,
-            "delete_protected": delete_protected,
-        }
+        flags = dict(zip(_FLAGS, (prune, adopt, allow_empty, delete_protected), strict=True))
         engine, request = engine_of(self), engine_of(self).request(owner, name, namespace, **flags)
         return engine.reconcile(as_list(desired), request, dry_run=dry_run, wait=wait, progress=progress)
 
@@ -179,15 +164,9 @@ class Reconciler:
 
         It waits up to `timeout` for members that others must outlast, and then raises NotReadyError.
         """
-        flags = {
-            "prune": True,
-            "allow_empty": True,
-            "deletes_set": True,
-            "delete_protected": delete_protected,
-        }
-        return engine_of(self).reconcile(
-            [], engine_of(self).request(owner, name, namespace, **flags), dry_run=dry_run
-        )
+        flags = {"deletes_set": True, "delete_protected": delete_protected}
+        request = engine_of(self).request(owner, name, namespace, prune=True, allow_empty=True, **flags)
+        return engine_of(self).reconcile([], request, dry_run=dry_run)
 
     def subscribe(self) -> Subscription:
         """Notices of sets that drifted or changed readiness. While one is open, idle watches keep running."""

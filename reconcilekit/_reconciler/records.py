@@ -3,6 +3,7 @@
 import threading
 
 from reconcilekit._api.client import ONLY_IF_ABSENT, Api, guarded
+from reconcilekit._api.errors import is_conflict, is_forbidden
 from reconcilekit._api.resource import CONFIG_MAPS
 from reconcilekit._objects.errors import ApiError, InputError, StalePlanError
 from reconcilekit._objects.paths import Obj, dig
@@ -83,7 +84,7 @@ class Records:
                     work.recorded = work.recorded.including(wanted)
                     return
         except ApiError as error:
-            if error.status != 403 or work.request.prune:
+            if not is_forbidden(error) or work.request.prune:
                 raise
             if not self._warned.is_set():
                 self._warned.set()
@@ -106,7 +107,7 @@ class Records:
             try:
                 self._gate.delete_record(live)
             except ApiError as error:
-                if error.status == 409:
+                if is_conflict(error):
                     return
                 raise _explained(error, object_set) from None
             if store:
@@ -157,7 +158,7 @@ class Records:
                 else:
                     reply = write()
             except ApiError as error:
-                if error.status == 409:
+                if is_conflict(error):
                     return False
                 raise _explained(error, object_set) from None
             if store:

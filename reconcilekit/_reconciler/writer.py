@@ -1,12 +1,16 @@
 """Carrying out one step, safely against whatever happened since it was planned."""
 
+import threading
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from dataclasses import dataclass
+
+from cachetools import TTLCache
 
 from reconcilekit._api.client import ONLY_IF_ABSENT, Api, guarded
 from reconcilekit._api.errors import (
     blamed_fields,
+    is_allocated,
     is_already_exists,
     is_circumstantial,
     is_conflict,
@@ -20,6 +24,7 @@ from reconcilekit._api.errors import (
     is_retired_version,
 )
 from reconcilekit._api.resource import CRDS, Resource
+from reconcilekit._diff.changes import Change
 from reconcilekit._diff.compare import identical
 from reconcilekit._diff.managed_fields import FieldOwners, in_own_version, ownership_patch
 from reconcilekit._kinds.table import CRD
@@ -28,6 +33,7 @@ from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, Path, dig
 from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.secrets import concealing
+from reconcilekit._objects.text import clip
 from reconcilekit._ownership.drift import is_spared
 from reconcilekit._ownership.intent import Intent, carry, private_hash
 from reconcilekit._ownership.merge import Merge
@@ -41,23 +47,29 @@ from reconcilekit._ownership.takeover import (
     with_fresh_defaults,
     without,
 )
-from reconcilekit._ownership.verdict import Verdict, content_hash, intent_stamp, judge, only_marks
-from reconcilekit._reconciler import refusals
+from reconcilekit._ownership.verdict import Verdict, content_hash, intent_stamp, judge
 from reconcilekit._reconciler.gate import Gate
-from reconcilekit._reconciler.refusals import immutable
 from reconcilekit._reconciler.work import Step, Work
 from reconcilekit._sets import members
 from reconcilekit._waiting import wait_until
 
 _ATTEMPTS = 5
+_NAMED_AT_MOST = 8
+_ASK_AGAIN_AFTER = 600  # the cluster's own rules can change, so even the same input is tried again
 # How long a recreate waits for the old object to go, before it leaves the rest to the next reconcile.
 _DELETION_WAIT = 10
+
+
+class ImmutableError(RefusedError):
+    """The server will not change a field of this object, and a new object could have the value."""
 
 
 class Writer:
     def __init__(self, api: Api, gate: Gate) -> None:
         self._api, self._gate = api, gate
-        self._refusals = refusals.Refusals()
+        self._lock = threading.Lock()
+        # The last refusal of each object, with its circumstances. We do not ask again until those change.
+        self._refusals: TTLCache[ObjectRef, tuple[Hashable, RefusedError]] = TTLCache(4096, _ASK_AGAIN_AFTER)
 
     def write(self, work: Work, step: Step, intent: Intent, *, dry_run: bool) -> Obj | None:
         """The object afterwards. None if it must be created once its predecessor has gone."""
@@ -77,10 +89,10 @@ class Writer:
         self._check_refusals(step, intent)
         try:
             with concealing(live):
-                return update(self._api, self._gate, step.resource, intent, live, verdict, dry_run=True)
+                return _Update(self._api, self._gate, step.resource, intent, live, verdict, True).run()
         except ApiError as error:
             if is_immutable(error, step.action.changes):
-                raise refusals.ImmutableError(f"{intent.ref}: refused") from None
+                raise ImmutableError(f"{intent.ref}: refused") from None
             raise
 
     def can_create(self, resource: Resource, intent: Intent, body: Obj, beside: list[Obj]) -> bool:
@@ -94,7 +106,8 @@ class Writer:
         return True
 
     def forget_refusal(self, ref: ObjectRef) -> None:
-        self._refusals.check(ref, None)
+        with self._lock:
+            self._refusals.pop(ref, None)
 
     def _create(self, resource: Resource, intent: Intent, body: Obj, dry_run: bool) -> Obj:
         try:
@@ -115,9 +128,7 @@ class Writer:
     ) -> Obj:
         attempts_left = _ATTEMPTS
         while True:
-            write = partial(
-                update, self._api, self._gate, step.resource, intent, live, verdict, dry_run=dry_run
-            )
+            write = _Update(self._api, self._gate, step.resource, intent, live, verdict, dry_run).run
             adds_reference = intent.is_collected and intent.set.reference_in(live) is None
             try:
                 if adds_reference or members.is_inherited(live, intent.set, intent.kind_info):
@@ -147,9 +158,8 @@ class Writer:
         body, resource = intent.for_recreation(live), step.resource
         if not self.can_create(resource, intent, body, [live, *step.displaces]):
             raise RefusedError(f"{intent.ref}: not deleted, because the server would refuse its replacement")
-        propagation = (
-            intent.kind_info.propagation(live, body) if intent.kind_info.propagation else "Background"
-        )
+        choose = intent.kind_info.propagation
+        propagation = choose(live, body) if choose else "Background"
         if propagation is None:
             raise RefusedError(
                 f"{intent.ref}: not deleted, because its pods do not match the new selector, and deleting them "
@@ -175,14 +185,20 @@ class Writer:
             if not (is_for_good(error) or is_immutable(error, changes)):
                 message = f"{intent.ref}: {error}"
                 raise ApiError(message, error.status, error.reason, error.causes, error.retry_after) from None
-            refusal = refusals.refusal(intent.ref, error, changes)
+            refusal = _refusal(intent.ref, error, changes)
             if not is_circumstantial(error):
-                self._refusals.remember(intent.ref, self._circumstances(step, intent), refusal)
+                remembered = (self._circumstances(step, intent), type(refusal)(str(refusal)))
+                with self._lock:
+                    self._refusals[intent.ref] = remembered
             raise refusal from None
 
     def _check_refusals(self, step: Step, intent: Intent) -> None:
-        if intent.ref in self._refusals:
-            self._refusals.check(intent.ref, self._circumstances(step, intent))
+        with self._lock:
+            last = self._refusals.get(intent.ref)
+        if last and last[0] == self._circumstances(step, intent):
+            raise type(last[1])(str(last[1]))
+        if last:
+            self.forget_refusal(intent.ref)
 
     def _circumstances(self, step: Step, intent: Intent) -> Hashable:
         schema = None
@@ -190,146 +206,131 @@ class Writer:
             with suppress(ApiError):
                 crd = ObjectRef(*CRD, "", f"{step.resource.plural}.{step.resource.group}")
                 schema = dig(self._api.get(CRDS, crd), "metadata", "generation")
-        initial = (
-            private_hash(canonical(intent.desired.at_creation)) if intent.desired.left_to_others else None
-        )
+        initial = intent.desired.left_to_others and private_hash(canonical(intent.desired.at_creation))
         return step.action.verb, intent.token, initial, content_hash(step.live) if step.live else None, schema
 
 
-# Bringing one existing object to its intent.
-
-
-def update(
-    api: Api, gate: Gate, resource: Resource, intent: Intent, live: Obj, verdict: Verdict, *, dry_run: bool
-) -> Obj:
-    """The object afterwards. In a dry run, as it would be."""
-    return _Update(api, gate, resource, intent, dry_run).run(live, verdict)
-
-
+@dataclass(slots=True)
 class _Update:
-    def __init__(self, api: Api, gate: Gate, resource: Resource, intent: Intent, dry_run: bool) -> None:
-        self._api, self._gate, self._resource, self._intent, self._dry_run = (
-            api,
-            gate,
-            resource,
-            intent,
-            dry_run,
-        )
-        self._manager = intent.set.manager
+    """Brings one existing object to its intent: by an apply where that suffices, or else by one guarded patch."""
 
-    def run(self, live: Obj, verdict: Verdict) -> Obj:
-        if self._intent.policy.create_only:
+    _api: Api
+    _gate: Gate
+    _resource: Resource
+    _intent: Intent
+    _live: Obj
+    _verdict: Verdict
+    _dry_run: bool
+
+    def run(self) -> Obj:
+        """The object afterwards. In a dry run, as it would be."""
+        intent, live, verdict = self._intent, self._live, self._verdict
+        if intent.policy.create_only:
             return self._mark(live)
-        adopting = verdict.reason == "adoption"
-        moved = moved_ownership(live, self._intent, adopting=adopting) if verdict.moves_ownership else live
-        self._check_changeable(moved)
+        rule, left = intent.kind_info.unchangeable, intent.desired.left_to_others
+        if rule and (field := rule(verdict.base, intent.body)) and tuple(field.split(".")) not in left:
+            raise _immutable(intent.ref, f"{field}: the server would accept this change and not make it")
         # One patch moves ownership and makes the change, so that a refusal leaves the object as it was.
-        if verdict.needs_patch or moved is not live:
-            return self._repair(moved, verdict, None)
+        if verdict.needs_patch or verdict.base is not live:
+            return self._repair(None)
         try:
-            if self._apply_suffices(live, verdict):
-                return self._apply(live, exactly=adopting)
+            if not verdict.shrunk or self._is_still_atomic():
+                return self._apply(live, verdict.body)
         except ApiError as error:
             if is_retired_version(error) and not self._dry_run:
-                return self._apply(self._store_ownership(live, in_own_version(live)))
-            return self._repair(live, verdict, error)
-        return self._repair(live, verdict, None)
-
-    def _apply_suffices(self, live: Obj, verdict: Verdict) -> bool:
-        """False if a list or map that we shrink has stopped being atomic."""
-        if not verdict.shrunk:
-            return True
-        body = self._intent.for_update(live, FieldOwners.of(live, self._manager))
-        applied = self._api.apply(self._resource, body, self._manager, dry_run=True)
-        return are_replaced(verdict.shrunk, body, applied, self._manager)
+                return self._move_and_apply(live, in_own_version(live))
+            return self._repair(error)
+        return self._repair(None)
 
     def _mark(self, live: Obj) -> Obj:
         if self._intent.set.owner and not self._intent.is_collected:
             live = self._gate.drop_reference(self._resource, live, self._intent.set, dry_run=self._dry_run)
         # Under a name of its own, or the apply would remove every field that we created.
-        marks = guarded(only_marks(self._intent), resourceVersion=live["metadata"]["resourceVersion"])
-        return self._api.apply(self._resource, marks, f"{self._manager}/marks", dry_run=self._dry_run)
+        marks = guarded(self._verdict.body, resourceVersion=live["metadata"]["resourceVersion"])
+        return self._api.apply(
+            self._resource, marks, f"{self._intent.set.manager}/marks", dry_run=self._dry_run
+        )
 
-    def _check_changeable(self, live: Obj) -> None:
-        rule, left = self._intent.kind_info.unchangeable, self._intent.desired.left_to_others
-        if rule and (field := rule(live, self._intent.body)) and tuple(field.split(".")) not in left:
-            raise immutable(self._intent.ref, f"{field}: the server would accept this change and not make it")
+    def _is_still_atomic(self) -> bool:
+        body, manager = self._verdict.body, self._intent.set.manager
+        applied = self._api.apply(self._resource, body, manager, dry_run=True)
+        return are_replaced(self._verdict.shrunk, body, applied, manager)
 
-    def _apply(self, live: Obj, *, exactly: bool = False) -> Obj:
-        body = self._intent.for_update(live, FieldOwners.of(live, self._manager))
-        guards = {"uid": live["metadata"]["uid"]}
-        # It may rest on values that we read. And an orphaning may have taken off the reference that it states.
-        if exactly or body is not self._intent.body or self._intent.is_collected:
+    def _apply(self, live: Obj, body: Obj) -> Obj:
+        intent, guards = self._intent, {"uid": live["metadata"]["uid"]}
+        # The body may rest on values that we read. And an orphaning may have taken off the reference that it states.
+        if body is not intent.body or intent.is_collected or self._verdict.reason == "adoption":
             guards["resourceVersion"] = live["metadata"]["resourceVersion"]
-        return self._api.apply(self._resource, guarded(body, **guards), self._manager, dry_run=self._dry_run)
+        return self._api.apply(
+            self._resource, guarded(body, **guards), intent.set.manager, dry_run=self._dry_run
+        )
 
-    def _store_ownership(self, live: Obj, moved: Obj) -> Obj:
-        if moved is live:
-            return live
-        fields = ownership_patch(moved)
-        return self._api.replace_fields(self._resource, live, fields, repair_manager(self._manager))
+    def _move_and_apply(self, live: Obj, moved: Obj) -> Obj:
+        manager = self._intent.set.manager
+        if moved is not live:
+            live = self._api.replace_fields(
+                self._resource, live, ownership_patch(moved), repair_manager(manager)
+            )
+        return self._apply(live, self._intent.for_update(live, FieldOwners.of(live, manager)))
 
-    def _repair(self, live: Obj, verdict: Verdict, error: ApiError | None) -> Obj:
-        repair = Repair(self._api, self._resource, self._intent, live, verdict.evictions)
-        after_apply = error is not None
-        if error is None:
+    def _repair(self, error: ApiError | None) -> Obj:
+        """An apply leaves others' fields and the server's defaults in place, and the result may be invalid.
+
+        Dry runs find the least that must go, such as `rollingUpdate` beside `Recreate`. One patch then carries the
+        whole change, so that a workload rolls once.
+        """
+        intent, verdict, built_in = self._intent, self._verdict, self._intent.kind_info.built_in
+        base, owners = verdict.base, verdict.owners
+        merged = verdict.merged or Merge(built_in=built_in, literal=True)(base, verdict.body, owners)
+        # An ignored field in a value that was once atomic has no owner to protect it.
+        for path in () if built_in else intent.desired.left_to_others:
+            merged = carry(merged, base, owners, path, atomic=True)
+        target = with_fresh_defaults(intent, without(merged, verdict.evictions), base, owners)
+        try:
+            patched = self._patch(
+                without(target, self._obstacles(target, error) if error else []), self._dry_run
+            )
+        except ApiError as rejected:
+            if error is not None:
+                raise
+            patched = self._patch(
+                without(target, self._obstacles(target, rejected, is_tried=True)), self._dry_run
+            )
+        # A patch leaves its fields with an update's entry, where a later apply could not remove them.
+        return (
+            patched
+            if self._dry_run
+            else self._move_and_apply(patched, moved_ownership(patched, intent, adopting=False))
+        )
+
+    def _obstacles(self, target: Obj, error: ApiError, *, is_tried: bool = False) -> list[Path]:
+        """What must go to make `target` valid. It raises `error` if the fault is in the desired object itself."""
+        intent, verdict = self._intent, self._verdict
+
+        def suffices(obstacles: list[Path]) -> bool:
             try:
-                return self._finish(repair.send(dry_run=self._dry_run))
+                return bool(self._patch(without(target, obstacles), dry_run=True))
             except ApiError as rejected:
-                error = rejected
-        obstacles = repair.find_obstacles(error, after_apply=after_apply)
-        if obstacles is None:
-            raise error
-        return self._finish(repair.send(obstacles, dry_run=self._dry_run))
+                if not is_invalid(rejected):
+                    raise
+            return False
 
-    def _finish(self, patched: Obj) -> Obj:
-        """A patch leaves its fields with an update's entry, where a later apply could not remove them."""
-        if self._dry_run:
-            return patched
-        moved = moved_ownership(patched, self._intent, adopting=False)
-        return self._apply(self._store_ownership(patched, moved))
+        # Making room is no reason to take what others put there.
+        if is_invalid(error) and not is_immutable(error) and not is_over_limit(error):
+            if not is_tried and suffices([]):
+                return []
+            spared = (*intent.desired.left_to_others, *intent.kind_info.handed_over, ("spec", "replicas"))
+            found = [
+                path
+                for path in leftovers(target, verdict.body, verdict.owners)
+                if not is_spared(path, target, spared)
+            ]
+            for selection in filter(suffices, suspects(found, blamed_fields(error))):
+                return fewest(selection, suffices)
+        raise error
 
-
-# Changing an object by one guarded JSON patch, where an apply cannot.
-#
-# An apply leaves other managers' fields and the server's defaults in place, and the result may be invalid:
-# two ports of one name, `rollingUpdate` beside `Recreate`. Dry runs find the least that must go. The patch
-# then carries the whole change, so that a workload rolls once.
-
-
-class Repair:
-    def __init__(
-        self, api: Api, resource: Resource, intent: Intent, live: Obj, evictions: Sequence[Path]
-    ) -> None:
-        self._api, self._resource, self._live, self._manager = api, resource, live, intent.set.manager
-        self._spared = (*intent.desired.left_to_others, *intent.kind_info.handed_over, ("spec", "replicas"))
-        self._owners = FieldOwners.of(live, self._manager)
-        self._body = intent.for_update(live, self._owners)
-        merged = Merge(built_in=intent.kind_info.built_in, literal=True)(live, self._body, self._owners)
-        if (
-            not intent.kind_info.built_in
-        ):  # an ignored field in a once atomic value has no owner to protect it
-            for path in intent.desired.left_to_others:
-                merged = carry(merged, live, self._owners, path, atomic=True)
-        self._target = with_fresh_defaults(intent, without(merged, evictions), live, self._owners)
-
-    def find_obstacles(self, error: ApiError, *, after_apply: bool) -> list[Path] | None:
-        """What must go to make the object valid. None if the fault is in the desired object itself."""
-        if not is_invalid(error) or is_immutable(error):
-            return None
-        if is_over_limit(error):
-            return None  # making room is no reason to take what others put there
-        if after_apply and self._suffices([]):
-            return []
-        found = leftovers(self._target, self._body, self._owners)
-        candidates = [path for path in found if not is_spared(path, self._target, self._spared)]
-        for selection in suspects(candidates, blamed_fields(error)):
-            if self._suffices(selection):
-                return fewest(selection, self._suffices)
-        return None
-
-    def send(self, obstacles: Sequence[Path] = (), *, dry_run: bool) -> Obj:
-        target, live = without(self._target, obstacles), self._live
+    def _patch(self, target: Obj, dry_run: bool) -> Obj:
+        live, manager = self._verdict.base, repair_manager(self._intent.set.manager)
         fields = {
             "/" + name.replace("~", "~0").replace("/", "~1"): target.get(name)
             for name in sorted((target.keys() | live.keys()) - {"metadata", "status"})
@@ -339,15 +340,24 @@ class Repair:
             if target["metadata"].get(name) != live["metadata"].get(name):
                 fields[f"/metadata/{name}"] = target["metadata"].get(name)
         fields |= ownership_patch(live)  # with whatever ownership is to move
-        return self._api.replace_fields(
-            self._resource, live, fields, repair_manager(self._manager), dry_run=dry_run
-        )
+        return self._api.replace_fields(self._resource, live, fields, manager, dry_run=dry_run)
 
-    def _suffices(self, obstacles: list[Path]) -> bool:
-        try:
-            self.send(obstacles, dry_run=True)
-        except ApiError as error:
-            if not is_invalid(error):
-                raise
-            return False
-        return True
+
+def _refusal(ref: ObjectRef, error: ApiError, changes: Sequence[Change]) -> RefusedError:
+    causes = [f"{cause.field}: {_shortened(cause.message)}" for cause in dict.fromkeys(error.causes)]
+    why = "; ".join(causes[:_NAMED_AT_MOST]) or _shortened(str(error))
+    if is_allocated(error):
+        why += ". If an object that has left the set holds it, reconcile with prune=True"
+    if paths := [clip(change.path, 200) for change in changes[:_NAMED_AT_MOST]]:
+        why += f". The plan changes {', '.join(paths)}"  # the server may name no more than "spec"
+    return _immutable(ref, why) if is_immutable(error, changes) else RefusedError(f"{ref}: refused: {why}")
+
+
+def _immutable(ref: ObjectRef, why: str) -> RefusedError:
+    advice = 'To delete and create it instead, give it the policy on_immutable="recreate"'
+    return ImmutableError(f"{ref}: refused: {why}. {advice}")
+
+
+def _shortened(message: str) -> str:
+    """The server may print a whole pod template in the middle of a sentence."""
+    return message if len(message) <= 400 else f"{message[:100]}…{message[-200:]}"

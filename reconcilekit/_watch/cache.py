@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
 
 from reconcilekit._api.client import Api
 from reconcilekit._api.resource import Resource
@@ -21,23 +22,19 @@ IDLE_TIMEOUT = 900.0
 _ASK_AGAIN_AFTER = 300.0
 
 
+class CacheLimits(NamedTuple):
+    enabled: bool
+    namespaces: Collection[str] | None
+    selector: Selector
+
+
 class Cache:
     def __init__(
-        self,
-        api: Api,
-        manager: str,
-        kinds: Kinds,
-        subscribers: Subscribers,
-        *,
-        enabled: bool,
-        namespaces: Collection[str] | None,
-        selector: Selector,
+        self, api: Api, manager: str, kinds: Kinds, subscribers: Subscribers, limits: CacheLimits
     ) -> None:
         self._api, self._manager, self._kinds, self._subscribers = api, manager, kinds, subscribers
-        self._namespaces = namespaces
-        self._enabled = enabled
-        self.selector = selector
-        self._ours = Selector({MANAGER_LABEL: manager_mark(manager)}) & selector
+        self._enabled, self._namespaces, self.selector = limits
+        self._ours = Selector({MANAGER_LABEL: manager_mark(manager)}) & self.selector
         self._lock = threading.Condition()
         self._stores: dict[Watched, Store] = {}
         self._refused: dict[Watched, float] = {}
