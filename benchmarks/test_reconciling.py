@@ -18,7 +18,7 @@ from lightkube.generic_resource import load_in_cluster_generic_resources
 
 import reconcilekit as rk
 from reconcilekit.testing import ControlPlane
-from reconcilekit.testing._binaries import DEFAULT_VERSION, find_binary
+from reconcilekit.testing._programs import DEFAULT_VERSION, find_binary
 from tests.generated import corpus_or_generated
 from tests.support import Other
 

@@ -49,7 +49,7 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._sets.desired import revision as revision
     from reconcilekit._sets.policy import generated_secret as generated_secret
     from reconcilekit._sets.policy import with_policy as with_policy
-    from reconcilekit._watch.clock import Clock as Clock
+    from reconcilekit._watch.machine import Clock as Clock
     from reconcilekit._watch.machine import WatchEvent as WatchEvent
     from reconcilekit._watch.machine import WatchState as WatchState
     from reconcilekit._watch.subscription import Notice as Notice
@@ -91,8 +91,7 @@ _MODULES = {
     "_reconciler.reconciler": ("Reconciler",),
     "_runs.outcome": ("RunOutcome",),
     "_runs.runner": ("PodRunner",),
-    "_watch.clock": ("Clock",),
-    "_watch.machine": ("WatchEvent", "WatchState"),
+    "_watch.machine": ("Clock", "WatchEvent", "WatchState"),
     "_watch.subscription": ("Notice", "Subscription"),
     "_watch.watch": ("Watch",),
 }

@@ -7,7 +7,7 @@ import importlib
 import inspect
 import typing
 
-from reconcilekit._cli.arguments import parser
+from reconcilekit._cli.main import parser
 from reconcilekit._controller.options import LoopOptions, Settings
 
 MODULES = [

@@ -8,15 +8,14 @@ from typing import Any
 
 from reconcilekit._api import wire
 from reconcilekit._api.errors import error_from_reply, is_not_found, is_passing
-from reconcilekit._api.resource import Resource
+from reconcilekit._api.wire import Resource
 from reconcilekit._auth.credentials import Credentials
-from reconcilekit._http.stream import Stream
+from reconcilekit._http.transport import Stream
 from reconcilekit._objects.errors import ApiError, InputError, UnreachableError
 from reconcilekit._objects.identity import ObjectRef, ref_of
-from reconcilekit._objects.nesting import shallow
+from reconcilekit._objects.limits import shallow
 from reconcilekit._objects.paths import Obj
-from reconcilekit._objects.secrets import concealing, scrub
-from reconcilekit._objects.text import clip, inert
+from reconcilekit._objects.text import clip, concealing, inert, scrub
 from reconcilekit._pool.client_pool import ClientPool, lease_transport
 from reconcilekit._telemetry import log, measure
 from reconcilekit._waiting import backoff, pause

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from reconcilekit._api.client import JSON, Api
 from reconcilekit._api.errors import is_not_found
-from reconcilekit._api.resource import Resource, version_path
+from reconcilekit._api.wire import Resource, version_path
 from reconcilekit._objects.errors import ApiError, InputError
 from reconcilekit._objects.identity import check_name, group_of
 from reconcilekit._objects.paths import Obj, dig, maps_in

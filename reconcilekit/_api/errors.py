@@ -12,8 +12,7 @@ from reconcilekit._api.wire import decode
 from reconcilekit._diff.changes import Change
 from reconcilekit._objects.errors import ApiError, Cause, UnreachableError
 from reconcilekit._objects.paths import Obj, dig, maps_in
-from reconcilekit._objects.secrets import scrub
-from reconcilekit._objects.text import clip, inert
+from reconcilekit._objects.text import clip, inert, scrub
 
 _MESSAGE_LIMIT = 2**16
 

@@ -14,8 +14,7 @@ from time import time as now  # expiry is a date, and the monotonic clock stops 
 from reconcilekit import _telemetry
 from reconcilekit._auth.config import Identity, Pem, TokenCallback, bearer_token
 from reconcilekit._auth.exec_plugin import Issued, run_plugin
-from reconcilekit._auth.files import decode, read_file, shown
-from reconcilekit._auth.tls import TlsMaterial, server_context
+from reconcilekit._auth.tls import TlsMaterial, decode, read_file, server_context, shown
 from reconcilekit._objects.errors import CredentialsError
 
 _REREAD_SECONDS = 1.0

@@ -20,8 +20,8 @@ from reconcilekit._auth.config import (
     bearer_token,
     server_url,
 )
-from reconcilekit._auth.files import decode, read_file, shown
-from reconcilekit._auth.kubeconfig_fields import Fields
+from reconcilekit._auth.kubeconfig import Fields
+from reconcilekit._auth.tls import decode, read_file, shown
 from reconcilekit._objects.errors import CredentialsError, FrozenError
 from reconcilekit._objects.pickling import public_class
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from reconcilekit._auth.config import Cluster, Plugin, bearer_token
-from reconcilekit._auth.files import shown
+from reconcilekit._auth.tls import shown
 from reconcilekit._objects.errors import CredentialsError
 from reconcilekit._objects.text import inert
 

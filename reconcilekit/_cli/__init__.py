@@ -1,5 +1,4 @@
 """The `reconcilekit` command.
 
-`main` parses the `arguments`, and runs a command from `sets`, `doctor` or `demo`. `connection` chooses the
-cluster, and `terminal` prints.
+`main` parses the arguments and runs `sets`, `doctor` or `demo`. `connection` picks the cluster; `terminal` prints.
 """

@@ -1,11 +1,135 @@
-"""The entry point. It imports a command only to run it, so that `--help` is quick."""
+"""The command line and the entry point. It imports a command only to run it, so that `--help` is quick."""
 
+import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
-from reconcilekit._cli.arguments import parser
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_PART = r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h)"
+
+
+def duration(text: str) -> float:
+    """Seconds, from `90`, `30s` or `1m30s`."""
+    spelt = text + "s" if text[-1:].isdigit() else text
+    if not re.fullmatch(f"(?:{_PART})+", spelt, re.ASCII):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration, such as 30s or 5m")
+    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_PART, spelt))
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print("reconcilekit", version("reconcilekit"))
+        parser.exit()
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(
+        prog="reconcilekit",
+        description="Keep Kubernetes objects as desired, and find what will not settle.",
+        allow_abbrev=False,
+    )
+    root.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    _add_cluster(root, None)
+    commands = root.add_subparsers(title="commands", dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, module: str, summary: str, exits: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, epilog=exits, allow_abbrev=False)
+        added.set_defaults(module=module)
+        if name != "demo":
+            _add_cluster(
+                added, argparse.SUPPRESS
+            )  # as with kubectl, these flags may precede or follow the command
+            added.add_argument("-o", "--output", choices=("text", "json"), default="text")
+        return added
+
+    plan = command(
+        "plan",
+        "sets",
+        "show what apply would change",
+        "Exits 0 with nothing to do, 1 with changes, 2 on an error.",
+    )
+    apply = command(
+        "apply", "sets", "bring the cluster to the manifests", "Exits 0 on success, 2 on an error."
+    )
+    delete = command("delete", "sets", "delete a whole set", "Exits 0 on success, 2 on an error.")
+    for each in (plan, apply):
+        _add_manifests(each)
+    for each in (plan, apply, delete):
+        _add_set(each)
+    for each in (apply, delete):
+        each.add_argument(
+            "--dry-run",
+            nargs="?",
+            const="server",
+            choices=("server",),
+            help="have the server check it, and store nothing",
+        )
+    apply.add_argument(
+        "--wait", action="store_true", help="go through every stage, and wait until all is ready"
+    )
+    apply.add_argument(
+        "--timeout", type=duration, metavar="DURATION", help="how long to wait (default: 5m); implies --wait"
+    )
+
+    doctor = command(
+        "doctor",
+        "doctor",
+        "watch a cluster, read-only, for loops and fights",
+        "Exits 0 when healthy, 1 with findings, 2 on an error.",
+    )
+    doctor.add_argument("-A", "--all-namespaces", action="store_true")
+    doctor.add_argument(
+        "--for", dest="duration", type=duration, default=30.0, help="how long to watch (default: 30s)"
+    )
+    command(
+        "demo",
+        "demo",
+        "show the library at work on a control plane of its own",
+        "Needs reconcilekit[testing].",
+    )
+    return root
+
+
+def _add_cluster(to: argparse.ArgumentParser, default: str | None) -> None:
+    to.add_argument("--kubeconfig", default=default, metavar="FILE")
+    to.add_argument("--context", default=default)
+    to.add_argument("-n", "--namespace", default=default, help="default: the context's")
+
+
+def _add_manifests(to: argparse.ArgumentParser) -> None:
+    to.add_argument(
+        "-f",
+        "--filename",
+        action="extend",
+        nargs="+",
+        required=True,
+        metavar="PATH",
+        help="a file, a folder, or - for stdin",
+    )
+    to.add_argument("-R", "--recursive", action="store_true", help="read subfolders too")
+    to.add_argument(
+        "--prune", action="store_true", help="delete the set's members that are no longer desired"
+    )
+    to.add_argument(
+        "--adopt", action="store_true", help="take over objects that exist and are not in the set"
+    )
+    to.add_argument("--allow-empty", action="store_true", help="accept input with no objects")
+
+
+def _add_set(to: argparse.ArgumentParser) -> None:
+    to.add_argument("--name", required=True, metavar="SET", help="the set's name, within the namespace")
+    to.add_argument(
+        "--delete-protected", action="store_true", help="also delete claims, volumes, Namespaces and CRDs"
+    )
+    to.add_argument("--field-manager", default="reconcilekit", metavar="NAME", help="default: reconcilekit")
+    to.add_argument("--request-timeout", type=duration, default=30.0, metavar="DURATION", help="default: 30s")
+
 
 ERROR = 2
 _INTERRUPTED = 130

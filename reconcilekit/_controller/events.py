@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from cachetools import LRUCache
 
 from reconcilekit._api.errors import is_forbidden
-from reconcilekit._api.resource import Resource
+from reconcilekit._api.wire import Resource
 from reconcilekit._controller.conditions import shown
 from reconcilekit._controller.owner import digest
 from reconcilekit._objects.errors import ApiError, ReconcileKitError

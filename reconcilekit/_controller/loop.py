@@ -23,7 +23,7 @@ from reconcilekit._controller.queue import WorkQueue
 from reconcilekit._controller.visit import Visitor
 from reconcilekit._objects.errors import ClosedError
 from reconcilekit._objects.identity import ObjectRef, group_of, ref_of
-from reconcilekit._objects.nesting import shallow, was_cut
+from reconcilekit._objects.limits import shallow, was_cut
 from reconcilekit._objects.paths import Children, Obj
 from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.text import inert

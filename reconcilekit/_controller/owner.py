@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from reconcilekit._api.errors import is_failed_test, is_not_found
-from reconcilekit._api.resource import Resource
+from reconcilekit._api.wire import Resource
 from reconcilekit._objects.errors import ApiError, StalePlanError
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from cachetools import LRUCache
 
-from reconcilekit._api.resource import CONFIG_MAPS
+from reconcilekit._api.wire import CONFIG_MAPS
 from reconcilekit._controller.conditions import (
     Condition,
     assess,

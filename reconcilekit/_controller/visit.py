@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from reconcilekit._api.errors import is_passing
-from reconcilekit._api.resource import CONFIG_MAPS
+from reconcilekit._api.wire import CONFIG_MAPS
 from reconcilekit._controller.conditions import AssessedError, Assessment, assess, result_in
 from reconcilekit._controller.finalizer import (
     RELEASE_ANNOTATION,

@@ -14,8 +14,7 @@ from reconcilekit._objects.frozen import FrozenMap, Immutable, freeze
 from reconcilekit._objects.paths import ABSENT, Path, format_path
 from reconcilekit._objects.pickling import pickled_by_public_name, public_class
 from reconcilekit._objects.plain import to_plain
-from reconcilekit._objects.secrets import HIDDEN
-from reconcilekit._objects.text import clip, inert
+from reconcilekit._objects.text import HIDDEN, clip, inert
 
 _PLAIN_SECRETS = "stringData"  # secret wherever it stands: under a misspelt kind, or in a custom resource
 Operation = Literal["add", "remove", "change", "reorder"]

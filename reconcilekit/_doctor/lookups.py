@@ -1,20 +1,24 @@
-"""What is read after the watching: owners, webhooks, and runaways that have come to rest."""
+"""What no watch shows: owners, webhooks, runaways that have come to rest, and writes that change nothing."""
 
 import contextlib
+import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 from reconcilekit._api.client import Api
 from reconcilekit._api.discovery import Discovery
 from reconcilekit._api.errors import is_forbidden
-from reconcilekit._api.resource import Resource
+from reconcilekit._api.wire import Resource
+from reconcilekit._api.wire import lines as split_lines
 from reconcilekit._doctor import runaways as multiplying
 from reconcilekit._doctor.findings import Finding, Tally
 from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, controller_of, group_of, ref_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.selectors import Selector
-from reconcilekit._objects.text import clip
+from reconcilekit._objects.text import clip, inert
 
 NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments", namespaced=True)
@@ -141,3 +145,50 @@ def _selects(selector: Obj | None, obj: Obj) -> bool:
         return _selector(selector).matches(obj["metadata"].get("labels") or {})
     except InputError:
         return True
+
+
+# No watch shows a write that changes nothing, but the API server counts it in its metrics.
+_LABEL = re.compile(r'(\w+)="([^"]*)"')
+_LEAST_WRITES, _LEAST_RATE, _MOST_NOTES = 20, 1.0, 10
+
+
+class Counts(NamedTuple):
+    process: bytes  # when the server started: a load balancer may give us another one next time
+    writes: Counter[tuple[str, str]]
+
+
+def read_counts(api: Api) -> Counts | None:
+    """Successful updates, patches and applies, by group and plural. None if the metrics are closed to us."""
+    process, writes = b"", Counter[tuple[str, str]]()
+    try:
+        with api.stream("/metrics", {}, api.timeout) as stream:
+            if stream.open().status != 200:
+                return None
+            for line in split_lines(stream.chunks()):
+                if line.startswith(b"process_start_time_seconds "):
+                    process = line
+                elif line.startswith(b"apiserver_request_total{"):
+                    labels = dict(_LABEL.findall(line.decode()))
+                    is_write = labels.get("verb") in ("PUT", "PATCH", "APPLY") and not labels.get("dry_run")
+                    if is_write and labels.get("code") == "200":
+                        key = labels.get("group", ""), labels.get("resource", "")
+                        writes[key] += int(float(line.rpartition(b" ")[2]))
+    except (ReconcileKitError, ValueError):
+        return None
+    return Counts(process, writes)
+
+
+def unseen_write_notes(
+    before: Counts | None, after: Counts | None, changes: dict[Resource, int], seconds: float
+) -> list[str]:
+    """`changes` are the events that each kind had, in all namespaces."""
+    if before is None or after is None or before.process != after.process:
+        why = "/metrics could not be read" if None in (before, after) else "another API server answered"
+        return [f"Writes that change nothing were not counted: {why}"]
+    made = after.writes - before.writes
+    unseen = {resource: made[resource.group, resource.plural] - seen for resource, seen in changes.items()}
+    return [
+        inert(f"{count} writes to {resource.kind} objects changed nothing. The audit log names their sender")
+        for resource, count in sorted(unseen.items(), key=lambda pair: -pair[1])[:_MOST_NOTES]
+        if count >= max(_LEAST_WRITES, _LEAST_RATE * seconds, changes[resource])
+    ]

@@ -12,13 +12,12 @@ from typing import Self
 
 from reconcilekit._api.client import Api
 from reconcilekit._api.errors import is_forbidden
-from reconcilekit._api.resource import Resource
+from reconcilekit._api.wire import Resource
 from reconcilekit._doctor.findings import Moment, listed
-from reconcilekit._objects.builtin_kinds import BUILT_IN_GROUPS
 from reconcilekit._objects.errors import ReconcileKitError
+from reconcilekit._objects.reading import BUILT_IN_GROUPS
 from reconcilekit._objects.text import clip
-from reconcilekit._watch.from_now import WatchFromNow
-from reconcilekit._watch.machine import WatchEvent, WatchState
+from reconcilekit._watch.machine import WatchEvent, WatchFromNow, WatchState
 
 CONNECTIONS = 64
 _SHARE_FOR_TURNS = 4  # one connection in four

@@ -6,10 +6,10 @@ from typing import Any
 
 from reconcilekit._kinds import normalise, readiness
 from reconcilekit._kinds.readiness import READY, Readiness
-from reconcilekit._objects.builtin_kinds import BUILT_IN_GROUPS
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, Path, parse_path
 from reconcilekit._objects.pickling import pickled_by_public_name
+from reconcilekit._objects.reading import BUILT_IN_GROUPS
 
 
 @pickled_by_public_name

@@ -1,4 +1,4 @@
-"""The errors that the library raises. Those that hold a Result are beside it, in `_plan/result.py`."""
+"""The errors that the library raises. Those that hold a Result are beside it, in `_plan/plan.py`."""
 
 from __future__ import annotations
 

@@ -8,10 +8,9 @@ from reconcilekit._diff.compare import contains, find_edits
 from reconcilekit._diff.managed_fields import FieldOwners, has_plain_entries, without_entries
 from reconcilekit._kinds.normalise import secret
 from reconcilekit._kinds.table import SECRET, Kinds
-from reconcilekit._objects.builtin_kinds import CLUSTER_SCOPED
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.plain import to_plain
-from reconcilekit._objects.reading import Source, as_list, repeated, sources
+from reconcilekit._objects.reading import CLUSTER_SCOPED, Source, as_list, repeated, sources
 from reconcilekit._ownership.intent import keep_appended
 from reconcilekit._ownership.merge import Merge
 from reconcilekit._plan.action import Action, creation_changes, object_changes

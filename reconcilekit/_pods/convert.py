@@ -7,13 +7,13 @@ from typing import Any
 
 from reconcilekit._kinds.normalise import strip_server_fields
 from reconcilekit._kinds.table import BUILT_IN_KINDS
-from reconcilekit._objects.builtin_kinds import type_of_model
 from reconcilekit._objects.documents import read_documents
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import check_name, check_text, group_of
 from reconcilekit._objects.manifests import load_manifests
 from reconcilekit._objects.paths import Obj, Path, dig, format_path, lookup
 from reconcilekit._objects.plain import to_plain
+from reconcilekit._objects.reading import type_of_model
 from reconcilekit._sets.marks import readable_name, short_hash, strip_marks
 
 CONTAINER_LISTS = ("initContainers", "containers")

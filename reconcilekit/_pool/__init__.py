@@ -1,5 +1,5 @@
 """Sharing clients, and closing the idle ones.
 
-`pool` is the generic pool, and `entries` its bookkeeping. `client_pool` keeps one transport for each identity
-in it. The `official` modules put the official Kubernetes client on that transport.
+`client_pool` keeps one transport for each identity in the generic `pool`. The `official` modules put the
+official Kubernetes client on that transport.
 """

@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterable
 from reconcilekit._api.client import Api
 from reconcilekit._api.discovery import Discovery
 from reconcilekit._api.errors import is_conflict, is_forbidden
-from reconcilekit._api.resource import CONFIG_MAPS, Resource
+from reconcilekit._api.wire import CONFIG_MAPS, Resource
 from reconcilekit._kinds.table import CRD, NAMESPACE, Kinds
 from reconcilekit._objects.errors import ApiError, ReconcileKitError, RefusedError, StalePlanError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj, dig
-from reconcilekit._objects.secrets import concealing
-from reconcilekit._objects.text import inert
+from reconcilekit._objects.text import concealing, inert
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.takeover import repair_manager
 from reconcilekit._reconciler.work import Leaver, OwnerState, Request, Step, Work

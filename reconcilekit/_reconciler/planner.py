@@ -5,7 +5,7 @@ from math import inf
 from typing import Any
 
 from reconcilekit._api.discovery import Discovery, defined_by
-from reconcilekit._api.resource import Resource
+from reconcilekit._api.wire import Resource
 from reconcilekit._kinds.readiness import Readiness
 from reconcilekit._kinds.table import CRD, NAMESPACE, Kinds
 from reconcilekit._objects.errors import ApiError, InputError, RefusedError

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from reconcilekit._api.discovery import Discovery
 from reconcilekit._api.errors import is_not_found
-from reconcilekit._api.resource import Resource
+from reconcilekit._api.wire import Resource
 from reconcilekit._kinds.table import Kinds
 from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.identity import ObjectRef

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from reconcilekit._api.client import METADATA_LIST, PAGE_SIZE, Api
 from reconcilekit._api.errors import is_forbidden, is_not_found, is_unlistable
-from reconcilekit._api.resource import Resource
+from reconcilekit._api.wire import Resource
 from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj

@@ -4,7 +4,7 @@ import threading
 
 from reconcilekit._api.client import ONLY_IF_ABSENT, Api, guarded
 from reconcilekit._api.errors import is_conflict, is_forbidden
-from reconcilekit._api.resource import CONFIG_MAPS
+from reconcilekit._api.wire import CONFIG_MAPS
 from reconcilekit._objects.errors import ApiError, InputError, StalePlanError
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._reconciler.breaker import Breaker

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
-from reconcilekit._api.resource import Resource
+from reconcilekit._api.wire import Resource
 from reconcilekit._kinds.readiness import Readiness
 from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, check_name, check_text, checked_ref

@@ -23,7 +23,7 @@ from reconcilekit._api.errors import (
     is_quota_conflict,
     is_retired_version,
 )
-from reconcilekit._api.resource import CRDS, Resource
+from reconcilekit._api.wire import CRDS, Resource
 from reconcilekit._diff.changes import Change
 from reconcilekit._diff.compare import identical
 from reconcilekit._diff.managed_fields import FieldOwners, in_own_version, ownership_patch
@@ -32,8 +32,7 @@ from reconcilekit._objects.errors import ApiError, OwnershipError, RefusedError,
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, Path, dig
 from reconcilekit._objects.plain import canonical
-from reconcilekit._objects.secrets import concealing
-from reconcilekit._objects.text import clip
+from reconcilekit._objects.text import clip, concealing
 from reconcilekit._ownership.drift import is_spared
 from reconcilekit._ownership.intent import Intent, carry, private_hash
 from reconcilekit._ownership.merge import Merge

@@ -1,12 +1,14 @@
-"""How a run ended, and reading that from a pod or a Job."""
+"""How far a pod or a Job has come, and how it ended. Nothing here makes a request or reads a clock."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.identity import ObjectRef, controller_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.text import clip, inert
+from reconcilekit._runs import outcome
 
 Status = Literal[
     "succeeded",
@@ -107,7 +109,7 @@ def last_exit(pod: Obj, status: Status) -> Diagnosis:
         (container["name"], ended)
         for container in _container_statuses(pod)
         if (ended := dig(container, "state", "terminated") or dig(container, "lastState", "terminated"))
-        and container["name"] not in sidecars  # they are killed when the others are done
+        and container["name"] not in sidecars  # sidecars are killed when the others are done
         and (container["name"] in main if status == "succeeded" else ended.get("exitCode"))
     ]
     if not exits:
@@ -160,3 +162,69 @@ def _condition(obj: Obj, name: str, truth: str = "True") -> Obj | None:
     return next(
         (item for item in conditions if (item.get("type"), item.get("status")) == (name, truth)), None
     )
+
+
+class Progress:
+    def __init__(self, live: Obj, patience: float, now: float) -> None:
+        self.uid: str = live["metadata"]["uid"]
+        self.live = live
+        self.ending: Diagnosis | None = None  # the first counts: a finished pod may be deleted afterwards
+        self._patience = patience
+        self._obstacles: dict[str, tuple[Diagnosis, float]] = {}  # by pod, with when we give up on it
+        self._last_failure: Diagnosis | None = None
+        self._last_success: Diagnosis | None = None
+        self.see(live, now)
+
+    def see(self, obj: Obj, now: float, *, deleted: bool = False) -> None:
+        """Take in the object itself, or a pod of this Job. Any other is ignored."""
+        is_itself = obj["metadata"]["uid"] == self.uid
+        if is_itself and (self.ending or _version(obj) < _version(self.live)):
+            return
+        if is_itself:
+            self.live = obj
+            self.ending = (outcome.job_ending if obj["kind"] == "Job" else outcome.pod_ending)(obj)
+        if obj["kind"] == "Pod" and (is_itself or dig(controller_of(obj), "uid") == self.uid):
+            self._see_pod(obj, now, deleted)
+
+    def see_all_pods(self, pods: list[Obj], now: float) -> None:
+        present = {pod["metadata"]["uid"] for pod in pods}
+        self._obstacles = {uid: obstacle for uid, obstacle in self._obstacles.items() if uid in present}
+        for pod in sorted(pods, key=_version):
+            self.see(pod, now)
+
+    def _see_pod(self, pod: Obj, now: float, deleted: bool) -> None:
+        uid, obstacle = pod["metadata"]["uid"], None if deleted else outcome.pod_obstacle(pod)
+        earlier = self._obstacles.pop(uid, None)
+        if obstacle:
+            moment = now if obstacle.reason in outcome.HOPELESS else now + self._patience
+            if earlier and earlier[0].status == obstacle.status:
+                moment = min(moment, earlier[1])
+            self._obstacles[uid] = obstacle, moment
+        ending = outcome.pod_ending(pod) or outcome.last_exit(pod, "failed")
+        if ending.status == "succeeded":
+            self._last_success = ending
+        elif ending.status == "evicted" or ending.exit_code:
+            self._last_failure = ending
+
+    @property
+    def gives_up_at(self) -> float:
+        return min((moment for _, moment in self._obstacles.values()), default=math.inf)
+
+    def diagnosis(self) -> Diagnosis:
+        """How the run ended, or else why it has not. For a Job, the details are its last pod's."""
+        if self.ending is None and self._obstacles:
+            return min(self._obstacles.values(), key=lambda obstacle: obstacle[1])[0]
+        ending = self.ending or Diagnosis("timed_out", "DeadlineExceeded")
+        is_job = self.live["kind"] == "Job"
+        if is_job and ending.status == "succeeded":
+            return self._last_success or ending
+        pod = self._last_failure
+        if pod and (ending.status == "timed_out" or (is_job and ending.status == "failed")):
+            status = pod.status if ending.status == "failed" else ending.status
+            return pod._replace(status=status, reason=ending.reason, message=pod.message or ending.message)
+        return ending
+
+
+def _version(obj: Obj) -> int:
+    """The versions of a built-in kind are whole numbers that only grow."""
+    return int(obj["metadata"]["resourceVersion"])

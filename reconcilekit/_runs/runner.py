@@ -9,8 +9,7 @@ from reconcilekit._objects.errors import ClosedError, InputError
 from reconcilekit._objects.paths import Obj
 from reconcilekit._pool.client_pool import ClientPool
 from reconcilekit._runs.outcome import RunOutcome
-from reconcilekit._runs.run import Run, delete
-from reconcilekit._runs.spec import JOBS, PODS, RUNNER_LABEL, run_spec
+from reconcilekit._runs.run import JOBS, PODS, RUNNER_LABEL, Run, delete, run_spec
 from reconcilekit._runs.watches import SharedWatches
 from reconcilekit._sets.marks import check_manager, manager_mark
 from reconcilekit._waiting import holding

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from enum import Enum
 
 from reconcilekit._api.client import Api
-from reconcilekit._api.resource import Resource
+from reconcilekit._api.wire import Resource
 from reconcilekit._objects.errors import ClosedError
 from reconcilekit._objects.identity import ObjectRef, controller_of
 from reconcilekit._objects.paths import Obj

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 from reconcilekit._api.client import Api
-from reconcilekit._api.resource import Resource
+from reconcilekit._api.wire import Resource
 from reconcilekit._kinds.table import Kinds
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.selectors import Selector

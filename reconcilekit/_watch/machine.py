@@ -8,12 +8,14 @@ LISTING ──> CONNECTING ──> STREAMING ──> CONNECTING ...      any sta
 import contextlib
 import random
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from reconcilekit._api import wire
-from reconcilekit._api.client import PAGE_SIZE, Api, items_of
+from reconcilekit._api.client import METADATA_LIST, PAGE_SIZE, Api, items_of
 from reconcilekit._api.errors import (
     error_from_reply,
     error_from_status,
@@ -22,14 +24,66 @@ from reconcilekit._api.errors import (
     is_rejected,
     status_of,
 )
-from reconcilekit._api.resource import Resource
-from reconcilekit._http.stream import Stream
-from reconcilekit._objects.errors import ClosedError, ReconcileKitError, UnreachableError
+from reconcilekit._api.wire import Resource
+from reconcilekit._http.transport import Stream
+from reconcilekit._objects.errors import ApiError, ClosedError, ReconcileKitError, UnreachableError
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._telemetry import log, measure
-from reconcilekit._watch.clock import Clock, SystemClock
-from reconcilekit._watch.pacing import Pacer
+from reconcilekit._waiting import backoff
+
+
+class Clock(Protocol):
+    def now(self) -> float:
+        """Seconds that never go back."""
+
+    def wait(self, event: threading.Event, seconds: float) -> bool:
+        """Sleep until the event is set or the time is up. True if it is set."""
+
+
+class SystemClock:
+    def now(self) -> float:
+        return time.monotonic()
+
+    def wait(self, event: threading.Event, seconds: float) -> bool:
+        return event.wait(seconds)
+
+
+FIRST_DELAY = 0.8
+LONGEST_DELAY = 30.0
+LONGEST_RETRY_AFTER = 300.0
+# Between two watch connections, whatever became of the first.
+LEAST_INTERVAL = 1.0
+# Lists and watch connections together, in any one minute.
+ATTEMPTS_PER_MINUTE = 10
+
+
+class Pacer:
+    """Jittered back-off as in client-go, under two limits that no behaviour of the server can defeat."""
+
+    def __init__(self) -> None:
+        self.failures = 0
+        self._not_before = self._last_connection = float("-inf")
+        self._attempts: deque[float] = deque(maxlen=ATTEMPTS_PER_MINUTE)
+
+    def delay(self, now: float, *, connecting: bool) -> float:
+        earliest = self._not_before
+        if connecting:
+            earliest = max(earliest, self._last_connection + LEAST_INTERVAL)
+        if len(self._attempts) == ATTEMPTS_PER_MINUTE:
+            earliest = max(earliest, self._attempts[0] + 61)
+        return max(earliest - now, 0)
+
+    def attempted(self, now: float, *, connecting: bool) -> None:
+        self._attempts.append(now)
+        if connecting:
+            self._last_connection = now
+
+    def failed(self, now: float, retry_after: float | None) -> None:
+        delay = backoff(self.failures, FIRST_DELAY, LONGEST_DELAY / 1.5, jitter=(1, 1.5))
+        self._not_before = now + max(delay, min(retry_after or 0, LONGEST_RETRY_AFTER))
+        self.failures += 1
+
 
 # An idle kind gets no bookmarks, so silence alone proves nothing. We have the server end each watch a little
 # sooner than this, and a connection that outlasts it in silence is dead.
@@ -273,3 +327,57 @@ def _identify(obj: Obj) -> tuple[tuple[str, str], tuple[str, str]]:
         dig(obj, "metadata", field) or "" for field in ("namespace", "name", "uid", "resourceVersion")
     )
     return (namespace, name), (uid, version)
+
+
+class WatchFromNow(WatchMachine):
+    """Where a watch would list, it skips to the present and counts a gap."""
+
+    def __init__(self, api: Api, resource: Resource, namespace: str) -> None:
+        super().__init__(api, resource, namespace)
+        self.resource = resource
+        self.gaps = 0
+        self.is_empty = True
+
+    @property
+    def has_connected(self) -> bool:
+        return self._has_worked
+
+    def begin(self) -> None:
+        self.position, self.is_empty = self._present()
+
+    def follow(self) -> Iterator[WatchEvent]:
+        """Events as they happen, until `stop`."""
+        return self._forgetting(self.events())
+
+    def catch_up(self) -> Iterator[WatchEvent]:
+        """The events since the last call, out of the server's history. It holds a connection for 2 s."""
+        try:
+            if self.is_empty:
+                present, self.is_empty = self._present()
+                if self.is_empty:
+                    self.position, self._has_worked = present, True
+                    return
+            self._on_trial = True
+            yield from self._forgetting(self._watch())
+        except (ApiError, UnreachableError) as error:
+            if status_of(error) != 410:
+                raise
+            yield from self._list()
+
+    def _list(self) -> Iterator[WatchEvent]:
+        self.begin()
+        self.gaps += 1
+        return iter(())
+
+    def _present(self) -> tuple[str, bool]:
+        page = self._api.request(
+            "GET", self.resource.path(self._namespace), {"limit": 1}, accept=METADATA_LIST
+        )
+        if not (position := dig(page, "metadata", "resourceVersion")):
+            raise UnreachableError("its list has no resourceVersion to watch from")
+        return position, not page.get("items")
+
+    def _forgetting(self, events: Iterator[WatchEvent]) -> Iterator[WatchEvent]:
+        for event in events:
+            self._seen.clear()  # `_seen` serves only to compare lists, and would grow with a runaway
+            yield event

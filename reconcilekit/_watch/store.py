@@ -13,12 +13,12 @@ from typing import NamedTuple
 import orjson
 
 from reconcilekit._api.client import Api
-from reconcilekit._api.resource import Resource
+from reconcilekit._api.wire import Resource
 from reconcilekit._kinds.readiness import Readiness
 from reconcilekit._kinds.table import KindInfo
 from reconcilekit._objects.errors import ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, ref_of
-from reconcilekit._objects.nesting import shallow
+from reconcilekit._objects.limits import shallow
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._ownership.verdict import content_hash, outline

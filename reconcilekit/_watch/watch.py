@@ -6,7 +6,7 @@ from typing import Self
 from reconcilekit._api.client import Api
 from reconcilekit._api.discovery import resources_in
 from reconcilekit._api.errors import is_not_found
-from reconcilekit._api.resource import Resource, version_path
+from reconcilekit._api.wire import Resource, version_path
 from reconcilekit._auth.credentials import Credentials
 from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError
 from reconcilekit._objects.identity import check_name
@@ -14,8 +14,7 @@ from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._objects.text import inert
 from reconcilekit._pool.client_pool import ClientPool
-from reconcilekit._watch.clock import Clock
-from reconcilekit._watch.machine import SILENCE_TIMEOUT, WatchEvent, WatchMachine, WatchState
+from reconcilekit._watch.machine import SILENCE_TIMEOUT, Clock, WatchEvent, WatchMachine, WatchState
 
 
 class Watch:

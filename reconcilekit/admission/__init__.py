@@ -5,8 +5,7 @@ the object, and a `Seal` tells the validating webhook what the mutating one deci
 """
 
 from reconcilekit.admission._annotations import read_annotation
-from reconcilekit.admission._patches import merge_patch
-from reconcilekit.admission._review import Review
+from reconcilekit.admission._review import Review, merge_patch
 from reconcilekit.admission._seal import Seal
 from reconcilekit.admission._templates import change_template, template_owner
 

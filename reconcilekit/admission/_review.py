@@ -1,20 +1,69 @@
-"""An AdmissionReview, and the replies to it."""
+"""An AdmissionReview: reading the object that is on its way in, and replying with a refusal or an exact patch."""
 
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import orjson
 
+from reconcilekit._diff.compare import identical
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.frozen import Immutable
 from reconcilekit._objects.limits import MAX_OBJECT_SIZE
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.pickling import public_class
 from reconcilekit._objects.plain import clone, to_plain
+from reconcilekit._objects.reading import type_of_model
 from reconcilekit._objects.text import clip, inert
-from reconcilekit.admission._admitted import admitted
-from reconcilekit.admission._patches import json_patch
+
+
+def admitted(given: Any, what: str = "object") -> Obj:
+    """A private copy. It has not been validated yet, and with `generateName` it has no name."""
+    obj = to_plain(given)
+    if not isinstance(obj, dict):
+        advice = ". A DELETE has only an old object" if given is None else ""
+        raise InputError(f"{what}: expected a Kubernetes object, not {type(given).__name__}{advice}")
+    if not isinstance(obj.get("metadata"), dict | None):
+        raise InputError(f"{what}: metadata: must be a map")
+    return {**type_of_model(type(given).__name__), **obj}
+
+
+def json_patch(before: Any, after: Any, pointer: str = "") -> Iterator[Obj]:
+    """The operations of RFC 6902."""
+    if identical(before, after):
+        return
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in sorted(before.keys() | after.keys()):
+            inner = f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"
+            if key not in after:
+                yield {"op": "remove", "path": inner}
+            elif key not in before:
+                yield {"op": "add", "path": inner, "value": after[key]}
+            else:
+                yield from json_patch(before[key], after[key], inner)
+    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        for index, pair in enumerate(zip(before, after, strict=True)):
+            yield from json_patch(pair[0], pair[1], f"{pointer}/{index}")
+    else:
+        yield {"op": "replace", "path": pointer, "value": after}
+
+
+def merge_patch(obj: Any, changed: Any) -> dict[str, Any]:
+    """The JSON merge patch from an object to its changed copy, for kopf: `patch.update(merge_patch(...))`.
+
+    In a merge patch None means "remove", so it cannot set a field to null.
+    """
+    return _merge_patch(admitted(obj), admitted(changed, "changed"))
+
+
+def _merge_patch(before: Obj, after: Obj) -> Obj:
+    patch: Obj = {key: None for key in before if key not in after}
+    for key, value in after.items():
+        if key not in before or not identical(before[key], value):
+            are_maps = isinstance(before.get(key), dict) and isinstance(value, dict)
+            patch[key] = _merge_patch(before[key], value) if are_maps else value
+    return patch
+
 
 _VERSIONS = ("admission.k8s.io/v1", "admission.k8s.io/v1beta1")
 _LONGEST_MESSAGE = 4096

@@ -13,7 +13,7 @@ from reconcilekit._objects.paths import Obj, Path, dig, format_path, parse_path,
 from reconcilekit._objects.pickling import public_class
 from reconcilekit._objects.plain import canonical
 from reconcilekit._sets.marks import short_hash
-from reconcilekit.admission._admitted import admitted
+from reconcilekit.admission._review import admitted
 
 _VERSION = 1
 

@@ -9,7 +9,7 @@ from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, controller_of, group_of
 from reconcilekit._objects.paths import Obj, dig, lookup, maps_in, parse_path
 from reconcilekit._objects.plain import to_plain
-from reconcilekit.admission._admitted import admitted
+from reconcilekit.admission._review import admitted
 
 
 def template_owner(obj: Any) -> ObjectRef | None:

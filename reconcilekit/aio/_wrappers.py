@@ -19,8 +19,7 @@ from reconcilekit._pool.client_pool import ClientPool
 from reconcilekit._reconciler import reconciler as core
 from reconcilekit._runs import runner
 from reconcilekit._watch import subscription, watch
-from reconcilekit._watch.clock import Clock
-from reconcilekit._watch.machine import WatchEvent, WatchState
+from reconcilekit._watch.machine import Clock, WatchEvent, WatchState
 from reconcilekit._watch.subscription import Notice
 from reconcilekit.aio._bridge import Threads, awaitable, sync_or_async, to_the_end
 

@@ -4,15 +4,13 @@
 `assert_settles` and `assert_idempotent` check an operator and a mutator for loops.
 """
 
+from reconcilekit.testing._assertions import assert_idempotent, assert_settles
 from reconcilekit.testing._audit import AuditLog, Request
-from reconcilekit.testing._binaries import ControlPlaneError
 from reconcilekit.testing._control_plane import ControlPlane
-from reconcilekit.testing._fate import Fate
-from reconcilekit.testing._idempotence import assert_idempotent
 from reconcilekit.testing._key_pair import KeyPair
-from reconcilekit.testing._kubelet import Kubelet
+from reconcilekit.testing._kubelet import Fate, Kubelet
+from reconcilekit.testing._programs import ControlPlaneError
 from reconcilekit.testing._proxy import FaultyProxy, ProxiedRequest
-from reconcilekit.testing._settles import assert_settles
 from reconcilekit.testing._webhook import Webhook
 
 __all__ = [

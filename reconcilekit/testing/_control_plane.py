@@ -1,4 +1,4 @@
-"""A real etcd and kube-apiserver on loopback."""
+"""A real etcd and kube-apiserver on loopback, and TLS contexts for the servers and clients that attach to them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import secrets
 import socket
 import ssl
 import sys
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,9 +19,8 @@ import orjson
 import urllib3
 
 from reconcilekit.testing._audit import POLICY, AuditLog
-from reconcilekit.testing._binaries import ControlPlaneError, find_binary
 from reconcilekit.testing._key_pair import KeyPair
-from reconcilekit.testing._processes import ProcessGroup
+from reconcilekit.testing._programs import ControlPlaneError, ProcessGroup, find_binary
 
 if TYPE_CHECKING:
     from reconcilekit._auth.credentials import Credentials
@@ -252,3 +252,16 @@ def _free_ports(count: int) -> list[int]:
 
 def _base64(content: bytes) -> str:
     return base64.b64encode(content).decode()
+
+
+def context_for(
+    plane: ControlPlane, name: str, groups: tuple[str, ...] = (), *, serving: bool
+) -> ssl.SSLContext:
+    """It presents a new certificate from the cluster's authority, and trusts that authority alone."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if serving else ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cadata=plane.ca_certificate.decode())
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(b"".join(plane.issue_certificate(name, groups)))
+        file.flush()
+        context.load_cert_chain(file.name)
+    return context

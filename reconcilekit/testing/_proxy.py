@@ -14,8 +14,7 @@ import orjson
 
 from reconcilekit._auth.credentials import Credentials
 from reconcilekit._objects.pickling import pickled_by_public_name
-from reconcilekit.testing._control_plane import ControlPlane
-from reconcilekit.testing._tls import context_for
+from reconcilekit.testing._control_plane import ControlPlane, context_for
 
 Fault = Literal["close", "one_event", "cut_line", "stall", "lose_reply"] | int | None
 

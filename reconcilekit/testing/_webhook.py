@@ -13,14 +13,13 @@ from typing import Any, Self
 import orjson
 
 from reconcilekit._api.client import Api
-from reconcilekit._api.resource import CONFIG_MAPS, Resource
+from reconcilekit._api.wire import CONFIG_MAPS, Resource
 from reconcilekit._objects.errors import ApiError, InputError
 from reconcilekit._objects.identity import check_name, ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit.admission import Review
-from reconcilekit.testing._binaries import ControlPlaneError
-from reconcilekit.testing._control_plane import ControlPlane
-from reconcilekit.testing._tls import context_for
+from reconcilekit.testing._control_plane import ControlPlane, context_for
+from reconcilekit.testing._programs import ControlPlaneError
 
 Handler = Callable[[Review], Mapping[str, Any]]
 

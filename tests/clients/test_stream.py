@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import reconcilekit as rk
-from reconcilekit._http.stream import Stream
+from reconcilekit._http.transport import Stream
 from reconcilekit._pool.client_pool import lease_transport
 from tests.clients.support import replying, sockets_to
 from tests.support import config_map

@@ -8,7 +8,7 @@ import time
 import pytest
 
 import reconcilekit as rk
-from reconcilekit._http.proxies import proxy_for
+from reconcilekit._http.route import proxy_for
 from reconcilekit._pool.client_pool import lease_transport
 from reconcilekit.testing._pki import Authority
 from tests.clients.support import (

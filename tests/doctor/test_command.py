@@ -6,12 +6,11 @@ import threading
 import pytest
 
 import reconcilekit as rk
-from reconcilekit._api.resource import CONFIG_MAPS
+from reconcilekit._api.wire import CONFIG_MAPS
 from reconcilekit._cli import doctor
 from reconcilekit._cli.main import main
-from reconcilekit._doctor.examination import Examination
+from reconcilekit._doctor.examination import Examination, Observations
 from reconcilekit._doctor.findings import Moment
-from reconcilekit._doctor.observations import Observations
 from reconcilekit.testing import FaultyProxy
 from tests.support import config_map, eventually, manifest, unique
 

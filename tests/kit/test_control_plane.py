@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from reconcilekit.testing import ControlPlane, ControlPlaneError, _binaries
+from reconcilekit.testing import ControlPlane, ControlPlaneError, _programs
 from tests.support import config_map, eventually
 
 HOLD = """
@@ -80,4 +80,4 @@ def test_a_platform_with_no_binaries_is_told_what_to_do(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr("rattler.solve", no_candidates)
     with pytest.raises(ControlPlaneError, match=r"(?s)no candidates.*set KUBEBUILDER_ASSETS"):
-        _binaries.find_binary("etcd", "1.34")
+        _programs.find_binary("etcd", "1.34")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import reconcilekit as rk
 from reconcilekit._objects.documents import read_documents
-from reconcilekit.testing._binaries import DEFAULT_VERSION, find_binary
+from reconcilekit.testing._programs import DEFAULT_VERSION, find_binary
 from tests.strategies import json_values
 from tests.support import config_map
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import reconcilekit as rk
 from reconcilekit._api import wire
-from reconcilekit._cli.arguments import duration
+from reconcilekit._cli.main import duration
 from reconcilekit._diff.compare import nano_units
 from reconcilekit._objects.selectors import Selector
 from tests.generated import application

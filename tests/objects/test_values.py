@@ -7,9 +7,9 @@ from kubernetes import client
 
 import reconcilekit as rk
 from reconcilekit._diff.compare import nano_units
-from reconcilekit._objects.builtin_kinds import _GROUP_BY_KIND, CLUSTER_SCOPED
 from reconcilekit._objects.paths import format_path, parse_path
 from reconcilekit._objects.plain import to_plain
+from reconcilekit._objects.reading import _GROUP_BY_KIND, CLUSTER_SCOPED
 from tests.support import config_map, deployment, manifest, secret
 
 QUANTITIES = (

@@ -155,7 +155,7 @@ def test_under_a_fault_it_makes_at_most_ten_attempts_in_a_minute_and_loses_nothi
 
 
 def test_it_waits_as_long_as_retry_after_says(proxy, namespace, monkeypatch):
-    monkeypatch.setattr("reconcilekit._watch.pacing.FIRST_DELAY", 0.001)
+    monkeypatch.setattr("reconcilekit._watch.machine.FIRST_DELAY", 0.001)
     clock = VirtualClock(pause_at=2.5)
     proxy.fault = lambda request: 429
     with Follower(proxy.credentials, namespace, clock=clock):
@@ -183,8 +183,8 @@ def test_an_unknown_kind_is_raised(credentials, api_version, kind):
 
 @pytest.mark.parametrize("state", ["LISTING", "CONNECTING", "STREAMING", "WAITING"])
 def test_stop_ends_it_in_any_state(proxy, namespace, state, monkeypatch):
-    monkeypatch.setattr("reconcilekit._watch.pacing.FIRST_DELAY", 3600)
-    monkeypatch.setattr("reconcilekit._watch.pacing.LONGEST_DELAY", 3600)
+    monkeypatch.setattr("reconcilekit._watch.machine.FIRST_DELAY", 3600)
+    monkeypatch.setattr("reconcilekit._watch.machine.LONGEST_DELAY", 3600)
     release = threading.Event()
 
     def block(request):
