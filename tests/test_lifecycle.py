@@ -27,7 +27,7 @@ from hypothesis.stateful import (
 )
 
 import reconcilekit as rk
-from reconcilekit._sets.scope import Reach
+from reconcilekit._sets.marks import Scope
 from reconcilekit.testing import FaultyProxy
 from tests.support import Other, config_map, eventually, manifest, secret, unique
 
@@ -620,8 +620,8 @@ RULES = {
         Lost,
     ),
     "a cleanup outlives the record": (
-        "operating.finalizer.Reach.parse",
-        lambda *_: Reach(),
+        "operating.finalizer.Scope.parse",
+        lambda *_: Scope(),
         lose_the_record_and_delete,
         Stuck,
     ),
