@@ -12,7 +12,7 @@ from kubernetes import client, config
 
 import reconcilekit as rk
 from reconcilekit.testing import ControlPlane
-from tests.clients.support import sockets_to
+from tests.connections import sockets_to
 from tests.support import eventually
 
 ROUNDS, REQUESTS = 40, 20

@@ -5,9 +5,12 @@ import logging
 import hypothesis
 import pytest
 import structlog
+import structlog.testing
 
 import reconcilekit as rk
-from tests.support import Other, unique
+from tests.connections import Listener
+from tests.shops import install_kind
+from tests.support import Other, manifest, unique
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -99,3 +102,64 @@ def reconciler(new_reconciler):
 def direct(new_reconciler):
     """With no cache, it sees another manager's edit at once."""
     return new_reconciler(cache=False)
+
+
+@pytest.fixture
+def pool():
+    with rk.ClientPool() as pool:
+        yield pool
+
+
+@pytest.fixture
+def token_of(other):
+    """A real token for a new service account of that name."""
+
+    def issue(name):
+        account = other.create(manifest("v1", "ServiceAccount", name))
+        status, reply = other.send("POST", f"{other.path(account)}/token", {"spec": {}})
+        assert status == 201, reply
+        return reply["status"]["token"]
+
+    return issue
+
+
+@pytest.fixture
+def listen():
+    """Starts servers on loopback, each of which passes its connections to a function."""
+    listeners = []
+
+    def start(handle):
+        listeners.append(Listener(handle))
+        return listeners[-1]
+
+    yield start
+    for listener in listeners:
+        listener.close()
+
+
+@pytest.fixture
+def new_owner(other):
+    """Makes a custom resource. `shape` is how its CRD declares the status."""
+
+    def create(name="shop", shape="keyed", subresource=True, **spec):
+        api_version, kind = install_kind(other, shape, subresource)
+        return other.create(manifest(api_version, kind, name, spec=spec or {"colour": "blue"}))
+
+    return create
+
+
+@pytest.fixture
+def logs():
+    with structlog.testing.capture_logs() as captured:
+        yield captured
+
+
+@pytest.fixture
+def start(reconciler, other, namespace):
+    with contextlib.ExitStack() as stack:
+
+        def started(children, using=reconciler, subresource=True, **options):
+            kind = install_kind(other, subresource=subresource)
+            return stack.enter_context(rk.Controller(using, *kind, children, namespace=namespace, **options))
+
+        yield started

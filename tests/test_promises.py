@@ -13,8 +13,8 @@ import yaml
 
 import reconcilekit as rk
 from reconcilekit.testing import ControlPlane
-from tests.operating.shops import Calls
 from tests.public_api import describe
+from tests.shops import Calls
 from tests.support import Other, config_map, deployment, eventually, manifest
 
 HERE = Path(__file__).parent

@@ -8,7 +8,7 @@ import pytest
 from kubernetes import client, stream, watch
 
 import reconcilekit as rk
-from tests.clients.support import read_head, replying, sockets_to, together, who
+from tests.connections import read_head, replying, sockets_to, together, who
 from tests.support import config_map, eventually
 
 NAMESPACES = b'{"kind": "NamespaceList", "items": []}'

@@ -6,7 +6,7 @@ import pytest
 import reconcilekit as rk
 from reconcilekit._controller import status_patch
 from reconcilekit.testing import FaultyProxy
-from tests.operating.shops import conditions, events
+from tests.shops import conditions, events
 from tests.support import config_map, deployment, manifest, secret
 
 UP = rk.Condition("Ready", True, "Up", "all is well")

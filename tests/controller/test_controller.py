@@ -10,7 +10,7 @@ from reconcilekit._controller.owner import OwnerClient
 from reconcilekit._controller.queue import WorkQueue
 from reconcilekit._controller.visit import Visitor
 from reconcilekit.testing import FaultyProxy
-from tests.operating.shops import Calls, await_reason, conditions, events, install_kind
+from tests.shops import Calls, await_reason, conditions, events, install_kind
 from tests.support import config_map, deployment, eventually, manifest, unique
 
 AVAILABLE = {

@@ -8,7 +8,7 @@ import pytest
 
 import reconcilekit as rk
 from reconcilekit.testing import Kubelet
-from tests.operating.shops import SHOP, await_reason, events, installed
+from tests.shops import SHOP, await_reason, events, installed
 from tests.support import config_map, eventually, manifest
 
 

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 import reconcilekit as rk
 from reconcilekit import metrics
 from reconcilekit._telemetry import measure
-from tests.operating.shops import await_reason, events, install_kind
+from tests.shops import await_reason, events, install_kind
 from tests.support import config_map, eventually, secret
 
 PAGE = Path(__file__).parents[2] / "docs" / "observability.md"

@@ -7,7 +7,7 @@ import pytest
 import reconcilekit as rk
 from reconcilekit._http.transport import Stream
 from reconcilekit._pool.client_pool import lease_transport
-from tests.clients.support import replying, sockets_to
+from tests.connections import replying, sockets_to
 from tests.support import config_map
 
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"

@@ -10,7 +10,7 @@ import pytest
 
 import reconcilekit as rk
 from reconcilekit import _telemetry
-from tests.clients.support import together
+from tests.connections import together
 from tests.support import eventually
 
 

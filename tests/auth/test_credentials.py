@@ -9,7 +9,7 @@ import yaml
 
 import reconcilekit as rk
 from reconcilekit._auth import credentials as credentials_module
-from tests.clients.support import EXEC_V1, SECRET, edited, everything_in, who
+from tests.connections import EXEC_V1, SECRET, edited, everything_in, who
 
 HOST = "https://127.0.0.1:1"
 CONFIG = {

@@ -11,7 +11,7 @@ import reconcilekit as rk
 from reconcilekit._http.route import proxy_for
 from reconcilekit._pool.client_pool import lease_transport
 from reconcilekit.testing._pki import Authority
-from tests.clients.support import (
+from tests.connections import (
     SECRET,
     edited,
     everything_in,

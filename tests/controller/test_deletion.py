@@ -18,7 +18,7 @@ from tests.lives import (
     set_finalizers,
     uid,
 )
-from tests.operating.shops import await_reason, conditions, events, install_kind
+from tests.shops import await_reason, conditions, events, install_kind
 from tests.support import config_map, deployment, eventually, manifest, secret, unique
 
 RELEASE = "reconcilekit/release"

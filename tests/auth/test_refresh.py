@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 import reconcilekit as rk
-from tests.clients.support import SECRET, everything_in, review, together, user_info, who
+from tests.connections import SECRET, everything_in, review, together, user_info, who
 from tests.support import eventually
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tests.support import crd, eventually
 
-SHOP = Path(__file__).parents[2] / "examples" / "shop"
+SHOP = Path(__file__).parents[1] / "examples" / "shop"
 GROUP = "operating.example.com"
 
 

@@ -13,7 +13,7 @@ from reconcilekit._api import client as api
 from reconcilekit._controller import loop
 from reconcilekit._objects import reading
 from reconcilekit.testing import FaultyProxy
-from tests.operating.shops import await_reason, conditions, install_kind
+from tests.shops import await_reason, conditions, install_kind
 from tests.support import config_map, deployment, eventually, manifest
 
 

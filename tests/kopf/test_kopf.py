@@ -8,7 +8,7 @@ import pytest
 
 import reconcilekit as rk
 import reconcilekit.kopf
-from tests.operating.shops import await_reason, conditions, install_kind, installed
+from tests.shops import await_reason, conditions, install_kind, installed
 from tests.support import config_map, crd, eventually, manifest
 
 

@@ -8,7 +8,7 @@ import pytest
 import reconcilekit as rk
 from reconcilekit import aio
 from reconcilekit.testing import Fate, FaultyProxy, Kubelet
-from tests.operating.shops import await_reason, conditions, install_kind
+from tests.shops import await_reason, conditions, install_kind
 from tests.support import config_map, deployment, eventually
 
 

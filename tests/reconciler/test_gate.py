@@ -11,7 +11,7 @@ from reconcilekit._reconciler import refusals
 from reconcilekit._reconciler.breaker import MENDS_OF_A_FIELD
 from reconcilekit.testing import FaultyProxy, Webhook
 from tests.lives import annotate, claim, orphan, record, references, set_finalizers, uid
-from tests.operating.shops import installed
+from tests.shops import installed
 from tests.support import PATCH_TYPES, config_map, crd, deployment, eventually, manifest, secret, unique
 
 GROUP = "gate.example.com"
