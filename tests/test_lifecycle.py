@@ -598,23 +598,33 @@ def claim_blindly(gate, object_set, resource, live, write, *, dry_run):
 
 # Each rule: the code that states it, a stand-in without it, the run that depends on it, and how that then fails.
 RULES = {
-    "what is kept stays": ("gate.Gate.keeps", lambda *_: False, drop_what_is_kept, Lost),
-    "an owner is its UID": ("gate.Gate.is_inherited", lambda *_: False, orphan_and_create_a_namesake, Lost),
-    "a removed reference stays removed": ("gate.Gate.claiming", claim_blindly, orphan_during_a_visit, Lost),
+    "what is kept stays": ("_reconciler.gate.Gate.keeps", lambda *_: False, drop_what_is_kept, Lost),
+    "an owner is its UID": (
+        "_reconciler.gate.Gate.is_inherited",
+        lambda *_: False,
+        orphan_and_create_a_namesake,
+        Lost,
+    ),
+    "a removed reference stays removed": (
+        "_reconciler.gate.Gate.claiming",
+        claim_blindly,
+        orphan_during_a_visit,
+        Lost,
+    ),
     "others finish first": (
-        "operating.visit.foreign_finalizers",
+        "_controller.visit.foreign_finalizers",
         lambda _: [],
         delete_under_a_foreign_finalizer,
         Lost,
     ),
     "a generated value is made once": (
-        "gate.Gate.goes_with_owner",
+        "_reconciler.gate.Gate.goes_with_owner",
         lambda *_: False,
         drop_the_password,
         Lost,
     ),
     "an orphaning outlasts the process": (
-        "gate.Gate.shows_orphaning",
+        "_reconciler.gate.Gate.shows_orphaning",
         lambda *_: False,
         orphan_while_the_operator_is_down,
         Lost,
@@ -645,7 +655,7 @@ def test_a_life_that_depends_on_a_rule(plane, run):
 @pytest.mark.parametrize("taken_out", RULES)
 def test_the_machine_fails_without_a_rule(plane, monkeypatch, taken_out):
     target, stand_in, run, failure = RULES[taken_out]
-    monkeypatch.setattr(f"reconcilekit._reconciling.{target}", stand_in)
+    monkeypatch.setattr(f"reconcilekit.{target}", stand_in)
     with pytest.raises(failure, match=r"was deleted|delete role") as caught:
         play(plane, run)
     print(f"without the rule that {taken_out}: {caught.value}")

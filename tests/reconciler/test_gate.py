@@ -5,9 +5,9 @@ import contextlib
 import pytest
 
 import reconcilekit as rk
+from reconcilekit._api import errors
 from reconcilekit._diff.changes import Change
 from reconcilekit._objects.errors import Cause
-from reconcilekit._reconciler import refusals
 from reconcilekit._reconciler.breaker import MENDS_OF_A_FIELD
 from reconcilekit.testing import FaultyProxy, Webhook
 from tests.lives import annotate, claim, orphan, record, references, set_finalizers, uid
@@ -179,7 +179,7 @@ def test_keep_set_by_hand_drops_the_reference_of_a_desired_child(direct, other, 
 )
 def test_a_denial_must_call_a_changed_field_immutable(status, words, expected):
     error = rk.ApiError(f'admission webhook "a.example.com" denied the request: {words}', status)
-    assert refusals.is_immutable(error, [Change("spec.engine", "replace")]) is expected
+    assert errors.is_immutable(error, [Change("spec.engine", "replace")]) is expected
 
 
 @pytest.mark.parametrize(
@@ -192,7 +192,7 @@ def test_a_denial_must_call_a_changed_field_immutable(status, words, expected):
 )
 def test_a_value_that_the_server_quotes_decides_nothing(words, expected):
     error = rk.ApiError("invalid", 422, causes=[Cause("spec.engine", words)])
-    assert refusals.is_immutable(error) is expected
+    assert errors.is_immutable(error) is expected
 
 
 @pytest.fixture
