@@ -50,11 +50,11 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._sets.policy import generated_secret as generated_secret
     from reconcilekit._sets.policy import with_policy as with_policy
     from reconcilekit._watch.machine import Clock as Clock
+    from reconcilekit._watch.machine import Watch as Watch
     from reconcilekit._watch.machine import WatchEvent as WatchEvent
     from reconcilekit._watch.machine import WatchState as WatchState
     from reconcilekit._watch.subscription import Notice as Notice
     from reconcilekit._watch.subscription import Subscription as Subscription
-    from reconcilekit._watch.watch import Watch as Watch
 
 # Imported on first use, so that `reconcilekit --help` and pure planning stay quick.
 _MODULES = {
@@ -91,9 +91,8 @@ _MODULES = {
     "_reconciler.reconciler": ("Reconciler",),
     "_runs.outcome": ("RunOutcome",),
     "_runs.runner": ("PodRunner",),
-    "_watch.machine": ("Clock", "WatchEvent", "WatchState"),
+    "_watch.machine": ("Clock", "Watch", "WatchEvent", "WatchState"),
     "_watch.subscription": ("Notice", "Subscription"),
-    "_watch.watch": ("Watch",),
 }
 
 if not TYPE_CHECKING:

@@ -17,9 +17,8 @@ from reconcilekit._api.wire import Resource
 from reconcilekit._auth.credentials import Credentials
 from reconcilekit._doctor import runaways as multiplying
 from reconcilekit._doctor.findings import Finding, Moment, Report
-from reconcilekit._doctor.history import History
+from reconcilekit._doctor.history import RESTLESS_KINDS, History
 from reconcilekit._doctor.lookups import NAMESPACES, REPLICA_SETS, Lookups, read_counts, unseen_write_notes
-from reconcilekit._doctor.noise import RESTLESS_KINDS
 from reconcilekit._doctor.runaways import LEAST_CHILDREN, Demand, Family, family_key, owner_of
 from reconcilekit._doctor.survey import CONNECTIONS, Survey
 from reconcilekit._objects.errors import ApiError, InputError

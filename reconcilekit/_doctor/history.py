@@ -1,9 +1,10 @@
-"""The writes to one object: what each changed, who wrote it, and whether they amount to a loop."""
+"""The writes to one object: which are noise, what each changed, who wrote it, and whether they amount to a loop."""
 
+import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import orjson
 
@@ -15,14 +16,121 @@ from reconcilekit._diff.managed_fields import (
     managers_with_new_entry,
     managers_with_new_time,
 )
-from reconcilekit._doctor import noise
 from reconcilekit._doctor.findings import MOST_FIELDS, Field, Finding, Moment, Tally, listed
-from reconcilekit._doctor.noise import Idleness
 from reconcilekit._objects.identity import ObjectRef, controller_of
 from reconcilekit._objects.paths import ABSENT, Obj, Path, slots
 from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.reading import BUILT_IN_GROUPS
 from reconcilekit._sets import marks
+
+Idleness = Literal["nothing", "order", "time", "annotation"]
+
+# These kinds change all the time by design.
+RESTLESS_KINDS = frozenset(
+    {
+        ("", "Endpoints"),
+        ("", "Event"),
+        ("coordination.k8s.io", "Lease"),
+        ("coordination.k8s.io", "LeaseCandidate"),
+        ("discovery.k8s.io", "EndpointSlice"),
+        ("events.k8s.io", "Event"),
+    }
+)
+# The status of these kinds reports on the world outside, and may well go back and forth.
+MEASURED_KINDS = frozenset(
+    {
+        ("", "Node"),
+        ("", "Pod"),
+        ("autoscaling", "HorizontalPodAutoscaler"),
+        # The API server counts one way in these, and a controller the other.
+        ("", "ResourceQuota"),
+        ("policy", "PodDisruptionBudget"),
+        ("quota.openshift.io", "ClusterResourceQuota"),
+    }
+)
+ANNOTATIONS: Path = ("metadata", "annotations")
+
+_PULSE = re.compile(r"heart-?beat|keep-?alive|leader|(?<!re)(?<!p)lease|renew-?time|last-?(probe|seen)", re.I)
+_DATE = re.compile(
+    r"\d{4}-\d\d-\d\d[T _]\d\d[:.-]?\d\d[:.-]?\d\d(?:[.,]\d+)?(?: m=[+-][\d.]+)?"
+    r"|\b\d\d:\d\d:\d\d(?:\.\d+)?"
+    # Seconds since 1970, from 2017 to 2033, and their thousandths down to nanoseconds.
+    r"|(?<![\w.])1[5-9]\d{8}(?:\d{3}){0,3}(?:\.\d+)?(?![\w.])"
+)
+_LONGEST_TEXT = 2**16
+
+
+def is_heartbeat(edit: Edit, ref: ObjectRef) -> bool:
+    """A heartbeat or a leader's lock: a time that moves in a field, or an object, that is named for that."""
+    name = str(edit.path[-1])
+    if edit.path[:2] == ANNOTATIONS and name.endswith("/leader"):
+        return True
+    is_named = _PULSE.search(name) or (ref.kind == "ConfigMap" and _PULSE.search(ref.name))
+    return bool(is_named or "renewTime" in str(edit.after)[:1000]) and _only_time_moved(edit)
+
+
+def is_rollout_bookkeeping(edit: Edit, ref: ObjectRef, owner_kind: str, spec_changed: bool) -> bool:
+    """What the Deployment controller writes in answer to a change. The change itself is judged."""
+    is_its_note = _is_rollout_note(edit)
+    if ref[:2] == ("apps", "ReplicaSet") and owner_kind == "Deployment":
+        return is_its_note or edit.path == ("spec", "replicas")
+    # Each `kubectl replace` drops the revision, and the controller writes the next.
+    return is_its_note and spec_changed
+
+
+def idleness_of(edits: list[Edit], before: Any, after: Any) -> Idleness | None:
+    """In what way a write was no real change. None if it was one."""
+    if not edits:
+        return "nothing"
+    if all(map(_only_time_moved, edits)):
+        return "time"
+    if all(edit.reorder or _only_time_moved(edit) or _same(_unordered, edit) for edit in edits):
+        return "order"
+    # Reordering a list without keys reads as changes to its items.
+    in_lists = all(any(isinstance(segment, int) for segment in edit.path) for edit in edits)
+    if in_lists and _unordered(before) == _unordered(after):
+        return "order"
+    are_notes = all(edit.path[:2] == ANNOTATIONS and not _is_rollout_note(edit) for edit in edits)
+    return "annotation" if are_notes else None
+
+
+def timeless(text: str) -> str:
+    return _DATE.sub("", text)
+
+
+def _is_rollout_note(edit: Edit) -> bool:
+    return edit.path[:2] == ANNOTATIONS and str(edit.path[-1]).startswith("deployment.kubernetes.io/")
+
+
+def _only_time_moved(edit: Edit) -> bool:
+    is_short_scalar = isinstance(edit.after, str | int | float) and len(str(edit.after)) <= _LONGEST_TEXT
+    is_tag = edit.path[-1] == "image"  # a build's time there names other code
+    return is_short_scalar and not is_tag and _same(lambda value: timeless(str(value)), edit)
+
+
+def _same(form: Callable[[Any], Any], edit: Edit) -> bool:
+    return (
+        type(edit.before) is type(edit.after)
+        and ABSENT not in edit[1:3]
+        and form(edit.before) == form(edit.after)
+    )
+
+
+def _unordered(value: Any) -> Any:
+    """Also within text that holds JSON, lines or a list with commas."""
+    if isinstance(value, dict):
+        return {key: _unordered(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return sorted(canonical(_unordered(item)).decode() for item in value)
+    if not isinstance(value, str) or len(value) > _LONGEST_TEXT:
+        return value
+    if value.startswith(("{", "[")):
+        try:
+            return _unordered(orjson.loads(value))
+        except (orjson.JSONDecodeError, orjson.JSONEncodeError, RecursionError):
+            pass
+    return sorted(part.strip() for part in re.split("[\n,]", value))
+
 
 UNKNOWN = ""
 _SERVERS_OWN = ("managedFields", "resourceVersion", "generation")
@@ -34,23 +142,23 @@ _ECHOES = ("last-applied", "last-handled", "original-configuration")
 class Write(NamedTuple):
     edits: list[tuple[Edit, str]]  # each with its writer
     writer: str
-    idleness: noise.Idleness | None
+    idleness: Idleness | None
     spec_changed: bool
 
 
 def read_write(ref: ObjectRef, before: Obj, after: Obj) -> Write | None:
     """None for a write that is all routine, such as a heartbeat."""
     old, new = _content(before), _content(after)
-    is_measured = ref[:2] in noise.MEASURED_KINDS
+    is_measured = ref[:2] in MEASURED_KINDS
     if is_measured and old.pop("status", None) != new.pop("status", None) and old == new:
         return None
     found = list(_leaves(find_edits(old, new)))
     spec_changed = any(edit.path[0] not in ("metadata", "status") for edit in found)
     owner_kind = (controller_of(after) or {}).get("kind", "")
-    edits = [edit for edit in found if not noise.is_rollout_bookkeeping(edit, ref, owner_kind, spec_changed)]
+    edits = [edit for edit in found if not is_rollout_bookkeeping(edit, ref, owner_kind, spec_changed)]
     edits = [edit for edit in edits if not _is_echo(edit)] or [edit._replace(hidden=True) for edit in edits]
-    idleness = noise.idleness(edits, old, new)
-    beats = [edit for edit in edits if noise.is_heartbeat(edit, ref)]
+    idleness = idleness_of(edits, old, new)
+    beats = [edit for edit in edits if is_heartbeat(edit, ref)]
     edits = [edit for edit in edits if edit not in beats][:_MOST_EDITS]
     if (found and not edits) or (beats and idleness):
         return None
@@ -71,7 +179,7 @@ def _content(obj: Obj) -> Obj:
 def _is_echo(edit: Edit) -> bool:
     name = str(edit.path[-1])
     is_one = name in marks.ANNOTATIONS or any(echo in name for echo in _ECHOES)
-    return is_one and edit.path[:2] == noise.ANNOTATIONS
+    return is_one and edit.path[:2] == ANNOTATIONS
 
 
 def _leaves(edits: Iterable[Edit]) -> Iterator[Edit]:

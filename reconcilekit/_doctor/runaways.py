@@ -11,8 +11,7 @@ from reconcilekit._api.wire import Resource
 from reconcilekit._diff.compare import Edit, find_edits
 from reconcilekit._diff.managed_fields import managers_of
 from reconcilekit._doctor.findings import MOST_FIELDS, Field, Finding, Moment, Tally
-from reconcilekit._doctor.history import shown
-from reconcilekit._doctor.noise import timeless
+from reconcilekit._doctor.history import shown, timeless
 from reconcilekit._kinds.table import BUILT_IN_KINDS
 from reconcilekit._objects.identity import ObjectRef, controller_of, group_of
 from reconcilekit._objects.paths import ABSENT, Obj, Path, dig, lookup, maps_in

@@ -18,7 +18,7 @@ from reconcilekit._objects.paths import Children
 from reconcilekit._pool.client_pool import ClientPool
 from reconcilekit._reconciler import reconciler as core
 from reconcilekit._runs import runner
-from reconcilekit._watch import subscription, watch
+from reconcilekit._watch import machine, subscription
 from reconcilekit._watch.machine import Clock, WatchEvent, WatchState
 from reconcilekit._watch.subscription import Notice
 from reconcilekit.aio._bridge import Threads, awaitable, sync_or_async, to_the_end
@@ -135,7 +135,7 @@ class Watch(_Stream[WatchEvent]):
     def __init__(
         self, credentials: Credentials | None, api_version: str, kind: str, **options: Unpack[_WatchOptions]
     ) -> None:
-        self._sync = watch.Watch(credentials, api_version, kind, **options)
+        self._sync = machine.Watch(credentials, api_version, kind, **options)
         super().__init__(self._sync, self._sync.stop, self._sync.__exit__)
 
     @property

@@ -5,8 +5,7 @@
 """
 
 from reconcilekit.testing._assertions import assert_idempotent, assert_settles
-from reconcilekit.testing._audit import AuditLog, Request
-from reconcilekit.testing._control_plane import ControlPlane
+from reconcilekit.testing._control_plane import AuditLog, ControlPlane, Request
 from reconcilekit.testing._key_pair import KeyPair
 from reconcilekit.testing._kubelet import Fate, Kubelet
 from reconcilekit.testing._programs import ControlPlaneError

@@ -17,8 +17,7 @@ from reconcilekit._objects.plain import clone
 from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.text import inert
 from reconcilekit.admission._review import admitted
-from reconcilekit.testing._audit import Request
-from reconcilekit.testing._control_plane import ControlPlane
+from reconcilekit.testing._control_plane import ControlPlane, Request
 
 if TYPE_CHECKING:
     from reconcilekit._api.client import Api
