@@ -51,8 +51,7 @@ def test_ten_thousand_objects(race, compare):
             tracemalloc.start()
             eventually(
                 lambda: (
-                    not reconcile(large, 0).changed
-                    and all(s.is_current() for s in large._engine.cache._stores.values())
+                    not reconcile(large, 0).changed and all(s.is_current() for s in large._engine.cache.all())
                 ),
                 300,
             )

@@ -11,6 +11,8 @@ from reconcilekit import _old_pickles  # noqa: F401
 if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._auth.credentials import Credentials as Credentials
     from reconcilekit._controller.conditions import Condition as Condition
+    from reconcilekit._controller.context import Context as Context
+    from reconcilekit._controller.context import Wait as Wait
     from reconcilekit._controller.controller import Controller as Controller
     from reconcilekit._controller.status import StatusWriter as StatusWriter
     from reconcilekit._diff.changes import Change as Change
@@ -86,6 +88,7 @@ _MODULES = {
     "_kinds.readiness": ("Readiness",),
     "_sets.desired": ("revision",),
     "_controller.conditions": ("Condition",),
+    "_controller.context": ("Context", "Wait"),
     "_controller.controller": ("Controller",),
     "_controller.status": ("StatusWriter",),
     "_reconciler.reconciler": ("Reconciler",),

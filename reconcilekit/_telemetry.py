@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
 
+from reconcilekit._objects.text import scrub
+
 Level = Literal["debug", "info", "warning", "error"]
 Observer = Callable[[str, float, Mapping[str, str]], None]
 
@@ -34,6 +36,7 @@ def log(level: Level, event: str, **context: Any) -> None:
     else:
         renderer = structlog.processors.KeyValueRenderer(key_order=["event"])
         logger = structlog.wrap_logger(_standard, [structlog.contextvars.merge_contextvars, renderer])
+    context |= {key: scrub(context[key]) for key in ("error", "detail", "stack") if key in context}
     getattr(logger, level)(event, **{**(_context.get() or {}), **context})
 
 

@@ -5,19 +5,19 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar, Unpack
 
-from reconcilekit._controller.functions import TryLaterError
+from reconcilekit._controller.functions import Functions, TryLaterError
 from reconcilekit._controller.loop import Loop
-from reconcilekit._controller.options import LoopOptions, Settings, read_options
+from reconcilekit._controller.options import LoopOptions, Settings, check_function, read_options
 from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.identity import check_text, ref_of
 from reconcilekit._objects.paths import Children
-from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._telemetry import log
-from reconcilekit.aio._bridge import sync_or_async, to_the_end
+from reconcilekit.aio._bridge import call_sync_or_async, to_the_end
 
 try:
     import kopf
@@ -45,7 +45,7 @@ def children(
 ) -> Callable[[_Function], _Function]:
     """Keep the children of every object of a kind as the function returns them, and keep its status.
 
-    The function, sync or async, gets the owner as a plain dict, and is returned unchanged. The options are
+    The function, sync or async, is called as a Controller calls it, and returned unchanged. The options are
     those of `reconcilekit.Controller`. kopf chooses the namespaces, and its peering pauses the work.
 
     manager: for a Reconciler with `Credentials.default()`. kopf's login handlers do not apply to it.
@@ -60,6 +60,7 @@ def children(
     settings, wanted = read_options(options), Selector(selector)
 
     def register(function: _Function) -> _Function:
+        check_function("the decorated function", function)
         operator = _Operator(api_version, kind, function, settings, wanted, manager, reconciler)
         name = f"reconcilekit-{kind}-{getattr(function, '__name__', 'children')}-{id(operator):x}"
         group, _, version = api_version.rpartition("/")
@@ -94,20 +95,12 @@ class _Operator:
             reconciler = self.given or await to_the_end(lambda: Reconciler(manager=self.manager or ""))
         except ReconcileKitError as error:
             raise kopf.PermanentError(str(error)) from None
-        event_loop, options = asyncio.get_running_loop(), self.settings
-        if callable(options.status):
-            options = replace(options, status=sync_or_async(event_loop, options.status))
-        function = sync_or_async(event_loop, self.function)
-
-        def desired(owner: dict[str, Any]) -> Any:
-            with _kopf_errors_translated():
-                returned = function(owner)
-                return as_list(returned) if isinstance(returned, Iterator) else returned
-
+        options = replace(self.settings, bridge=partial(_call, asyncio.get_running_loop()))
         self._recursion_limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(self._recursion_limit, _RECURSION_LIMIT))
-        self._loop = Loop(reconciler, self.api_version, self.kind, desired, options)
+        self._loop = Loop(reconciler, self.api_version, self.kind, Functions(self.function, options))
         self._loop.start()
+        self._loop.lead()
         self._task = asyncio.create_task(self._supervise(reconciler), name=f"reconcilekit for {self.kind}")
         if root_task is not None:  # kopf hands over to a peer before it runs the clean-up handlers
             root_task.add_done_callback(lambda _: self._loop.stop())
@@ -117,7 +110,7 @@ class _Operator:
         if event["type"] == "DELETED" or not self.selector.matches(owner["metadata"].get("labels") or {}):
             self._loop.forget(ref_of(owner), owner["metadata"]["uid"])
         elif self._paused is None or not self._paused.is_on():
-            self._loop.offer(owner)
+            self._loop.offer(owner, is_listed=event["type"] is None)
 
     async def stop(self, **_: Any) -> None:
         self._task.cancel()
@@ -140,6 +133,16 @@ class _Operator:
             await to_the_end(self._loop.join)
             if self.given is None:
                 await to_the_end(reconciler.close)
+
+
+def _call(event_loop: asyncio.AbstractEventLoop, function: Callable[..., Any], *args: Any) -> Any:
+    def translated(items: Iterator[Any]) -> Iterator[Any]:
+        with _kopf_errors_translated():
+            yield from items
+
+    with _kopf_errors_translated():
+        returned = call_sync_or_async(event_loop, function, *args)
+    return translated(returned) if isinstance(returned, Iterator) else returned
 
 
 @contextlib.contextmanager

@@ -612,7 +612,7 @@ RULES = {
         Lost,
     ),
     "others finish first": (
-        "_controller.visit.foreign_finalizers",
+        "_controller.cleanup.foreign_finalizers",
         lambda _: [],
         delete_under_a_foreign_finalizer,
         Lost,
@@ -630,7 +630,7 @@ RULES = {
         Lost,
     ),
     "a cleanup outlives the record": (
-        "operating.finalizer.Scope.parse",
+        "_sets.marks.Scope.parse",
         lambda *_: Scope(),
         lose_the_record_and_delete,
         Stuck,

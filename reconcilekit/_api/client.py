@@ -21,6 +21,7 @@ from reconcilekit._telemetry import log, measure
 from reconcilekit._waiting import backoff, pause
 
 JSON = "application/json"
+METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 PAGE_SIZE = 500
 # An apply that carries a version which no object has creates an absent object, and fails on a present one.
@@ -102,13 +103,15 @@ class Api:
         return shallow(wire.decode(reply.data, f"{method} {target.partition('?')[0]}"))
 
     @contextmanager
-    def stream(self, path: str, query: Mapping[str, Any], read_timeout: float) -> Iterator[Stream]:
+    def stream(
+        self, path: str, query: Mapping[str, Any], read_timeout: float, accept: str = JSON
+    ) -> Iterator[Stream]:
         """A GET, not yet opened, that another thread can end at any moment."""
         with lease_transport(self._pool, self.credentials) as transport:
             stream = Stream(
                 transport,
                 wire.target(path, query),
-                headers={"Accept": JSON},
+                headers={"Accept": accept},
                 connect_timeout=self.timeout,
                 read_timeout=read_timeout,
             )

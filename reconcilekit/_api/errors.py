@@ -68,6 +68,11 @@ def is_not_found(error: BaseException | None) -> bool:
     return status_of(error) == 404
 
 
+def is_missing_object(error: ApiError) -> bool:
+    """A 404 that is about the object. One for a kind that is not served, or from a proxy, names no kind."""
+    return is_not_found(error) and bool(error._kind)
+
+
 def is_conflict(error: BaseException | None) -> bool:
     """The name is taken, or a precondition failed."""
     return status_of(error) == 409

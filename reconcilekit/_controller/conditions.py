@@ -1,9 +1,9 @@
 """Conditions, and the ones that say how a reconcile went."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from reconcilekit._objects.errors import (
     InputError,
@@ -14,10 +14,12 @@ from reconcilekit._objects.errors import (
 )
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.reading import as_list
-from reconcilekit._objects.text import clip, clip_bytes, inert
+from reconcilekit._objects.text import clip, clip_bytes, inert, scrub
 from reconcilekit._plan.plan import ApplyError, NotReadyError, Result
 
 LONGEST_MESSAGE = 4096
+STATUS_WORDS = {True: "True", False: "False", None: "Unknown"}
+_ALL_READY = "Every object is ready"
 _ITEMS_IN_MESSAGE = 5
 # The rules of metav1.Condition.
 _TYPE = re.compile(r"([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?")
@@ -56,11 +58,30 @@ class Condition:
             raise InputError("message: must be text")
 
 
-def checked_conditions(conditions: Iterable[Condition]) -> list[Condition]:
-    given = as_list(conditions) if isinstance(conditions, Iterable) else [conditions]
-    if not all(isinstance(condition, Condition) for condition in given):
-        raise InputError("conditions: each must be a Condition")
-    return given
+def checked_conditions(conditions: Any, what: str = "conditions") -> list[Condition]:
+    """From Conditions, or from dicts in the form that a status has."""
+    try:
+        given = as_list(conditions) if isinstance(conditions, Iterable) else [conditions]
+        return [each if isinstance(each, Condition) else _from_dict(each) for each in given]
+    except InputError as error:
+        raise InputError(f"{what}: {error}") from None
+
+
+def _from_dict(given: Any) -> Condition:
+    if not isinstance(given, Mapping):
+        raise InputError("each must be a Condition or a dict")
+    for name in given.keys() - {
+        "type",
+        "status",
+        "reason",
+        "message",
+        "lastTransitionTime",
+        "observedGeneration",
+    }:
+        raise InputError(f"{inert(clip(str(name), 60))}: a condition has no such field")
+    status: Any = given.get("status", "")
+    status = next((value for value, word in STATUS_WORDS.items() if word == status), status)
+    return Condition(given.get("type", ""), status, given.get("reason", ""), given.get("message") or "")
 
 
 def check_reason(reason: str) -> None:
@@ -69,7 +90,8 @@ def check_reason(reason: str) -> None:
 
 
 def shown(message: str, limit: int) -> str:
-    """kubectl prints these to terminals."""
+    """kubectl prints these to terminals, and many may read them."""
+    message = message if message in ("", _ALL_READY) else scrub(message[: 2 * limit])
     return clip_bytes(inert(clip(message, limit)), limit)
 
 
@@ -121,7 +143,7 @@ def assess(outcome: Result | Exception) -> Assessment:
             "Progressing", ". ".join(listed(part) for part in (result.waiting, undone) if part)
         )
     else:
-        found = Assessment("Ready", "Every object is ready")
+        found = Assessment("Ready", _ALL_READY)
     notes = [f"Warning: {listed(result.warnings)}"] if result.warnings else []
     notes += [f"No longer desired, but kept: {listed(result.plan.kept)}"] if result.plan.kept else []
     return found._replace(message=". ".join([found.message, *notes]))

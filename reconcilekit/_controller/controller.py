@@ -4,10 +4,12 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Mapping
-from typing import Self, Unpack
+from math import inf
+from typing import Any, Self, Unpack
 
+from reconcilekit._controller.functions import Functions
 from reconcilekit._controller.loop import Loop
-from reconcilekit._controller.options import LoopOptions, read_options
+from reconcilekit._controller.options import LoopOptions, Settings, check_function, read_options
 from reconcilekit._objects.errors import ClosedError, InputError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, check_name, ref_of
 from reconcilekit._objects.paths import Children
@@ -20,9 +22,10 @@ from reconcilekit._watch.machine import WatchMachine
 class Controller:
     """Keeps the children of every object of one kind as `children(owner)` returns them, and keeps its status.
 
-    It visits an owner when that changes, when a child drifts or changes readiness, with back-off after a
-    failure, and every `resync` seconds; never twice at once. It elects no leader: run one at a time. Call
-    `run`, or use a `with` block to run it in the background. Once stopped, it does not start again.
+    With a second required parameter, `children` also gets a Context. An owner is visited when it changes, when a
+    child drifts or changes readiness, when what its function read changes, with back-off after a failure, and every
+    `resync` seconds; never twice at once. Give it to `reconcilekit.run`, call its own `run`, or use a `with` block to
+    run it in the background. Once stopped, it does not start again.
 
     namespace, selector: which owners. The default is all of them.
     prune, adopt, allow_empty, delete_protected: as for `Reconciler.reconcile`, but `prune` is on.
@@ -30,6 +33,8 @@ class Controller:
     plan, events: as for `StatusWriter`.
     workers: how many owners are visited at once. The default is 4.
     resync: the default is 300.
+    finalize: called like `children` when the owner is deleted, before we delete any child.
+    timeout: seconds for one call of a function. By default there is no limit.
     """
 
     def __init__(
@@ -43,77 +48,117 @@ class Controller:
         selector: str | Mapping[str, str] | None = None,
         **options: Unpack[LoopOptions],
     ) -> None:
-        if inspect.iscoroutinefunction(children) or inspect.isasyncgenfunction(children):
-            raise InputError("children: an async function needs reconcilekit.aio.Controller")
-        if not callable(children):
-            raise InputError("children: must be a function of the owner")
+        for name, function in {"children": children, **options}.items():
+            if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+                raise InputError(f"{name}: an async function needs reconcilekit.aio.Controller")
+        self._runtime = Runtime(
+            reconciler, api_version, kind, children, namespace, selector, read_options(options)
+        )
+
+    def run(self) -> None:
+        """Work until `stop`. It raises if the owners may not be watched, or their kind is removed."""
+        self._runtime.run()
+
+    def stop(self) -> None:
+        """From any thread, or a signal handler. It does not wait: no visit sends a further request."""
+        self._runtime.stop()
+
+    def enqueue(self, name: str, namespace: str = "") -> bool:
+        """Visit an owner soon, because something changed that no Context reads. False if the owner is unknown."""
+        return self._runtime.enqueue(name, namespace)
+
+    def __enter__(self) -> Self:
+        self._runtime.start()
+        self._runtime.loop.lead()
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        self._runtime.finish(raises=error_type is None)
+
+
+class Runtime:
+    """A loop and the watch of its owners: what is behind a Controller, sync or async."""
+
+    def __init__(
+        self,
+        reconciler: Reconciler,
+        api_version: str,
+        kind: str,
+        children: Children,
+        namespace: str | None,
+        selector: str | Mapping[str, str] | None,
+        settings: Settings,
+    ) -> None:
+        if not isinstance(reconciler, Reconciler):
+            raise InputError(f"reconciler: expected a Reconciler, not {type(reconciler).__name__}")
+        check_function("children", children)
         if namespace is not None:
             check_name("namespace", namespace)
-        self._reconciler, self._type, self._namespace = reconciler, (api_version, kind), namespace or ""
-        self._query = {"labelSelector": Selector(selector).text}
-        self._loop = Loop(reconciler, api_version, kind, children, read_options(options))
+        self.reconciler, self.functions = reconciler, Functions(children, settings)
+        self.type, self.namespace, self.selector = (api_version, kind), namespace or "", Selector(selector)
+        self.loop = Loop(reconciler, api_version, kind, self.functions)
+        self.event_loop: Any = None  # where an aio.Controller's async functions run
+        self.failure: Exception | None = None
         self._lock = threading.RLock()  # `stop` may come from a signal handler
         self._machine: WatchMachine | None = None
         self._thread: threading.Thread | None = None
         self._stopped = False
-        self._failure: Exception | None = None
 
     def run(self) -> None:
-        """Work until `stop`. It raises if the owners may not be watched, or their kind is removed."""
-        with self:
+        self.start()
+        try:
+            self.loop.lead()
             if self._thread is not None:
                 self._thread.join()
+        except BaseException:
+            self.finish(raises=False)
+            raise
+        self.finish(raises=True)
+
+    def start(self) -> None:
+        """Watch the owners. None is visited before `loop.lead()`."""
+        engine = engine_of(self.reconciler)
+        resource, query = engine.discovery.require(*self.type), {"labelSelector": self.selector.text}
+        with self._lock:
+            if self._machine is not None:
+                raise ClosedError("This Controller has run already. Make a new one.")
+            self._machine = machine = WatchMachine(engine.api, resource, self.namespace, query, patience=inf)
+            if not self._stopped:
+                self.loop.start(on_closed=self.stop)
+                run, name = contextvars.copy_context().run, f"reconcilekit-watch-{resource.plural}"
+                self._thread = threading.Thread(
+                    target=run, args=[self._watch, machine], name=name, daemon=True
+                )
+                self._thread.start()
 
     def stop(self) -> None:
-        """From any thread, or a signal handler. It does not wait: no visit sends a further request."""
         with self._lock:
             self._stopped = True
             if self._machine is not None:
                 self._machine.stop()
-        self._loop.stop()
+        self.loop.stop()
 
-    def enqueue(self, name: str, namespace: str = "") -> bool:
-        """Visit an owner soon, because something else that `children` reads has changed. False if unknown."""
-        return self._loop.enqueue(ObjectRef(self._loop.group, self._loop.kind, namespace, name))
-
-    def __enter__(self) -> Self:
-        engine = engine_of(self._reconciler)
-        resource = engine.discovery.require(*self._type)
-        with self._lock:
-            if self._machine is not None:
-                raise ClosedError("This Controller has run already. Make a new one.")
-            self._machine = machine = WatchMachine(
-                engine.api, resource, self._namespace, self._query, patience=float("inf")
-            )
-            if not self._stopped:
-                self._loop.start(on_closed=self.stop)
-                self._thread = threading.Thread(
-                    target=contextvars.copy_context().run,
-                    args=[self._watch, machine],
-                    name=f"reconcilekit-watch-{resource.plural}",
-                    daemon=True,
-                )
-                self._thread.start()
-        return self
-
-    def __exit__(self, error_type: object, *_: object) -> None:
+    def finish(self, *, raises: bool) -> None:
         self.stop()
         if self._thread is not None:
             self._thread.join()
-        self._loop.join()
-        if self._failure is not None and error_type is None:
-            raise self._failure
+        self.loop.join()
+        if self.failure is not None and raises:
+            raise self.failure
+
+    def enqueue(self, name: str, namespace: str) -> bool:
+        return self.loop.enqueue(ObjectRef(self.loop.group, self.loop.kind, namespace, name))
 
     def _watch(self, machine: WatchMachine) -> None:
         try:
             for change, owner in machine.events():
                 if change == "DELETED":
-                    self._loop.forget(ref_of(owner), owner["metadata"]["uid"])
+                    self.loop.forget(ref_of(owner), owner["metadata"]["uid"])
                 else:
-                    self._loop.offer(owner)
+                    self.loop.offer(owner, is_listed=not machine.position)
         except Exception as error:
-            self._failure = error
+            self.failure = error
             said = str(error) if isinstance(error, ReconcileKitError) else type(error).__name__
-            log("error", "controller.failed", kind=self._loop.kind, error=said)
+            log("error", "controller.failed", kind=self.loop.kind, error=said)
         finally:
             self.stop()

@@ -1,15 +1,15 @@
 """Our finalizer on an owner, and the set's kinds and namespaces beside it, which outlive the record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from reconcilekit._controller.owner import OwnerClient, operation, version_of
+from reconcilekit._controller.owner import RELEASE_ANNOTATION, OwnerClient, operation, version_of
 from reconcilekit._objects.errors import StalePlanError
 from reconcilekit._objects.paths import Obj
 from reconcilekit._sets import marks
 from reconcilekit._sets.marks import ObjectSet, Scope
 from reconcilekit._telemetry import log
 
-RELEASE_ANNOTATION = "reconcilekit/release"
 _PREFIX = "reconcilekit/"
 _FINALIZERS, _ANNOTATIONS = ("metadata", "finalizers"), ("metadata", "annotations")
 
@@ -37,37 +37,46 @@ def released(owner: Obj, manager: str) -> list[str]:
     return [name for name in finalizers_on(owner) if name == named]
 
 
+class Held(NamedTuple):
+    is_held: bool = False  # by our finalizer
+    scope: str | None = None
+    is_finalized: bool = False
+
+
 @dataclass(slots=True)
 class Finalizer:
     """Of one owner. It remembers our last write, which the watch's copy may not show yet."""
 
     _owners: OwnerClient
     written_version: int = 0
-    _written: tuple[bool, str | None] = (False, None)
+    _written: Held = field(default_factory=Held)
 
-    def state(self, owner: Obj) -> tuple[bool, str | None]:
-        """Whether the owner has our finalizer, and then the kinds and namespaces that it lists."""
+    def state(self, owner: Obj) -> Held:
         is_behind = version_of(owner) < self.written_version
         return self._written if is_behind else _state(owner, self._owners.manager)
 
     def add(self, owner: Obj, object_set: ObjectSet, scope: Scope, instead_of: Scope | None = None) -> None:
         manager, live = object_set.manager, self._owners.read(owner)
-        if live["metadata"].get("deletionTimestamp"):
+        is_held, text, _ = _state(live, manager)
+        if "deletionTimestamp" in live["metadata"] and not (is_held and object_set.finalizes):
             raise BehindError
-        is_held, text = _state(live, manager)
         listed = Scope.parse(text or "", object_set)
         wanted = (scope if listed == instead_of else scope.including(listed)).text(object_set)
         if wanted != text:
-            key, annotations = marks.scope_annotation(manager), live["metadata"].get("annotations")
-            steps = _setting((*_ANNOTATIONS, key), annotations.get(key), wanted) if annotations else []
-            steps = steps or _setting(_ANNOTATIONS, annotations, {key: wanted})
+            steps = _annotating(live, marks.scope_annotation(manager), wanted)
             if not is_held:
                 present = live["metadata"].get("finalizers")
                 steps += _setting(_FINALIZERS, present, [*(present or ()), finalizer_of(manager)])
-            live = self._owners.patch(live, steps, lambda current: _state(current, manager) == (True, wanted))
+            live = self._owners.patch(live, steps, lambda current: _state(current, manager).scope == wanted)
             if not is_held:
                 log("info", "finalizer.added", finalizer=finalizer_of(manager))
         self._see(live)
+
+    def mark_finalized(self, owner: Obj) -> None:
+        """With the UID, so that the mark means nothing on a restored copy."""
+        manager, live = self._owners.manager, self._owners.read(owner)
+        steps = _annotating(live, _finalized_annotation(manager), live["metadata"]["uid"])
+        self._see(self._owners.patch(live, steps, lambda current: _state(current, manager).is_finalized))
 
     def remove(self, owner: Obj, names: list[str]) -> None:
         live = self._owners.read(owner)
@@ -76,8 +85,10 @@ class Finalizer:
             if name in names:
                 place = (*_FINALIZERS, index)
                 steps += [operation("test", place, name), operation("remove", place)]
-                key = marks.SCOPE_PREFIX + name[-8:]  # both end in the hash of the manager's name
-                steps += [operation("remove", (*_ANNOTATIONS, key))] if marks.annotation(live, key) else []
+                keys = (prefix + name[-8:] for prefix in marks.OWNER_MARKS)  # all end in the manager's hash
+                steps += [
+                    operation("remove", (*_ANNOTATIONS, key)) for key in keys if marks.annotation(live, key)
+                ]
         if steps:
             live = self._owners.patch(
                 live, steps, lambda current: set(names).isdisjoint(finalizers_on(current))
@@ -89,9 +100,21 @@ class Finalizer:
         self.written_version, self._written = version_of(live), _state(live, self._owners.manager)
 
 
-def _state(owner: Obj, manager: str) -> tuple[bool, str | None]:
-    is_held = finalizer_of(manager) in finalizers_on(owner)
-    return is_held, marks.annotation(owner, marks.scope_annotation(manager)) if is_held else None
+def _state(owner: Obj, manager: str) -> Held:
+    if not (ours := finalizers_on(owner)) or finalizer_of(manager) not in ours:
+        return Held()
+    is_finalized = marks.annotation(owner, _finalized_annotation(manager)) == owner["metadata"]["uid"]
+    return Held(True, marks.annotation(owner, marks.scope_annotation(manager)), is_finalized)
+
+
+def _finalized_annotation(manager: str) -> str:
+    return marks.FINALIZED_PREFIX + finalizer_of(manager)[-8:]
+
+
+def _annotating(live: Obj, key: str, value: str) -> list[Obj]:
+    if annotations := live["metadata"].get("annotations"):
+        return _setting((*_ANNOTATIONS, key), annotations.get(key), value)
+    return _setting(_ANNOTATIONS, annotations, {key: value})
 
 
 def _setting(path: tuple[str, ...], present: object, wanted: object) -> list[Obj]:

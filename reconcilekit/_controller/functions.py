@@ -2,9 +2,10 @@
 
 import inspect
 import math
+import threading
 import time
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -12,20 +13,22 @@ from typing import Any
 from reconcilekit._api.client import requeueing
 from reconcilekit._controller.conditions import (
     AssessedError,
+    Assessment,
     Condition,
     assess_error,
     checked_conditions,
 )
-from reconcilekit._controller.options import StatusFunction
+from reconcilekit._controller.context import Context, Wait
+from reconcilekit._controller.options import Settings, StatusFunction, required_parameters
 from reconcilekit._controller.owner import as_stated
 from reconcilekit._objects.errors import InputError, ReconcileKitError, RunawayError
 from reconcilekit._objects.paths import Children, Obj
 from reconcilekit._objects.plain import clone, to_plain
-from reconcilekit._objects.reading import as_list
-from reconcilekit._objects.text import clip, inert
+from reconcilekit._objects.reading import Tally, as_list
+from reconcilekit._objects.text import clip, inert, scrub
 from reconcilekit._plan.plan import Result
 from reconcilekit._telemetry import log
-from reconcilekit._waiting import pause
+from reconcilekit._waiting import cancellation, pause
 
 
 class TryLaterError(ReconcileKitError):
@@ -34,43 +37,99 @@ class TryLaterError(ReconcileKitError):
     retry_after: float | None = None
 
 
+class Functions:
+    """An operator's functions, and how to call them."""
+
+    def __init__(self, children: Children, settings: Settings) -> None:
+        self.children, self.settings = children, settings
+        given = filter(None, (children, settings.finalize))
+        self.take_context = [function for function in given if required_parameters(function) == 2]
+
+
 class Caller:
     """Calls the functions for one owner. Whatever they raise comes out as an AssessedError."""
 
-    def __init__(self) -> None:
-        self.since: float | None = None  # when the call that is running began, for the loop's watchdog
+    __slots__ = ("_functions", "_interrupted", "_took", "since")
 
-    def children(self, function: Children, owner: Obj) -> list[Any]:
+    def __init__(self, functions: Functions) -> None:
+        self._functions = functions
+        self.since: float | None = None  # when the call that is running began, for the loop's watchdog
+        self._took = 0.0
+        self._interrupted: threading.Event | None = None
+
+    def objects(self, function: Children, owner: Obj, context: Context) -> tuple[list[Any], Wait | None]:
+        """What the function returned, or what it had yielded when it raised Wait."""
+        objects: list[Any] = []
+        arguments = [clone(as_stated(owner)), *[context] * (function in self._functions.take_context)]
         with self._calling():
-            returned = function(clone(as_stated(owner)))
-            if returned is None or inspect.iscoroutine(returned):
-                getattr(returned, "close", str)()
-                found = "None" if returned is None else "a coroutine: use reconcilekit.aio.Controller"
-                raise InputError(f"the function must return the desired children, and returned {found}")
-            return as_list(returned)  # a generator's code runs here
+            try:
+                returned = self._call(function, *arguments)
+                if returned is None and function is not self._functions.children:
+                    return [], None
+                if returned is None or inspect.iscoroutine(returned):
+                    getattr(returned, "close", str)()
+                    found = "None" if returned is None else "a coroutine: use reconcilekit.aio.Controller"
+                    raise InputError(f"the function must return the desired children, and returned {found}")
+                if not isinstance(returned, Iterator):
+                    return as_list(returned), None
+                for obj in map(Tally().take, returned):  # a generator's code runs here
+                    objects.append(obj)
+            except Wait as wait:
+                return objects, Wait(wait.message, wait.after)
+        return objects, None
 
     def status(self, function: StatusFunction, owner: Obj, result: Result) -> tuple[list[Condition], Obj]:
         with self._calling():
-            returned: Any = function(clone(as_stated(owner)), result)
-            try:
-                if not isinstance(returned, Iterable) or isinstance(returned, str):
-                    raise InputError(f"expected a map, not {type(returned).__name__}")
-                fields = dict(returned if isinstance(returned, Mapping) else as_list(returned))
-                return checked_conditions(fields.pop("conditions", ())), to_plain(fields)
-            except InputError as error:
-                raise InputError(f"what the status function returned: {error}") from None
+            returned = self._call(function, clone(as_stated(owner)), result)
+            return checked_status(returned, "what the status function returned")
+
+    def interrupt(self) -> None:
+        """End an async function, and a sync one's next request. Python cannot end a thread."""
+        if (interrupted := self._interrupted) is not None:
+            interrupted.set()
+
+    def overrun(self) -> AssessedError | None:
+        """The failure, if the call that is running or the last one has taken longer than `timeout`."""
+        since, timeout = self.since, self._functions.settings.timeout
+        if timeout is None or (self._took if since is None else time.monotonic() - since) <= timeout:
+            return None
+        message = f"the operator's function did not return within its timeout of {timeout:g} s"
+        return AssessedError(Assessment("Timeout", message, is_trouble=True))
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        bridge = self._functions.settings.bridge
+        return bridge(function, *arguments) if bridge else function(*arguments)
 
     @contextmanager
     def _calling(self) -> Iterator[None]:
+        self._interrupted = threading.Event()
+        pause()  # an interrupt may have come just before
         # The function's own calls of a Reconciler retry as they do anywhere else.
-        token, self.since = requeueing.set(False), time.monotonic()
+        tokens = requeueing.set(False), cancellation.set(self._interrupted)
+        self.since = began = time.monotonic()
+        raised = None
         try:
             yield
         except BaseException as error:  # a sys.exit() too
-            raise contained("reconcile.failed", error) from None
-        finally:
-            self.since = None
-            requeueing.reset(token)
+            raised = error
+        self._took, self.since, self._interrupted = time.monotonic() - began, None, None
+        requeueing.reset(tokens[0])
+        cancellation.reset(tokens[1])
+        if (overrun := self.overrun()) is not None:
+            log("warning", "reconcile.failed", error=str(overrun))
+            raise overrun
+        if raised is not None:
+            raise contained("reconcile.failed", raised) from None
+
+
+def checked_status(given: Any, what: str) -> tuple[list[Condition], Obj]:
+    try:
+        if not isinstance(given, Iterable) or isinstance(given, str):
+            raise InputError(f"expected a map, not {type(given).__name__}")
+        fields = dict(given if isinstance(given, Mapping) else as_list(given))
+        return checked_conditions(fields.pop("conditions", ())), to_plain(fields)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{what}: {error if isinstance(error, InputError) else 'expected a map'}") from None
 
 
 def contained(event: str, error: BaseException) -> AssessedError:
@@ -84,12 +143,12 @@ def contained(event: str, error: BaseException) -> AssessedError:
     text = trace = ""
     if isinstance(error, ReconcileKitError):
         with suppress(BaseException):
-            text = clip(str(error), 4000)
+            text = clip(scrub(str(error)[:8000]), 4000)
     if text:
         log("warning", event, error=inert(text))
     else:
         with suppress(BaseException):
-            trace = "".join(traceback.format_exception(error))[-8000:]
+            trace = scrub("".join(traceback.format_exception(error))[-16000:])[-8000:]
         log("error", event, error=type(error).__name__, traceback=inert(trace))
     return AssessedError(assess_error(error, text), retry_after(error), is_timed=is_timed(error))
 

@@ -16,19 +16,19 @@ import orjson
 
 from reconcilekit._api.client import requeueing
 from reconcilekit._controller.conditions import result_in
-from reconcilekit._controller.functions import contained, is_timed, retry_after
-from reconcilekit._controller.options import Settings
+from reconcilekit._controller.functions import Functions, contained, is_timed, retry_after
 from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, input_digest, version_of
-from reconcilekit._controller.queue import WorkQueue
-from reconcilekit._controller.visit import Visitor
+from reconcilekit._controller.queue import Urgency, WorkQueue
+from reconcilekit._controller.reads import Reads
+from reconcilekit._controller.visit import Visited, Visitor
 from reconcilekit._objects.errors import ClosedError
 from reconcilekit._objects.identity import ObjectRef, group_of, ref_of
 from reconcilekit._objects.limits import shallow, was_cut
-from reconcilekit._objects.paths import Children, Obj
+from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.text import inert
 from reconcilekit._plan.plan import Result
-from reconcilekit._reconciler.reconciler import Reconciler, engine_of
+from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._telemetry import bound, log, measure
 from reconcilekit._waiting import backoff, cancellation
 
@@ -37,6 +37,7 @@ FIRST_POLL, LONGEST_POLL = 1.0, 30.0
 LONGEST_RETRY_AFTER = 3600.0
 _JITTER = (0.8, 1.0)
 HUNG_AFTER = 10.0  # a function that has run for this long is logged, and another worker is started
+_BURST_SECONDS = 0.05
 SHUTDOWN_SECONDS = 10.0  # how long visits have to end; Python cannot end a thread
 
 
@@ -50,6 +51,7 @@ class _Tracked:
     visited_version: int = 0  # the newest that we have visited, or written ourselves
     is_visited: bool = False  # at this moment
     verify: bool = False
+    has_timed_out: bool = False  # in this visit, and that has been reported
     failures: int = 0
     polls: int = 0
     rewrites: int = 0  # visits in a row that had to write to the owner
@@ -59,12 +61,9 @@ class _Tracked:
 class Loop:
     """Whoever watches the owners calls `offer` and `forget`. Neither blocks."""
 
-    def __init__(
-        self, reconciler: Reconciler, api_version: str, kind: str, children: Children, settings: Settings
-    ) -> None:
-        self._reconciler, self._settings = reconciler, settings
+    def __init__(self, reconciler: Reconciler, api_version: str, kind: str, functions: Functions) -> None:
+        self._owners, self._functions, self._settings = OwnerClient(reconciler), functions, functions.settings
         self.group, self.kind = group_of(api_version), kind
-        self._new_visitor = partial(Visitor, OwnerClient(reconciler), children, settings)
         self._queue: WorkQueue[ObjectRef] = WorkQueue(kind)
         self._lock = threading.RLock()
         self._tracked: dict[ObjectRef, _Tracked] = {}
@@ -74,22 +73,37 @@ class Loop:
         self._shutdown_deadline = 0.0
 
     def start(self, on_closed: Callable[[], None] = lambda: None) -> None:
-        """`on_closed` is called if the Reconciler is closed under the loop."""
-        self._notices, self._on_closed = self._reconciler.subscribe(), on_closed
+        """Take owners in. None is visited before `lead`. `on_closed` is called if the Reconciler is closed under us."""
+        engine = self._owners.engine
+        self._notices, self._on_closed = engine.subscribers.subscribe(), on_closed
+        self._reads = Reads(engine, self._wake)
         self._started = True
-        for job in (self._listen, *[self._work] * self._settings.workers):
-            self._spawn(job)
+        self._spawn(self._listen)
+
+    def lead(self) -> None:
+        for _ in range(self._settings.workers):
+            self._spawn(self._work)
         log("info", "controller.started", kind=self.kind, workers=self._settings.workers)
+
+    def drain(self) -> None:
+        """Let the visits under way end, and begin no other."""
+        self._queue.close()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._visits
 
     def stop(self) -> None:
         """Visits end before their next request."""
         with self._lock:
             was_stopped, self._stopped = self._stopped, True
             self._shutdown_deadline = self._shutdown_deadline or time.monotonic() + SHUTDOWN_SECONDS
-            self.forget_all()
+            for tracked in self._tracked.values():
+                tracked.cancelled.set()
+                tracked.visitor.caller.interrupt()
         self._queue.close()
         if self._started and not was_stopped:
-            self._notices.close()
+            self._notices.close()  # its listener then lets go of the rest, which takes locks that a signal may not
             log("info", "controller.stopped", kind=self.kind)
 
     def join(self) -> None:
@@ -105,7 +119,8 @@ class Loop:
         for ref in left:
             log("warning", "visit.abandoned", set=str(ref))
 
-    def offer(self, owner: Obj) -> None:
+    def offer(self, owner: Obj, *, is_listed: bool) -> None:
+        """`is_listed` says that it comes from a list, such as the first, and not from an event."""
         metadata = {key: value for key, value in owner["metadata"].items() if key != "managedFields"}
         owner = shallow(owner | {"metadata": metadata})
         ref, stated, body = ref_of(owner), input_digest(owner), canonical(owner)
@@ -115,15 +130,17 @@ class Loop:
             if ref in self._tracked and self._tracked[ref].uid != metadata["uid"]:
                 self.forget(ref)
             if ref not in self._tracked:
-                self._tracked[ref] = _Tracked(metadata["uid"], self._new_visitor())
+                self._tracked[ref] = _Tracked(
+                    metadata["uid"], Visitor(self._owners, self._reads, self._functions)
+                )
                 measure("controller_owners", +1, kind=self.kind)
             tracked = self._tracked[ref]
             tracked.body, tracked.version = body, version_of(owner)
-            if metadata.get("deletionTimestamp") and "orphan" in (metadata.get("finalizers") or ()):
-                tracked.visitor.orphaning = True
+            tracked.visitor.note(owner, is_new_input=tracked.input != stated)
             if tracked.input != stated:
+                urgency = _urgency_at_start(owner) if is_listed and not tracked.input else Urgency.EDITED
                 tracked.input, tracked.failures, tracked.polls, tracked.rewrites = stated, 0, 0, 0
-                self._queue.add(ref)
+                self._queue.add(ref, 0, urgency)
             elif not tracked.is_visited:  # otherwise we cannot yet tell whether this is our own write
                 self._follow_others(ref, tracked)
 
@@ -132,6 +149,7 @@ class Loop:
             if (tracked := self._tracked.get(ref)) is not None and uid in (None, tracked.uid):
                 del self._tracked[ref]
                 tracked.cancelled.set()
+                tracked.visitor.close(ref)
                 self._queue.discard(ref)
                 measure("controller_owners", -1, kind=self.kind)
 
@@ -144,8 +162,12 @@ class Loop:
         with self._lock:
             if (tracked := self._tracked.get(ref)) is not None:
                 tracked.verify |= verify
-                self._queue.add(ref)
+                self._queue.add(ref, 0, Urgency.DRIFTED)
         return tracked is not None
+
+    def _wake(self, ref: ObjectRef) -> None:
+        """Something that the owner's function read has changed. A burst of changes is one visit."""
+        self._queue.add(ref, _BURST_SECONDS, Urgency.DRIFTED)
 
     def _follow_others(self, ref: ObjectRef, tracked: _Tracked) -> None:
         """Someone changed the status or the finalizers. That cuts no back-off short, and a fight slows down."""
@@ -161,37 +183,55 @@ class Loop:
 
     def _listen(self) -> None:
         while not self._notices.closed:
-            notice = self._notices.get(timeout=HUNG_AFTER / 10)
+            notice = self._notices.get(timeout=min(HUNG_AFTER, self._settings.timeout or HUNG_AFTER) / 10)
             if notice is not None and notice.owner is not None:
                 # A child may have vanished because its owner did, which our copy need not show yet.
                 self.enqueue(notice.owner, verify=notice.drifted)
             with suppress(RuntimeError):  # no thread can be started now, so try again later
                 self._replace_hung_workers()
-        if not self._stopped:
-            self.stop()
+        was_stopped = self._stopped
+        self.stop()
+        self.forget_all()
+        self._reads.close()
+        if not was_stopped:
             self._on_closed()
 
     def _replace_hung_workers(self) -> None:
         """A hung worker keeps its owner, and ends once that visit does. A new one serves the others."""
         with self._lock:
-            for thread in self._threads & self._visits.keys():
-                ref, tracked = self._visits[thread]
-                since = tracked.visitor.caller.since
-                if since is not None and time.monotonic() - since > HUNG_AFTER:
-                    self._spawn(partial(self._take_over, thread, ref, tracked))
-                    self._threads.remove(thread)
+            for thread, (ref, tracked) in list(self._visits.items()):
+                caller, is_worker = tracked.visitor.caller, thread in self._threads
+                if (since := caller.since) is None or tracked.has_timed_out:
+                    continue
+                has_timed_out = caller.overrun() is not None
+                if has_timed_out or (is_worker and time.monotonic() - since > HUNG_AFTER):
+                    self._spawn(partial(self._take_over, thread, ref, tracked, is_worker))
+                    self._threads.discard(thread)
+                    tracked.has_timed_out = has_timed_out
 
-    def _take_over(self, hung: threading.Thread, ref: ObjectRef, tracked: _Tracked) -> None:
+    def _take_over(self, hung: threading.Thread, ref: ObjectRef, tracked: _Tracked, is_worker: bool) -> None:
         requeueing.set(True)
         cancellation.set(tracked.cancelled)
+        caller = tracked.visitor.caller
         with bound(set=str(ref)), suppress(Exception):  # the owner is gone, or we are stopping
             frame = sys._current_frames().get(hung.ident or 0)
             stack = inert("".join(traceback.format_stack(frame))[-4000:]) if frame else ""
-            log("warning", "function.hung", seconds=HUNG_AFTER, stack=stack)
-            tracked.visitor.report_hang(orjson.loads(tracked.body))
-            if tracked.visitor.caller.since is None:  # it returned meanwhile, and our report may be the later
+            overrun = caller.overrun()
+            log(
+                "warning",
+                "function.hung",
+                seconds=self._settings.timeout if overrun else HUNG_AFTER,
+                stack=stack,
+            )
+            if overrun:
+                caller.interrupt()
+            tracked.visitor.report_overdue(orjson.loads(tracked.body), overrun)
+            if caller.since is None and not overrun:  # it returned meanwhile, and our report may be the later
                 self.enqueue(ref)
-        self._work()
+        if is_worker:
+            self._work()
+        with self._lock:
+            self._threads.discard(threading.current_thread())
 
     def _work(self) -> None:
         requeueing.set(True)
@@ -218,22 +258,32 @@ class Loop:
                 return
             body, verify, written = tracked.body, tracked.verify, tracked.visitor.written_version
             tracked.visited_version, tracked.is_visited, tracked.verify = tracked.version, True, False
+            tracked.has_timed_out = False
             self._visits[threading.current_thread()] = ref, tracked
         cancellation.set(tracked.cancelled)
         try:
-            outcome = tracked.visitor.visit(orjson.loads(body), verify=verify, is_cut=was_cut(body))
+            visited = tracked.visitor.visit(orjson.loads(body), verify=verify, is_cut=was_cut(body))
         except (OwnerGoneError, CancelledError) as error:
             # A 404 may be a stray one, so only the watch makes us forget an owner. Until then, look first.
-            outcome, verify = error, True
-        is_watched = isinstance(outcome, Result) and self._notices_will_tell(ref, outcome)
+            visited, verify = Visited(error), True
+        outcome = visited.outcome
+        is_watched = (
+            visited.are_reads_watched
+            and isinstance(outcome, Result)
+            and self._notices_will_tell(ref, outcome)
+        )
         with self._lock:
             if tracked.cancelled.is_set():
+                tracked.visitor.close(ref)  # again, for what this visit has read
                 return
             tracked.is_visited = False
             tracked.verify |= verify and isinstance(outcome, Exception) and result_in(outcome) is None
             tracked.rewrites = tracked.rewrites + 1 if tracked.visitor.written_version != written else 0
             tracked.visited_version = max(tracked.visited_version, tracked.visitor.written_version)
-            self._queue.add(ref, self._next_visit(tracked, outcome, is_watched))
+            delay = self._next_visit(tracked, outcome, is_watched)
+            self._queue.add(
+                ref, min(delay, visited.revisit) if visited.revisit and not tracked.failures else delay
+            )
             self._follow_others(ref, tracked)
 
     def _notices_will_tell(self, ref: ObjectRef, result: Result) -> bool:
@@ -243,7 +293,7 @@ class Loop:
         if not awaited or "skipped" in undone.values():
             return False
         with suppress(ClosedError):
-            return all(each == ref or engine_of(self._reconciler).cache.watches(each) for each in awaited)
+            return all(each == ref or self._owners.engine.cache.watches(each) for each in awaited)
         return False
 
     def _next_visit(self, tracked: _Tracked, outcome: Result | Exception, is_watched: bool) -> float:
@@ -261,6 +311,13 @@ class Loop:
             return resync
         tracked.polls += 1
         return min(backoff(tracked.polls - 1, FIRST_POLL, LONGEST_POLL, jitter=_JITTER), resync)
+
+
+def _urgency_at_start(owner: Obj) -> Urgency:
+    """An owner that changed while no operator ran goes before those that were reported on already."""
+    metadata = owner["metadata"]
+    is_reported = dig(owner, "status", "observedGeneration") == metadata.get("generation")
+    return Urgency.ROUTINE if is_reported and "deletionTimestamp" not in metadata else Urgency.DRIFTED
 
 
 def _retry_delay(outcome: Exception, failures: int) -> float:

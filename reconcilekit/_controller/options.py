@@ -1,14 +1,20 @@
 """The settings that every way of running the loop shares."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
+from reconcilekit._controller.context import checked_seconds
 from reconcilekit._controller.status import PlanPlace, check_plan_place
 from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.paths import Children
 from reconcilekit._plan.plan import Result
 
 StatusFunction = Callable[[Any, Result], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
+
+
+Bridge = Callable[..., Any]  # given a function and its arguments, it returns what a sync function would
 
 
 class LoopOptions(TypedDict, total=False):
@@ -21,6 +27,8 @@ class LoopOptions(TypedDict, total=False):
     events: bool
     workers: int
     resync: float
+    finalize: Children | None
+    timeout: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +42,13 @@ class Settings:
     events: bool = True
     workers: int = 4
     resync: float = 300
+    finalize: Children | None = None
+    timeout: float | None = None
+    bridge: Bridge | None = None  # no option: it is how aio and kopf call functions that may be async
 
 
 def read_options(options: LoopOptions) -> Settings:
-    known = [field.name for field in fields(Settings)]
+    known = [field.name for field in fields(Settings) if field.name != "bridge"]
     for name in options.keys() - known:
         raise InputError(f"{name}: no such option. There are {', '.join(known)}")
     settings = Settings(**options)
@@ -46,6 +57,27 @@ def read_options(options: LoopOptions) -> Settings:
         raise InputError("workers: must be at least 1")
     if not (isinstance(settings.resync, int | float) and settings.resync > 0):
         raise InputError("resync: must be a positive number of seconds")
+    if settings.timeout is not None:
+        checked_seconds("timeout", settings.timeout)
+    if settings.finalize is not None:
+        check_function("finalize", settings.finalize)
     if not (isinstance(settings.status, bool) or callable(settings.status)):
         raise InputError("status: must be True, False or a function of the owner and the Result")
     return settings
+
+
+def check_function(name: str, function: Any) -> None:
+    if not callable(function) or required_parameters(function) > 2:
+        raise InputError(f"{name}: must be a function of the owner, or of the owner and a Context")
+
+
+def required_parameters(function: Callable[..., Any]) -> int:
+    """The positional ones. A decorator may supply some itself, so we look behind only one that takes anything."""
+    try:
+        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    except (TypeError, ValueError):
+        return 1
+    positional = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    if not positional and hasattr(function, "__wrapped__"):
+        return required_parameters(function.__wrapped__) - inspect.ismethod(function)
+    return sum(each.default is each.empty for each in positional)

@@ -12,8 +12,10 @@ from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import canonical
 from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
-from reconcilekit._sets.marks import SCOPE_PREFIX
+from reconcilekit._sets.marks import OWNER_MARKS, annotation
 
+PAUSED_ANNOTATION = "reconcilekit/paused"
+RELEASE_ANNOTATION = "reconcilekit/release"
 # What changes when we, or anyone, merely report on an owner.
 _BOOKKEEPING = ("resourceVersion", "generation", "managedFields", "finalizers")
 
@@ -37,16 +39,26 @@ def spec_digest(owner: Obj) -> bytes:
 
 def input_digest(owner: Obj) -> bytes:
     """Of all that people state: the spec, labels and annotations, and the wish to delete."""
-    metadata = {key: value for key, value in as_stated(owner)["metadata"].items() if key not in _BOOKKEEPING}
-    return spec_digest(owner) + digest(metadata)
+    metadata = _without(owner, OWNER_MARKS)["metadata"]
+    return spec_digest(owner) + digest(
+        {key: value for key, value in metadata.items() if key not in _BOOKKEEPING}
+    )
 
 
 def as_stated(owner: Obj) -> Obj:
-    """Without the annotation that we put there. Copied into a pod template, it would roll the pods."""
+    """Without the annotations that are between us and the owner. Copied into a pod template, they would roll pods."""
+    return _without(owner, (*OWNER_MARKS, PAUSED_ANNOTATION, RELEASE_ANNOTATION))
+
+
+def _without(owner: Obj, prefixes: tuple[str, ...]) -> Obj:
     metadata = dict(owner["metadata"])
     given = metadata.pop("annotations", None) or {}
-    stated = {key: value for key, value in given.items() if not key.startswith(SCOPE_PREFIX)}
-    return owner | {"metadata": metadata | ({"annotations": stated} if stated else {})}
+    rest = {key: value for key, value in given.items() if not key.startswith(prefixes)}
+    return owner | {"metadata": metadata | ({"annotations": rest} if rest else {})}
+
+
+def is_paused(owner: Obj) -> bool:
+    return (annotation(owner, PAUSED_ANNOTATION) or "").strip().lower() == "true"
 
 
 def operation(op: str, path: tuple[str | int, ...], value: Any = None) -> Obj:

@@ -1,10 +1,11 @@
-"""A work queue: each key at most once, and never with two workers."""
+"""A work queue: each key at most once, never with two workers, and the urgent ones first."""
 
 import heapq
 import itertools
 import threading
 import time
 from collections.abc import Hashable
+from enum import IntEnum
 from typing import Generic, TypeVar
 
 from reconcilekit._telemetry import measure
@@ -12,54 +13,60 @@ from reconcilekit._telemetry import measure
 _Key = TypeVar("_Key", bound=Hashable)
 
 
+class Urgency(IntEnum):
+    """A key is served as if it had fallen due this many seconds later, so that none starves for ever."""
+
+    EDITED = 0  # a person has just changed the owner
+    DRIFTED = 1800  # a child, or something that its function read, has changed
+    ROUTINE = 3600  # a retry, a resync, or the backlog of a restart
+
+
 class WorkQueue(Generic[_Key]):
-    """Keys come out in the order in which they fell due. One added while it is worked on comes out again."""
+    """Keys of one urgency come out in the order in which they fell due. One added while it is worked on comes again."""
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
         self._changed = threading.Condition()
-        self._due: dict[_Key, float] = {}
-        self._heap: list[tuple[float, int, _Key]] = []  # entries that `_due` does not confirm are void
+        self._queued: dict[_Key, tuple[float, Urgency]] = {}
+        # A heap for each urgency. Entries that `_queued` does not confirm are void.
+        self._heaps: dict[Urgency, list[tuple[float, int, _Key]]] = {urgency: [] for urgency in Urgency}
         self._order = itertools.count()
         self._busy: set[_Key] = set()
         self._closed = False
 
-    def add(self, key: _Key, delay: float = 0) -> None:
-        """Of two times for one key, the earlier holds."""
+    def add(self, key: _Key, delay: float = 0, urgency: Urgency = Urgency.ROUTINE) -> None:
+        """Of two times for one key the earlier holds, and of two urgencies the greater."""
         due = time.monotonic() + delay
         with self._changed:
-            if due < self._due.get(key, float("inf")):
-                self._due[key] = due
+            earlier = self._queued.get(key, (due, urgency))
+            merged = (min(due, earlier[0]), min(urgency, earlier[1]))
+            if self._queued.get(key) != merged:
+                self._queued[key] = merged
                 self._push(key)
 
     def discard(self, key: _Key) -> None:
         with self._changed:
-            self._due.pop(key, None)
+            self._queued.pop(key, None)
 
     def take(self) -> _Key | None:
         """Wait for a key, which the caller must hand to `done`. None once closed."""
         with self._changed:
             while not self._closed:
-                if not self._heap:
-                    self._changed.wait()
-                    continue
-                due, _, key = self._heap[0]
-                if self._due.get(key) != due or key in self._busy:
-                    heapq.heappop(self._heap)
-                elif (late := time.monotonic() - due) < 0:
-                    self._changed.wait(min(-late, threading.TIMEOUT_MAX))
-                else:
-                    del self._due[key]
+                now, heads = time.monotonic(), [head for urgency in Urgency if (head := self._head(urgency))]
+                if ready := [(due + urgency, due, key) for due, urgency, key in heads if due <= now]:
+                    _, due, key = min(ready, key=lambda each: each[0])
+                    del self._queued[key]
                     self._busy.add(key)
                     self._changed.notify()  # another worker must now wait for the next key
-                    measure("queue_wait_seconds", late, kind=self._kind)
+                    measure("queue_wait_seconds", now - due, kind=self._kind)
                     return key
+                self._changed.wait(min([due - now for due, _, _ in heads] + [threading.TIMEOUT_MAX]))
         return None
 
     def done(self, key: _Key) -> None:
         with self._changed:
             self._busy.discard(key)
-            if key in self._due:
+            if key in self._queued:
                 self._push(key)
 
     def close(self) -> None:
@@ -67,9 +74,22 @@ class WorkQueue(Generic[_Key]):
             self._closed = True
             self._changed.notify_all()
 
+    def _head(self, urgency: Urgency) -> tuple[float, Urgency, _Key] | None:
+        heap = self._heaps[urgency]
+        while heap:
+            due, _, key = heap[0]
+            if self._queued.get(key) == (due, urgency) and key not in self._busy:
+                return due, urgency, key
+            heapq.heappop(heap)
+        return None
+
     def _push(self, key: _Key) -> None:
-        if len(self._heap) > 2 * len(self._due) + 64:
-            self._heap = sorted((due, next(self._order), other) for other, due in self._due.items())
+        due, urgency = self._queued[key]
+        heap = self._heaps[urgency]
+        if len(heap) > 2 * len(self._queued) + 64:
+            heap[:] = sorted(
+                (at, next(self._order), k) for k, (at, u) in self._queued.items() if u is urgency
+            )
         else:
-            heapq.heappush(self._heap, (self._due[key], next(self._order), key))
+            heapq.heappush(heap, (due, next(self._order), key))
         self._changed.notify()

@@ -9,6 +9,7 @@ from cachetools import LRUCache
 
 from reconcilekit._api.wire import CONFIG_MAPS
 from reconcilekit._controller.conditions import (
+    Assessment,
     Condition,
     assess,
     check_reason,
@@ -24,7 +25,7 @@ from reconcilekit._objects.identity import ObjectRef, check_text
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import to_plain
 from reconcilekit._objects.reading import read_object
-from reconcilekit._objects.text import clip_bytes
+from reconcilekit._objects.text import clip_bytes, scrub
 from reconcilekit._plan.plan import ActionPlan, Result
 from reconcilekit._reconciler.memory import MAX_SETS
 from reconcilekit._reconciler.reconciler import Reconciler
@@ -54,7 +55,10 @@ class StatusWriter:
         self._reporters: LRUCache[str, Reporter] = LRUCache(MAX_SETS)
 
     def write(
-        self, owner: Any, conditions: Iterable[Condition] = (), fields: Mapping[str, Any] | None = None
+        self,
+        owner: Any,
+        conditions: Iterable[Condition | Mapping[str, Any]] = (),
+        fields: Mapping[str, Any] | None = None,
     ) -> bool:
         """Set conditions and top-level fields of the status, and leave the rest. True if that took a write.
 
@@ -69,14 +73,14 @@ class StatusWriter:
         self,
         owner: Any,
         outcome: Result | Exception,
-        conditions: Iterable[Condition] = (),
+        conditions: Iterable[Condition | Mapping[str, Any]] = (),
         fields: Mapping[str, Any] | None = None,
     ) -> bool:
         """Turn a reconcile's result, or its error, into the Ready and Stalled conditions, the plan and Events."""
         if not isinstance(outcome, Result | Exception):
             raise InputError(f"outcome: expected a Result or an exception, not {type(outcome).__name__}")
         owner = _read_owner(owner)
-        return self._reporter(owner).report(owner, outcome, conditions, fields)
+        return self._reporter(owner).report(owner, outcome, assess(outcome), conditions, fields)
 
     def event(self, owner: Any, reason: str, message: str, *, warning: bool = False) -> bool:
         """Record an Event, once for each generation and content. A refusal is logged, not raised."""
@@ -129,22 +133,23 @@ class Reporter:
         self,
         owner: Obj,
         outcome: Result | Exception,
-        conditions: Iterable[Condition],
+        found: Assessment,
+        conditions: Iterable[Any],
         fields: Mapping[str, Any] | None,
     ) -> bool:
         result = result_in(outcome)
-        wanted = _wanted(owner, [*assess(outcome).conditions, *checked_conditions(conditions)], fields)
+        wanted = _wanted(owner, [*found.conditions, *checked_conditions(conditions)], fields)
         written = None
         try:
             if result and result.plan and self._plan_place == "status":
-                wanted.fields.setdefault("plan", result.plan.summary())
+                wanted.fields.setdefault("plan", scrub(result.plan.summary()))
             try:
                 if result and result.plan and self._plan_place == "configmap":
                     wanted.fields.setdefault("planConfigMap", self.store_plan(owner, result.plan))
             finally:  # the conditions matter more than the plan
                 written = self.write(owner, wanted)
         finally:
-            self.announce(owner, outcome, written)
+            self.announce(owner, outcome, found, written)
         return written
 
     def store_plan(self, owner: Obj, plan: ActionPlan) -> str:
@@ -154,7 +159,7 @@ class Reporter:
         with holding(self._lock):
             if self._last_plan == hash(plan):
                 return name
-            data = {"summary": plan.summary(), "plan": clip_bytes(str(plan), LONGEST_PLAN)}
+            data = {"summary": scrub(plan.summary()), "plan": clip_bytes(scrub(str(plan)), LONGEST_PLAN)}
             if dig(api.get(CONFIG_MAPS, ref), "data") != data:
                 reference = {key: owner[key] for key in ("apiVersion", "kind")}
                 reference |= {key: metadata[key] for key in ("name", "uid")}
@@ -164,11 +169,13 @@ class Reporter:
             self._last_plan = hash(plan)
         return name
 
-    def announce(self, owner: Obj, outcome: Result | Exception, written: bool | None) -> None:
+    def announce(
+        self, owner: Obj, outcome: Result | Exception, found: Assessment, written: bool | None
+    ) -> None:
         """Record an outcome's Events. `written` is None where the status cannot tell whether this is news."""
         if not self._announces:
             return
-        result, found = result_in(outcome), assess(outcome)
+        result = result_in(outcome)
         if result and result.changed:
             done = [item.action.headline for item in result.outcomes if item.status == "done"]
             self.event(owner, "Changed", listed(done), again=True)
@@ -209,7 +216,7 @@ def _read_owner(given: Any) -> Obj:
     return owner
 
 
-def _wanted(owner: Obj, conditions: Iterable[Condition], fields: Mapping[str, Any] | None) -> Wanted:
+def _wanted(owner: Obj, conditions: Iterable[Any], fields: Mapping[str, Any] | None) -> Wanted:
     given = checked_conditions(conditions)
     if not isinstance(fields, Mapping | None):
         raise InputError(f"fields: expected a map, not {type(fields).__name__}")

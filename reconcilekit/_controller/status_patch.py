@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from reconcilekit._controller.conditions import LONGEST_MESSAGE, Condition, shown
+from reconcilekit._controller.conditions import LONGEST_MESSAGE, STATUS_WORDS, Condition, shown
 from reconcilekit._controller.events import timestamp
 from reconcilekit._controller.owner import OwnerClient, digest, operation, spec_digest, version_of
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.plain import canonical
+from reconcilekit._reconciler.origins import note_write
 from reconcilekit._telemetry import log, measure
 
 _CATCH_UPS = 3
 _CONDITIONS = ("status", "conditions")
-_WORDS = {True: "True", False: "False", None: "Unknown"}
 
 
 class Wanted(NamedTuple):
@@ -37,7 +37,7 @@ class Wanted(NamedTuple):
         return [
             {
                 "type": condition.type,
-                "status": _WORDS[condition.status],
+                "status": STATUS_WORDS[condition.status],
                 "reason": condition.reason,
                 "message": shown(condition.message, LONGEST_MESSAGE),
                 **observed,
@@ -70,6 +70,16 @@ def status_patch(status: Any, wanted: Wanted, now: str) -> list[Obj]:
             steps.append(operation("add", ("status", name), value))
             steps += [operation("remove", ("status", name))] if value is None else []
     return steps
+
+
+def differing(status: Any, conditions: list[Condition], fields: Obj) -> list[str]:
+    """The paths at which a status is not as the operator's functions state it."""
+    entries = Wanted(tuple(conditions), {}, None).entries()
+    types = [
+        entry["type"] for entry in entries if _condition_steps(dig(status, "conditions"), [entry], "now")
+    ]
+    names = [name for name, value in fields.items() if dig(status, name) != value]
+    return [*(f"status.{name}" for name in names), *(f"status.conditions[type={each}]" for each in types)]
 
 
 def _condition_steps(present: Any, entries: list[Obj], now: str) -> list[Obj]:
@@ -106,6 +116,7 @@ class StatusKeeper:
     """
 
     written_version: int = 0
+    origin: int = 0  # of the visit that writes: see origins.py
     _version: int = 0
     _seen: bytes = b""  # the newest status that we know of, with its generation and the digest of its spec
     # What we last asked for, and what the server made of it. It drops the fields that a CRD lacks.
@@ -167,6 +178,7 @@ class StatusKeeper:
             trial = owners.patch(live, steps, is_done, subresource=subresource, dry_run=True)
             if sent.part_of(trial.get("status")) == sent.part_of(live["status"]):
                 return None
+        note_write(ref_of(live), self.origin)
         reply = owners.patch(live, steps, is_done, subresource=subresource)
         self._see(reply)
         self.written_version = version_of(reply)

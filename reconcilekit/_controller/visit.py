@@ -1,197 +1,261 @@
-"""One visit to one owner: its finalizer, its children, its status."""
+"""One visit to one owner: call its function, reconcile its children, write its status."""
 
-from contextlib import suppress
-from dataclasses import replace
+import time
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from reconcilekit._api.errors import is_passing
-from reconcilekit._api.wire import CONFIG_MAPS
-from reconcilekit._controller.conditions import AssessedError, Assessment, assess, result_in
-from reconcilekit._controller.finalizer import (
-    RELEASE_ANNOTATION,
-    BehindError,
-    Finalizer,
-    finalizer_of,
-    finalizers_on,
-    released,
+from reconcilekit._api.errors import is_forbidden, is_passing
+from reconcilekit._controller.cleanup import Cleanup, loop_request, waiting_on
+from reconcilekit._controller.conditions import (
+    AssessedError,
+    Assessment,
+    Condition,
+    assess,
+    checked_conditions,
+    result_in,
 )
-from reconcilekit._controller.functions import Caller, contained
-from reconcilekit._controller.options import Settings
-from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, input_digest, version_of
+from reconcilekit._controller.context import Context, Inputs, Wait
+from reconcilekit._controller.finalizer import BehindError, Finalizer, finalizer_of, released
+from reconcilekit._controller.functions import Caller, Functions, checked_status, contained
+from reconcilekit._controller.owner import (
+    PAUSED_ANNOTATION,
+    RELEASE_ANNOTATION,
+    OwnerClient,
+    OwnerGoneError,
+    input_digest,
+    is_paused,
+)
+from reconcilekit._controller.reads import Query, Reads
 from reconcilekit._controller.status import Reporter
-from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError
-from reconcilekit._objects.identity import ref_of
+from reconcilekit._controller.status_patch import differing
+from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError, RunawayError
+from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Children, Obj, dig
-from reconcilekit._plan.plan import ActionPlan, Result, Waiting
-from reconcilekit._reconciler.gate import foreign_finalizers
-from reconcilekit._reconciler.work import Request
+from reconcilekit._objects.text import concealing
+from reconcilekit._plan.plan import ActionPlan, Result
+from reconcilekit._reconciler.gate import state_of
+from reconcilekit._reconciler.origins import new_origin
+from reconcilekit._reconciler.work import OwnerState
 from reconcilekit._sets.marks import Scope
-from reconcilekit._telemetry import log
+
+
+class Visited(NamedTuple):
+    """What the loop needs in order to time the next visit."""
+
+    outcome: Result | Exception
+    revisit: float | None = None
+    are_reads_watched: bool = True
+
+
+@dataclass(slots=True)
+class _Visit:
+    owner: Obj
+    inputs: Inputs
+    context: Context
+    began: float = field(default_factory=time.monotonic)
+    wait: Wait | None = None
+    has_overrun: bool = False  # a function ran past `timeout`, so all that it stated is dropped
+    has_run: bool = False  # whether a function ran to its end, or to a Wait
+    conditions: list[Condition] = field(default_factory=list)  # from the `status` function
+    fields: Obj = field(default_factory=dict)
 
 
 class Visitor:
     """Visits one owner, and keeps what one visit leaves for the next."""
 
-    def __init__(self, owners: OwnerClient, children: Children, settings: Settings) -> None:
-        self._owners, self._manager = owners, owners.manager
-        self._children, self._settings = children, settings
+    def __init__(self, owners: OwnerClient, reads: Reads, functions: Functions) -> None:
+        children, settings = functions.children, functions.settings
+        self._owners, self._reads, self._children, self._settings = owners, reads, children, settings
         self._reporter = Reporter(owners, settings.plan, settings.events)
         self._finalizer = Finalizer(owners)
-        self.caller = Caller()
-        self.orphaning = False  # whether the owner was deleted with --cascade=orphan
+        self._cleanup = Cleanup(owners, children, settings, self._finalizer, self._reporter)
+        self.caller = Caller(functions)
+        self._queries: set[Query] = set()
+        self._origin = self._visited_origin = 0
+        self._visited_at = 0.0
+        self._is_halted = False  # by the newest copy: the owner is paused, or being deleted
 
     @property
     def written_version(self) -> int:
         """The owner's resourceVersion after our last write to it."""
         return max(self._finalizer.written_version, self._reporter.keeper.written_version)
 
-    def visit(self, owner: Obj, *, verify: bool, is_cut: bool = False) -> Result | Exception:
+    def note(self, owner: Obj, *, is_new_input: bool) -> None:
+        """Take in a copy from the watch, perhaps during a visit."""
+        state = state_of(owner, owner["metadata"]["uid"])
+        self._cleanup.is_orphaning |= state is OwnerState.ORPHANING
+        self._is_halted = state is not OwnerState.ALIVE or is_paused(owner)
+        if is_new_input:
+            self._origin = new_origin()
+
+    def close(self, ref: ObjectRef) -> None:
+        self.caller.interrupt()
+        self._reads.release(ref, self._queries)
+
+    def visit(self, owner: Obj, *, verify: bool, is_cut: bool = False) -> Visited:
         """Raises only OwnerGoneError, and CancelledError. `is_cut` says that `owner` lacks its deepest levels."""
-        outcome: Result | Exception
-        conditions: Any = ()
-        fields: Obj = {}
+        inputs = Inputs(self._owners.engine, self._reads, owner)
+        visit = _Visit(owner, inputs, Context(inputs))
+        try:
+            with concealing(inputs.secrets):
+                outcome = self._visit(visit, verify, is_cut)
+        finally:
+            inputs.is_open = False
+            # After a failure the old queries stay too: the function may not have come as far as to ask again.
+            dropped = self._queries - inputs.queries if visit.has_run else set()
+            self._queries = (self._queries | inputs.queries) - dropped
+            self._reads.release(ref_of(owner), dropped)
+            self._visited_origin, self._visited_at = self._origin, visit.began
+        times = [seconds for seconds in (inputs.revisit, visit.wait and visit.wait.after) if seconds]
+        return Visited(outcome, min(times, default=None), inputs.are_watched)
+
+    def report_overdue(self, owner: Obj, overrun: AssessedError | None) -> None:
+        """For a function that is still running. Short of its `timeout`, a report on this generation stands."""
+        observed = dig(owner, "status", "observedGeneration")
+        if overrun is not None:
+            self._report(owner, overrun, overrun.assessment, [], {})
+        elif observed is None or observed != owner["metadata"].get("generation"):
+            slow = Assessment("OperatorSlow", "the operator's function has not returned yet", is_trouble=True)
+            self._report(owner, AssessedError(slow), slow, [], {})
+
+    def _visit(self, visit: _Visit, verify: bool, is_cut: bool) -> Result | Exception:
+        owner, is_deleted = visit.owner, "deletionTimestamp" in visit.owner["metadata"]
+        outcome: Result | Exception | None
         try:
             if verify and input_digest(self._owners.read(owner)) != input_digest(owner):
                 raise BehindError
-            if owner["metadata"].get("deletionTimestamp"):
-                return self._visit_deleted(owner)
-            if is_cut:
+            if is_deleted:
+                outcome = self._cleanup.run(owner, partial(self._call, visit))
+            elif is_paused(owner):
+                outcome = waiting_on(owner, f"paused by the annotation {PAUSED_ANNOTATION}")
+            elif is_cut:
                 raise InputError("the owner is nested deeper than the limit of 250 levels")
-            outcome = self._reconcile(owner)
-            if callable(self._settings.status):
-                conditions, fields = self.caller.status(self._settings.status, owner, outcome)
+            else:
+                outcome = self._reconcile(visit)
         except OwnerGoneError:
             raise
         except BehindError as error:
             return error
         except BaseException as error:
             outcome = _logged("reconcile.failed", error)
-        return self._conclude(owner, outcome, conditions, fields)
+        return Result(ActionPlan()) if outcome is None else self._conclude(visit, outcome)
 
-    def _visit_deleted(self, owner: Obj) -> Result | Exception:
-        """Rule 10: while a finalizer of ours holds the owner, its status says why, and names the way out."""
-        outcome: Result | Exception | None
+    def _call(self, visit: _Visit, function: Children) -> tuple[list[Any], Wait | None]:
         try:
-            outcome = self._clean_up(owner)
-        except OwnerGoneError:
-            raise
-        except Exception as error:
-            outcome = _logged("reconcile.failed", error)
-        if outcome is None:
-            lifted = {finalizer_of(self._manager), *released(owner, self._manager)}
-            theirs = set(finalizers_on(owner)) - lifted
-            if not theirs or self._finalizer.written_version > version_of(owner):
-                return Result(ActionPlan())
-            outcome = _waiting(owner, f"it is held by {', '.join(sorted(theirs))}")
-        found = assess(outcome)
-        message = f'{found.message}. To give up on the children, annotate it {RELEASE_ANNOTATION}="true"'
-        said = AssessedError(
-            found._replace(reason=found.reason if found.is_trouble else "Deleting", message=message)
+            objects, visit.wait = self.caller.objects(function, visit.owner, visit.context)
+        finally:
+            self._origin = max(self._origin, visit.inputs.origin)
+            visit.has_overrun = self.caller.overrun() is not None
+        visit.has_run = True
+        return objects, visit.wait
+
+    def _reconcile(self, visit: _Visit) -> Result:
+        owner, settings, manager = visit.owner, self._settings, self._owners.manager
+        new_request = partial(loop_request, self._owners, settings, self._finalizer, owner)
+        if settings.finalize is not None and not self._finalizer.state(owner).is_held:
+            # Before the function runs, since that may itself make what `finalize` is to clean up.
+            self._finalizer.add(owner, new_request().set, Scope())
+        desired, wait = self._call(visit, self._children)
+        if self._is_halted:
+            raise BehindError
+        if retired := released(owner, manager):
+            self._finalizer.remove(owner, retired)
+        prunes = settings.prune and wait is None
+        request = new_request(prune=prunes, allow_empty=settings.allow_empty, is_partial=wait is not None)
+        request = replace(
+            request,
+            add_finalizer=partial(self._finalizer.add, owner, request.set),
+            input_version=("read", self._origin) if visit.inputs.queries else request.input_version,
+            origin=self._origin,
+            is_echo=self._is_echo(visit),
         )
-        return outcome if (concluded := self._conclude(owner, said, (), {})) is said else concluded
+        result = (
+            self._owners.engine.reconcile(desired, request) if desired or not wait else Result(ActionPlan())
+        )
+        is_pruned = prunes and all(outcome.status == "done" for outcome in result.outcomes)
+        if (
+            is_pruned
+            and not (result.needs_cleanup or settings.finalize)
+            and self._finalizer.state(owner).is_held
+        ):
+            self._finalizer.remove(owner, [finalizer_of(manager)])
+        result = waiting_on(owner, wait.message, result) if wait else result
+        if callable(settings.status):
+            visit.conditions, visit.fields = self.caller.status(settings.status, owner, result)
+        return result
 
-    def report_hang(self, owner: Obj) -> None:
-        """A report on this generation stands, or a function that is merely slow would flip Ready at each visit."""
-        observed = dig(owner, "status", "observedGeneration")
-        if observed is None or observed != owner["metadata"].get("generation"):
-            hang = Assessment("OperatorSlow", "the operator's function has not returned yet", is_trouble=True)
-            self._conclude(owner, AssessedError(hang), (), {})
+    def _is_echo(self, visit: _Visit) -> bool:
+        """Whether what the function read has changed since the last visit, and only through our own writes."""
+        return self._origin == self._visited_origin and visit.inputs.changed_at > self._visited_at
 
-    def _conclude(
-        self, owner: Obj, outcome: Result | Exception, conditions: Any, fields: Obj
-    ) -> Result | Exception:
+    def _conclude(self, visit: _Visit, outcome: Result | Exception) -> Result | Exception:
         """Write the status. Returns the outcome, or the error if only this failed."""
+        owner = visit.owner
         try:
-            self._report(owner, outcome, conditions, fields)
+            conditions, fields = self._stated(visit)
+        except (InputError, RunawayError) as error:
+            conditions, fields, outcome = [], {}, _logged("reconcile.failed", error)
+        try:
+            try:
+                self._report(owner, outcome, _assessed(visit, outcome), conditions, fields)
+            except ApiError as error:
+                if not (conditions or fields) or is_passing(error) or is_forbidden(error):
+                    raise
+                # The server may be refusing what the functions stated. Without that, we can say so.
+                outcome = _logged(
+                    "status.failed", InputError(f"the status that the function stated: {error}")
+                )
+                self._report(owner, outcome, _assessed(visit, outcome), [], {})
         except OwnerGoneError:
             raise
         except Exception as error:
             failure = _logged("status.failed", error)
-            if (conditions or fields) and isinstance(error, ApiError) and not is_passing(error):
-                # The server may be refusing what the status function returned. Without that, we can say so.
-                refusal = InputError(f"what the status function returned: {error}")
-                return self._conclude(owner, refusal, (), {})
             return outcome if isinstance(outcome, Exception) else failure
         return outcome
 
-    def _reconcile(self, owner: Obj) -> Result:
-        desired, settings = self.caller.children(self._children, owner), self._settings
-        if retired := released(owner, self._manager):
-            self._finalizer.remove(owner, retired)
-        request = self._request(owner, prune=settings.prune, allow_empty=settings.allow_empty)
+    def _stated(self, visit: _Visit) -> tuple[list[Condition], Obj]:
+        """What the functions want in the status. Two owners that read each other's can feed a loop too."""
+        if visit.has_overrun:
+            return [], {}
+        conditions, fields = checked_status(visit.context.status, "ctx.status")
+        conditions += [*checked_conditions(visit.context.conditions, "ctx.conditions"), *visit.conditions]
+        fields |= visit.fields
+        status = visit.owner.get("status")
+        if visit.inputs.queries and (changed := differing(status, conditions, fields)):
+            self._owners.engine.breaker.admit_echo(
+                ref_of(visit.owner), self._origin, self._is_echo(visit), changed
+            )
+        return conditions, fields
 
-        add_finalizer = partial(self._finalizer.add, owner, request.set)
-        result = self._owners.engine.reconcile(desired, replace(request, add_finalizer=add_finalizer))
-        is_pruned = settings.prune and all(outcome.status == "done" for outcome in result.outcomes)
-        if is_pruned and not result.needs_cleanup and self._finalizer.state(owner)[0]:
-            self._finalizer.remove(owner, [finalizer_of(self._manager)])
-        return result
-
-    def _request(self, owner: Obj, **flags: bool) -> Request:
-        flags |= {"adopt": self._settings.adopt, "delete_protected": self._settings.delete_protected}
-        request = self._owners.engine.request(owner, None, None, in_loop=True, **flags)
-        return replace(request, on_owner=self._finalizer.state(owner)[1])
-
-    def _clean_up(self, owner: Obj) -> Result | None:
-        """For an owner that is being deleted. None if there is nothing left to say about it."""
-        ours = finalizer_of(self._manager)
-        is_held = self._finalizer.state(owner)[0]
-        lifted = released(owner, self._manager)
-        if lifted:
-            self._give_up(owner, lifted)
-        if is_held and ours not in lifted:
-            if not self.orphaning:
-                if others := foreign_finalizers(owner):
-                    return _waiting(owner, f"its children stay until {', '.join(others)} has finished")
-                if not (result := self._delete_children(owner)).ready:
-                    return result
-            self._finalizer.remove(owner, [ours])
-        return None
-
-    def _delete_children(self, owner: Obj) -> Result:
-        engine, request = self._owners.engine, self._deletion(owner)
-        result = engine.reconcile([], request)
-        # The finalizer goes only once a fresh look finds nothing.
-        return engine.reconcile([], request) if result.changed and result.ready else result
-
-    def _deletion(self, owner: Obj) -> Request:
-        request = self._request(owner, prune=True, allow_empty=True, deletes_set=True)
-        engine = self._owners.engine
-        if request.on_owner is not None or engine.api.get(CONFIG_MAPS, request.set.record):
-            return request
-        # The first release listed nothing on the owner, and the record is lost. The function knows where to look.
-        work = engine.prepare(self.caller.children(self._children, owner), request)
-        return replace(request, on_owner=Scope.of(work.intents, request.set).text(request.set))
-
-    def _give_up(self, owner: Obj, finalizers: list[str]) -> None:
-        left = "whatever the garbage collector cannot reach"
-        if finalizer_of(self._manager) in finalizers:
-            with suppress(ReconcileKitError, AssessedError):
-                work = self._owners.engine.plan([], self._deletion(owner))
-                found = [*work.going, *(s.action.ref for s in work.deletions if s.action.verb == "delete")]
-                if not work.record_error:
-                    left = ", ".join(map(str, found)) or "nothing"
-                elif work.recorded.kinds:
-                    left = f"any of {work.recorded.text(work.request.set).rstrip(';')}"
-        message = f"Released by {RELEASE_ANNOTATION}. Left behind: {left}"
-        log("warning", "finalizer.released", detail=message)  # a terminating namespace takes no Event
-        if self._settings.events:
-            self._reporter.event(owner, "Released", message, warning=True)
-        self._finalizer.remove(owner, finalizers)
-
-    def _report(self, owner: Obj, outcome: Result | Exception, conditions: Any, fields: Obj) -> None:
+    def _report(
+        self,
+        owner: Obj,
+        outcome: Result | Exception,
+        found: Assessment,
+        conditions: list[Condition],
+        fields: Obj,
+    ) -> None:
         if self._settings.status is False:
-            self._reporter.announce(owner, outcome, None)
+            self._reporter.announce(owner, outcome, found, None)
             if self._settings.plan == "configmap" and (result := result_in(outcome)) and result.plan:
                 self._reporter.store_plan(owner, result.plan)
             return
         self._reporter.keeper.trust(owner)
-        self._reporter.report(owner, outcome, conditions, fields)
+        self._reporter.keeper.origin = self._origin
+        self._reporter.report(owner, outcome, found, conditions, fields)
 
 
-def _waiting(owner: Obj, reason: str) -> Result:
-    return Result(ActionPlan(), waiting=(Waiting(ref_of(owner), reason),))
+def _assessed(visit: _Visit, outcome: Result | Exception) -> Assessment:
+    owner, found = visit.owner, assess(outcome)
+    if visit.wait is not None and not found.is_trouble:
+        found = Assessment("Waiting", visit.wait.message)
+    if "deletionTimestamp" in owner["metadata"]:
+        # Rule 10 of destruction: the status says what holds the owner, and names the way out.
+        way_out = f'To give up on the children, annotate it {RELEASE_ANNOTATION}="true"'
+        reason = "Deleting" if found.reason == "Progressing" else found.reason
+        return found._replace(reason=reason, message=f"{found.message}. {way_out}")
+    return found._replace(reason="Paused") if is_paused(owner) and not found.is_trouble else found
 
 
 def _logged(event: str, error: BaseException) -> Exception:

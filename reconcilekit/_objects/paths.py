@@ -20,7 +20,7 @@ EVERY: Final = _Marker.EVERY
 
 Obj: TypeAlias = dict[str, Any]
 # The user's function from an owner to its children. It gets an Obj, which it may annotate as a TypedDict.
-Children: TypeAlias = Callable[[Any], Any]
+Children: TypeAlias = Callable[[Any], Any] | Callable[[Any, Any], Any]
 ItemKey: TypeAlias = tuple[tuple[str, Any], ...]
 Segment: TypeAlias = str | int | ItemKey | _Marker
 Path: TypeAlias = tuple[Segment, ...]

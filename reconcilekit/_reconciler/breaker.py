@@ -1,7 +1,7 @@
 """Stopping loops of writes that succeed and never end. Back-off on errors does not see those.
 
-There are three: a fight over one object, a prune that someone keeps undoing, and children that multiply. A desired
-state that differs on every pass gets a warning.
+There are four: a fight over one object, a prune that someone keeps undoing, children that multiply, and a function
+that feeds on its own writes. A desired state that differs on every pass gets a warning.
 """
 
 import re
@@ -30,6 +30,7 @@ FIRST_HOLD, LONGEST_HOLD = 5.0, 600.0
 FORGET_AFTER = 120.0  # an offender that has needed no write for this long after its last hold starts afresh
 MENDS_OF_A_FIELD = 8
 MENDS_OF_AN_OBJECT = 100
+ECHOES_OF_A_FIELD = 16
 SUSPECT_PASSES = 10
 CREATING_PASSES = 2000  # in a row, for one generation of the owner, whatever they create
 _UNSTABLE_PASSES = 3
@@ -55,6 +56,7 @@ class Breaker:
         self._enabled, self._now = enabled, now
         self._lock = threading.Lock()
         self._mends: LRUCache[ObjectRef, _Writes] = LRUCache(_OBJECTS_TRACKED)
+        self._echoes: LRUCache[ObjectRef, _Writes] = LRUCache(_OBJECTS_TRACKED)
         self._repeats: LRUCache[ObjectRef, _Writes] = LRUCache(_OBJECTS_TRACKED)
 
     def begin(self, work: Work) -> None:
@@ -72,6 +74,8 @@ class Breaker:
     def admit(self, work: Work, step: Step, intent: Intent) -> None:
         """Raise if this write would feed a loop."""
         now, action, streak = self._now(), step.action, work.memory.streak
+        if work.request.origin and action.reason == "intent":
+            self.admit_echo(intent.ref, work.request.origin, work.request.is_echo, _fields(step))
         with self._lock:
             mends = _recent(self._mends, intent.ref, intent.token, now)
             if mends and (fought := _fought_over(mends, step)) is not None:
@@ -84,6 +88,26 @@ class Breaker:
         named = action.changes[0].path if action.verb == "update" and action.changes else ""
         _check(hold, now, intent.ref, what, loop=loop, field=named, manager=",".join(action.managers))
 
+    def admit_echo(self, ref: ObjectRef, origin: int, is_echo: bool, fields: list[str]) -> None:
+        """Raise if these fields keep changing although all that is new in the input is our own writes."""
+        now = self._now()
+        with self._lock:
+            echoes = _recent(self._echoes, ref, str(origin), now)
+            if not self._enabled or (echoes is None and not is_echo):
+                return
+            echoes = self._echoes[ref] = echoes or _Writes(str(origin), now)
+        fed = [path for path in fields if echoes.fields[path] >= ECHOES_OF_A_FIELD]
+        if fed or echoes.total >= MENDS_OF_AN_OBJECT:
+            named = ", ".join((fed or fields)[:3])
+            what = (
+                f"{named} keeps changing with what the function reads, which only our own writes have changed"
+            )
+            _check(echoes.hold, now, ref, what, loop="echo", field=(fed or fields)[0], manager="")
+            _lengthen(echoes.hold, now)
+        if is_echo:
+            echoes.last, echoes.total = now, echoes.total + 1
+            echoes.fields.update(fields)
+
     def count(self, work: Work, step: Step, intent: Intent, outcome: Outcome) -> None:
         if not self._enabled:
             return
@@ -91,7 +115,8 @@ class Breaker:
         with self._lock:
             if outcome.action.verb == "create":
                 _count_creation(work.memory.streak, outcome, intent, now)
-                self._repeats.pop(intent.ref, None)  # it is back because we wanted it again
+                if not work.request.is_echo:
+                    self._repeats.pop(intent.ref, None)  # it is back because we wanted it again
             mends = _recent(self._mends, intent.ref, intent.token, now)
             if mends is None:
                 self._mends[intent.ref] = mends = _Writes(intent.token, now)
@@ -111,7 +136,7 @@ class Breaker:
         self, ref: ObjectRef, request: Request, done: str, content: object = None
     ) -> Iterator[None]:
         """Around a prune, or a write to a record. Raises if someone keeps undoing this very one."""
-        now, token = self._now(), repr((request.set.owner, request.generation, content))
+        now, token = self._now(), repr((request.set.owner, request.input_version, content))
         with self._lock:
             repeats = self._repeats[ref] = _recent(self._repeats, ref, token, now) or _Writes(token, now)
         what = f"it was {done} {repeats.total} times, and someone keeps undoing that"
@@ -196,14 +221,14 @@ def _describe_fight(step: Step, intent: Intent, fought: list[str], mends: _Write
 
 
 def _find_suspects(work: Work, now: float) -> None:
-    memory, generation = work.memory, work.request.generation
+    memory, version = work.memory, work.request.input_version
     new = [step.intent for step in work.writes if step.action.verb == "create" and step.intent]
     streak = memory.streak
     if not new:
         memory.streak = None
         return
-    if streak is None or _is_forgotten(streak, now) or streak.generation != generation:
-        streak = memory.streak = Streak(generation, now)
+    if streak is None or _is_forgotten(streak, now) or streak.input_version != version:
+        streak = memory.streak = Streak(version, now)
     streak.suspects = {intent.ref: why for intent in new if (why := _suspicion(streak, intent, work))}
     streak.has_counted, streak.is_held = False, streak.hold.until > now
 
@@ -237,7 +262,7 @@ def _suspicion(streak: Streak, intent: Intent, work: Work) -> str | None:
             return f"admission rewrites each ({rewrite}), so it goes unrecognised. Name them with revision()"
         if is_twin and (is_replaced or _look_generated(ref.name, intent.ref.name)):
             return f"metadata.name: {ref.name!r} -> {intent.ref.name!r} for the same content. {_ADVICE}"
-        if is_replaced and streak.generation is not None:
+        if is_replaced and streak.input_version is not None:
             return f"metadata.name: {ref.name!r} -> {intent.ref.name!r} for the same generation of the owner. {_ADVICE}"
     return None
 
@@ -265,7 +290,7 @@ def _warn_of_unstable_intents(work: Work) -> None:
     request, memory = work.request, work.memory
     if request.set.owner is None:
         return
-    earlier = memory.unstable[1] if memory.unstable and memory.unstable[0] == request.generation else {}
+    earlier = memory.unstable[1] if memory.unstable and memory.unstable[0] == request.input_version else {}
     changed = [
         (step.action.ref, change.path)
         for step in work.writes
@@ -285,4 +310,4 @@ def _warn_of_unstable_intents(work: Work) -> None:
             )
         if passes == _UNSTABLE_PASSES:
             log("warning", "intent.unstable", object=str(ref), field=path)
-    memory.unstable = (request.generation, runs) if runs else None
+    memory.unstable = (request.input_version, runs) if runs else None

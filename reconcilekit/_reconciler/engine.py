@@ -26,7 +26,8 @@ from reconcilekit._reconciler.work import OwnerState, Request, Work, identify
 from reconcilekit._reconciler.writer import Writer
 from reconcilekit._telemetry import bound, log, measure
 from reconcilekit._waiting import backoff, holding, pause
-from reconcilekit._watch.cache import Cache, CacheLimits
+from reconcilekit._watch.cache import Cache
+from reconcilekit._watch.informers import CacheLimits
 from reconcilekit._watch.subscription import Subscribers
 
 _PLANS_AT_MOST = 4
@@ -44,15 +45,15 @@ class Engine:
         self.subscribers = Subscribers(memory.set_with_id)
         self.cache = Cache(api, manager, kinds, self.subscribers, cached)
         self._gate = gate = Gate(api, self.discovery, kinds)
-        self._breaker = Breaker(enabled=breaker)
+        self.breaker = Breaker(enabled=breaker)
         reader, writer, records = (
             Reader(api, width),
             Writer(api, gate),
-            Records(api, self.cache, gate, self._breaker),
+            Records(api, self.cache, gate, self.breaker),
         )
-        self._planner = Planner(self.cache, reader, writer, gate, memory, self._breaker, width)
+        self._planner = Planner(self.cache, reader, writer, gate, memory, self.breaker, width)
         self._pruner = Pruner(self.cache, reader, records, gate, self.discovery, kinds, width)
-        self._executor = Executor(api, self.cache, writer, gate, records, memory, self._breaker, kinds, width)
+        self._executor = Executor(api, self.cache, writer, gate, records, memory, self.breaker, kinds, width)
 
     def request(
         self, owner: Any, name: str | None = None, namespace: str | None = None, **flags: Any
@@ -131,7 +132,9 @@ class Engine:
         return work
 
     def plan(self, objects: list[Any], request: Request) -> Work:
-        if request.owner_is_going and not objects:  # a finalizer may spell `delete` as an empty prune
+        if (
+            request.owner_is_going and not objects and not request.in_loop
+        ):  # a finalizer may spell `delete` as an empty prune
             request = replace(request, deletes_set=request.prune)
         work = self.prepare(objects, request)
         if request.owner_is_going and objects:
@@ -156,7 +159,7 @@ class Engine:
     def apply(self, work: Work, plan: ActionPlan, *, dry_run: bool, progress: Progress | None) -> Result:
         if not dry_run:
             work.memory = self._memory.of(work.request.set)  # a plan may have been kept for long
-            self._breaker.begin(work)
+            self.breaker.begin(work)
         outcomes = self._executor.run(work, dry_run=dry_run, progress=progress)
         if not dry_run and work.record_error is None:
             try:
@@ -188,7 +191,7 @@ class Engine:
 
 
 def plan_of(work: Work) -> ActionPlan:
-    return ActionPlan((step.action for step in (*work.writes, *work.deletions)), work.kept)
+    return ActionPlan((step.action for step in (*work.writes, *work.deletions) if not step.error), work.kept)
 
 
 def _nothing_to_do(work: Work, state: OwnerState) -> Work:

@@ -29,6 +29,7 @@ from reconcilekit._plan.plan import Outcome, Status
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.gate import Gate, Withheld, goes_first, why_it_lingers
 from reconcilekit._reconciler.memory import Memory
+from reconcilekit._reconciler.origins import note_write
 from reconcilekit._reconciler.records import Records
 from reconcilekit._reconciler.work import Leaver, Step, Work
 from reconcilekit._reconciler.writer import Writer
@@ -134,29 +135,37 @@ class _Run:
         return True
 
     def _prune(self) -> None:
-        """What is old goes once all that is new is in place, in the reverse of the order of setting up."""
+        """What is old goes once all that might replace it is in place, in the reverse of the order of setting up."""
         work = self._work
-        unwritten = [outcome for outcome in self._outcomes.values() if outcome.status != "done"]
-        undone = min(unwritten, key=lambda outcome: outcome.status == "deferred", default=None)
-        if undone and undone.status == "deferred" and not work.record_error:
-            kinds = {outcome.action.ref[:2] for outcome in unwritten}
-            due = [s for s in self._open(work.deletions) if s.is_due and s.action.ref[:2] not in kinds]
-            self._each(self._delete, due)
-        updates = [s for s in self._open(work.deletions) if s.action.verb == "update"]
+        undone = [outcome for outcome in self._outcomes.values() if outcome.status != "done"]
+        undone.sort(key=lambda outcome: outcome.status == "deferred")
+        updates = [step for step in self._open(work.deletions) if step.action.verb == "update"]
         self._each(self._update_reference, updates)
         for wave, group in itertools.groupby(self._open(work.deletions), lambda step: step.wave):
             steps = list(group)
-            if work.record_error:
-                self._leave(steps, "skipped", "the record cannot be kept")
-            elif undone:
-                status: Status = "deferred" if undone.status == "deferred" else "skipped"
-                self._leave(steps, status, f"{undone.action.ref} is not done")
-            elif holder := self._await_gone([each for each in work.going.values() if goes_first(each, wave)]):
+            for step in steps:
+                if work.record_error:
+                    self._leave([step], "skipped", "the record cannot be kept")
+                elif cause := next((each for each in undone if self._holds_up(each, step)), None):
+                    status: Status = "deferred" if cause.status == "deferred" else "skipped"
+                    self._leave([step], status, f"{cause.action.ref} is not done")
+            ahead = [each for each in work.going.values() if goes_first(each, wave)]
+            if (steps := self._open(steps)) and (holder := self._await_gone(ahead)):
                 self._leave(steps, "deferred", f"waiting for {holder.ref}: {why_it_lingers(holder.live)}")
             else:
                 self._each(self._delete, steps)
-                refs = (step.action.ref for step in steps)
-                undone = next((self._outcomes[ref] for ref in refs if self._has_failed(ref)), None)
+                undone += [self._outcomes[s.action.ref] for s in steps if self._has_failed(s.action.ref)]
+
+    def _holds_up(self, undone: Outcome, deletion: Step) -> bool:
+        """In the loop, a child that fails holds up only what it might replace: the rest of its namespace."""
+        ref, old = undone.action.ref, deletion.action.ref
+        if undone.status == "deferred":
+            return not deletion.is_due or ref[:2] == old[:2]
+        if not self._work.request.in_loop or ref.namespace == old.namespace:
+            return True
+        if old[:2] in (NAMESPACE, CRD):  # it may hold what is not done
+            return old[:2] == CRD or old.name == ref.namespace
+        return not (ref.namespace and old.namespace) and ref.group == old.group != ""
 
     def _make_way(self, step: Step) -> None:
         """Delete what holds a port or an address that this write needs, if all else about the write is valid."""
@@ -236,6 +245,7 @@ class _Run:
             return obstacle
         if not self._dry_run:
             tools.breaker.admit(self._work, step, intent)
+            note_write(action.ref, self._work.request.origin)
         with tools.cache.writing((step.resource, action.ref.namespace), action.ref) as store:
             reply = self._write_patiently(step, intent)
             if reply is None and self._dry_run:
@@ -284,6 +294,10 @@ class _Run:
 
     def _obstacle(self, step: Step, intent: Intent) -> Outcome | None:
         work, definition = self._work, self._work.definitions.get(intent.ref)
+        if step.error:
+            return Outcome(step.action, "failed", error=step.error)
+        if work.request.is_partial and step.action.verb == "recreate":
+            return Outcome(step.action, "deferred", note="nothing is deleted while the function waits")
         if intent.ref in work.unserved:
             work.cache_versions = None
             return Outcome(step.action, "deferred", note=work.unserved[intent.ref])
@@ -350,6 +364,7 @@ class _Run:
             tools.breaker.repeating(ref, work.request, "pruned"),
             tools.cache.writing((step.resource, ref.namespace), ref) as store,
         ):
+            note_write(ref, work.request.origin)
             if lingering := tools.gate.delete(work, step, dry_run=False):
                 work.going[ref] = Leaver(ref, step.resource, lingering, step.wave)
                 if store:

@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,7 +34,7 @@ class Hold:
 class Streak:
     """The passes in a row that have created something in one set."""
 
-    generation: int | None
+    input_version: Hashable
     last: float
     passes: int = 0
     suspect_passes: int = 0
@@ -61,8 +61,8 @@ class SetMemory:
     lock: threading.Lock = field(default_factory=threading.Lock)  # held for one pass
     members: frozenset[ObjectRef] = frozenset()  # as of the last prune, to find one that lost its label
     streak: Streak | None = None
-    # The owner's generation. For each field, how many passes in a row wanted something new, and the last intent.
-    unstable: tuple[int | None, dict[tuple[ObjectRef, str], tuple[int, str]]] | None = None
+    # The input's version. For each field, how many passes in a row wanted something new, and the last intent.
+    unstable: tuple[Hashable, dict[tuple[ObjectRef, str], tuple[int, str]]] | None = None
     answer: _Answer | None = None
 
     def recall(self, request: object, objects: list[Any]) -> Result | None:

@@ -8,7 +8,7 @@ from reconcilekit._api.discovery import Discovery, defined_by
 from reconcilekit._api.wire import Resource
 from reconcilekit._kinds.readiness import Readiness
 from reconcilekit._kinds.table import CRD, NAMESPACE, Kinds
-from reconcilekit._objects.errors import ApiError, InputError, RefusedError
+from reconcilekit._objects.errors import ApiError, InputError, OwnershipError, ReconcileKitError, RefusedError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.reading import repeated, sources
@@ -103,11 +103,18 @@ class Planner:
         )
         unread = {*work.unserved, *(ref for ref in unlabelled if work.intents[ref].policy.stage > waits_at)}
         wanted = {ref: work.resources[ref] for ref in unsettled if ref not in unread}
-        found = self._reader.read(wanted, unlabelled - unread, work.request.set)
+        forbidden: dict[ObjectRef, ApiError] = {}
+        found = self._reader.read(wanted, unlabelled - unread, work.request.set, forbidden)
         if any(work.intents[ref].policy.stage <= waits_at for ref in unsettled):
             work.cache_versions = None
         found |= self._in_older_versions(work, [ref for ref in unsettled if ref not in found], found)
-        steps = [step for ref in unsettled if (step := self._step(work, work.intents[ref], found.get(ref)))]
+        planned = (
+            _failing(work, intent, forbidden[ref])
+            if ref in forbidden
+            else self._step(work, intent, found.get(ref))
+            for ref, intent in [(ref, work.intents[ref]) for ref in unsettled]
+        )
+        steps = list(filter(None, planned))
         # Only now, so that one object that is not ours stops the plan before any dry run.
         asked = [step for step in steps if _needs_the_server(step) and not self._breaker.is_holding(step)]
         answers = map_parallel(lambda step: self._ask_the_server(work, step), asked, self._width)
@@ -162,7 +169,10 @@ class Planner:
         if members.is_kept_by_hand(live, intent.set.manager):
             intent = _keeping(work, intent)
         is_known = self._memory.is_object_settled(intent, live)
-        verdict = None if is_known else judge(intent, live, adopt=work.request.adopt)
+        try:
+            verdict = None if is_known else judge(intent, live, adopt=work.request.adopt)
+        except OwnershipError as error:
+            return _failing(work, intent, error)
         if verdict and live["metadata"].get("deletionTimestamp") and not _frees_finalizer(verdict):
             work.warnings.append(f"{ref} is being deleted, so its changes wait until it has gone")
             verdict = None
@@ -219,6 +229,15 @@ class Planner:
             step.action, changes=object_changes(verdict.edits, intent.ref.kind, verdict.reason)
         )
         return True
+
+
+def _failing(work: Work, intent: Intent, error: ReconcileKitError) -> Step:
+    """In the loop a child fails alone. Any other caller is told before anything is written."""
+    if not work.request.in_loop:
+        raise error
+    resource = work.resources[intent.ref]
+    work.readiness[intent.ref], work.cache_versions = _MISSING, None
+    return Step(Action("create", intent.ref, resource.api_version, "missing"), resource, intent, error=error)
 
 
 def _keeping(work: Work, intent: Intent) -> Intent:

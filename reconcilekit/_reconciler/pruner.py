@@ -58,6 +58,8 @@ class Pruner:
             if ref not in work.intents
         ]
         history, expired = self._history(work, revisioned, {each.ref: each.live for each in leavers})
+        if request.is_partial:
+            return
         # Namespaces and CRDs come last, so the list of kept objects is complete by then.
         for leaver in sorted(leavers, key=lambda each: self._kinds.position(each.ref), reverse=True):
             if leaver.ref in history or not (request.prune or leaver.ref in expired):
@@ -83,7 +85,8 @@ class Pruner:
             self._records.cover(work, from_cache=False)
         if work.searched is None or any(outcome.status != "done" for outcome in outcomes):
             return
-        left = Scope.of([*work.intents, *work.lingering, *work.going], work.request.set)
+        kept = () if work.request.set.finalizes else work.lingering  # nobody would read that record again
+        left = Scope.of([*work.intents, *kept, *work.going], work.request.set)
         before = work.searched.including(left)
         if before == left and left.kinds:
             return
@@ -97,7 +100,7 @@ class Pruner:
             ref
             for resource in self._resources(work, doubted).values()
             for ref, live in self._list(work, resource, sorted(doubted.namespaces)).items()
-            if members.is_member(live, work.request.set)
+            if members.is_member(live, work.request.set) and ref not in work.lingering
         ]
         late = Scope.of(latecomers, work.request.set)
         self._records.cover(work, late, from_cache=False)

@@ -25,9 +25,16 @@ class Reader:
         self._api, self._width = api, width
 
     def read(
-        self, wanted: Mapping[ObjectRef, Resource], unlabelled: Collection[ObjectRef], object_set: ObjectSet
+        self,
+        wanted: Mapping[ObjectRef, Resource],
+        unlabelled: Collection[ObjectRef],
+        object_set: ObjectSet,
+        forbidden: dict[ObjectRef, ApiError] | None = None,
     ) -> dict[ObjectRef, Obj]:
-        """Those that exist. The `unlabelled` are known not to carry the set's label, if they exist at all."""
+        """Those that exist. The `unlabelled` are known not to carry the set's label, if they exist at all.
+
+        A read that is forbidden raises, unless `forbidden` is given to collect those.
+        """
         found: dict[ObjectRef, Obj] = {}
         by_kind = _grouped((ref for ref in wanted if ref not in unlabelled), lambda ref: (wanted[ref], ""))
         doubted = set(unlabelled)
@@ -43,7 +50,17 @@ class Reader:
         checks = [partial(self._absent, *scope, refs) for scope, refs in by_scope.items()]
         absent = set().union(*self._run(checks))
         rest = [ref for ref in wanted if ref not in found and ref not in absent]
-        objects = map_parallel(lambda ref: self._api.get(wanted[ref], ref), rest, self._width)
+
+        def get(ref: ObjectRef) -> Obj | None:
+            try:
+                return self._api.get(wanted[ref], ref)
+            except ApiError as error:
+                if forbidden is None or not is_forbidden(error):
+                    raise
+                forbidden[ref] = error
+            return None
+
+        objects = map_parallel(get, rest, self._width)
         return found | {ref: live for ref, live in zip(rest, objects, strict=True) if live is not None}
 
     def members(

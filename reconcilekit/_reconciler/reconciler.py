@@ -17,7 +17,7 @@ from reconcilekit._reconciler.engine import Engine, plan_of
 from reconcilekit._reconciler.work import Work
 from reconcilekit._sets.marks import check_manager
 from reconcilekit._telemetry import bound, log
-from reconcilekit._watch.cache import CacheLimits
+from reconcilekit._watch.informers import CacheLimits
 from reconcilekit._watch.subscription import Subscription
 
 _FLAGS = ("prune", "adopt", "allow_empty", "delete_protected")

@@ -1,6 +1,6 @@
 """What a plan needs in order to be carried out. Users see only the ActionPlan."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
@@ -38,7 +38,7 @@ class Request:
 
     set: ObjectSet
     namespace: str  # for objects that name none
-    generation: int | None = None  # the owner's
+    input_version: Hashable = None  # the owner's generation, unless its function reads more than the owner
     owner_is_going: bool = False
     on_owner: str | None = None  # the set's kinds and namespaces, as the owner lists them
     owner_annotations: Mapping[str, str] | None = field(default=None, compare=False)
@@ -48,6 +48,11 @@ class Request:
     delete_protected: bool = False
     deletes_set: bool = False
     in_loop: bool = False  # the owner comes from a watch, and what must wait is left to a later visit
+    is_partial: bool = False  # the function waits, so this is not the whole set and nothing is deleted
+    origin: int = field(default=0, compare=False)  # see origins.py
+    is_echo: bool = field(
+        default=False, compare=False
+    )  # only our own writes have changed what the function read
     is_only_call: bool = False  # no later call will finish what must wait for a deletion
     add_finalizer: AddFinalizer | None = field(default=None, compare=False)
 
@@ -109,6 +114,7 @@ class Step:
     wave: tuple[int, int] = (0, 0)  # of a deletion
     awaits: tuple[ObjectRef, ...] = ()  # the replacements that must be ready before a deletion
     is_due: bool = False  # a deletion that does not wait for later stages to be written
+    error: ReconcileKitError | None = None  # why a write cannot even be tried
     displaces: list[Obj] = field(default_factory=list)  # what must be gone before a write
 
 

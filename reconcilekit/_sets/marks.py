@@ -28,7 +28,8 @@ ENTRIES_ANNOTATION = "reconcilekit/entries"
 OWNER_ANNOTATION = "reconcilekit/owner-uid"
 GENERATED_ANNOTATION = "reconcilekit/generated"  # a Secret's generated keys that are no longer desired
 REPLACES_ANNOTATION = "reconcilekit/replaces"
-SCOPE_PREFIX = "reconcilekit/scope-"  # on an owner, followed by a hash of the manager
+# On an owner, each followed by a hash of the manager's name.
+OWNER_MARKS = SCOPE_PREFIX, FINALIZED_PREFIX = ("reconcilekit/scope-", "reconcilekit/finalized-")
 _LONGEST_MANAGER = 120  # the server takes 128 bytes, and we add suffixes
 
 LABELS = (SET_LABEL, MANAGER_LABEL)
@@ -88,7 +89,7 @@ def strip_marks(obj: Obj) -> None:
     for field, names in (("labels", LABELS), ("annotations", ANNOTATIONS)):
         marks = obj["metadata"].get(field)
         if marks is not None:
-            for name in [name for name in marks if name in names or name.startswith(SCOPE_PREFIX)]:
+            for name in [name for name in marks if name in names or name.startswith(OWNER_MARKS)]:
                 del marks[name]
             if not marks:
                 del obj["metadata"][field]
@@ -126,6 +127,7 @@ class ObjectSet:
     name: str
     namespace: str  # of the set's record
     owner: Owner | None = None
+    finalizes: ObjectRef | None = None  # the deleted owner whose `finalize` yields this set
 
     @cached_property
     def record(self) -> ObjectRef:

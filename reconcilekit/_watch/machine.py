@@ -15,7 +15,7 @@ from enum import Enum
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from reconcilekit._api import wire
-from reconcilekit._api.client import METADATA_LIST, PAGE_SIZE, Api, items_of
+from reconcilekit._api.client import JSON, METADATA_LIST, PAGE_SIZE, Api, items_of
 from reconcilekit._api.discovery import resources_in
 from reconcilekit._api.errors import (
     error_from_reply,
@@ -145,12 +145,13 @@ class WatchMachine:
         clock: Clock | None = None,
         silence_timeout: float = SILENCE_TIMEOUT,
         patience: float = 3,
+        accept: str = JSON,
         on_progress: Callable[[], None] = lambda: None,
     ) -> None:
         self._api, self._source, self._namespace, self._query = api, resource, namespace, dict(query or {})
         self._clock = clock or SystemClock()
         self._silence_timeout, self._patience, self._on_progress = silence_timeout, patience, on_progress
-        self._pacer = Pacer()
+        self._pacer, self._accept = Pacer(), accept
         self._stopped = threading.Event()
         self._stream: Stream | None = None
         self._seen: dict[tuple[str, str], tuple[str, str]] = {}
@@ -324,7 +325,7 @@ class WatchMachine:
 
     @contextlib.contextmanager
     def _open(self, path: str, query: Mapping[str, Any], silence: float) -> Iterator[Stream]:
-        with self._api.stream(path, query, silence) as stream:
+        with self._api.stream(path, query, silence, self._accept) as stream:
             self._stream = stream
             if self._stopped.is_set():  # `stop` came too early to see this stream
                 stream.close()
@@ -344,8 +345,8 @@ def _identify(obj: Obj) -> tuple[tuple[str, str], tuple[str, str]]:
 class WatchFromNow(WatchMachine):
     """Where a watch would list, it skips to the present and counts a gap."""
 
-    def __init__(self, api: Api, resource: Resource, namespace: str) -> None:
-        super().__init__(api, resource, namespace)
+    def __init__(self, api: Api, resource: Resource, namespace: str, **options: Any) -> None:
+        super().__init__(api, resource, namespace, **options)
         self.resource = resource
         self.gaps = 0
         self.is_empty = True
@@ -379,6 +380,7 @@ class WatchFromNow(WatchMachine):
     def _list(self) -> Iterator[WatchEvent]:
         self.begin()
         self.gaps += 1
+        self._on_progress()
         return iter(())
 
     def _present(self) -> tuple[str, bool]:

@@ -2,12 +2,12 @@
 
 import itertools
 import sys
-import threading
 import time
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from math import inf
 from typing import NamedTuple
 
 import orjson
@@ -16,7 +16,6 @@ from reconcilekit._api.client import Api
 from reconcilekit._api.wire import Resource
 from reconcilekit._kinds.readiness import Readiness
 from reconcilekit._kinds.table import KindInfo
-from reconcilekit._objects.errors import ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.limits import shallow
 from reconcilekit._objects.paths import Obj
@@ -24,12 +23,12 @@ from reconcilekit._objects.selectors import Selector
 from reconcilekit._ownership.verdict import content_hash, outline
 from reconcilekit._sets import marks, members
 from reconcilekit._telemetry import log, measure
+from reconcilekit._watch.informers import Informer
 from reconcilekit._watch.machine import WatchMachine
 
 # A watch that has not shown one of our own writes after this long is behind. Later still, it is replaced.
 ECHO_TIMEOUT = 2.0
 _GIVE_UP_AFTER = 10.0
-_FIRST_LIST_TIMEOUT = 15.0
 _versions = itertools.count(1)
 
 
@@ -93,7 +92,7 @@ class Entry:
         return not self.looks_like(earlier) or (earlier.sensitive and self.content != earlier.content)
 
 
-class Store:
+class Store(Informer):
     """Trust its entries only while `is_current()`."""
 
     def __init__(
@@ -105,9 +104,9 @@ class Store:
         make_entry: Callable[[Obj], Entry],
         notify: Callable[[MemberEvent], None],
     ) -> None:
-        self.resource, self.namespace, self._selector = resource, namespace, selector
+        super().__init__(resource, namespace)
+        self._selector = selector
         self._make_entry, self._notify = make_entry, notify
-        self._lock = threading.Condition()
         self._entries: dict[ObjectRef, Entry] = {}
         self._members: dict[str, set[ObjectRef]] = {}
         self._set_versions: dict[str, int] = {}
@@ -117,17 +116,10 @@ class Store:
         self._writing: Counter[ObjectRef] = Counter()
         self._held: dict[ObjectRef, MemberEvent] = {}
         self.last_used = time.monotonic()
-        self._await_until = self.last_used + _FIRST_LIST_TIMEOUT
-        self.ended = self._went_back = False
-        self.failure: Exception | None = None
+        self._went_back = False
         query = {"labelSelector": selector.text}
-        self._machine = WatchMachine(
-            api, resource, namespace, query, patience=float("inf"), on_progress=self._advance
-        )
-        self._thread = threading.Thread(
-            target=self._run, name=f"reconcilekit-watch-{resource.plural}", daemon=True
-        )
-        self._thread.start()
+        machine = WatchMachine(api, resource, namespace, query, patience=inf, on_progress=self._advance)
+        self._start(machine, machine.events())
 
     def is_current(self) -> bool:
         self.last_used = now = time.monotonic()
@@ -139,14 +131,6 @@ class Store:
             log("warning", "watch.behind", kind=self.resource.kind, namespace=self.namespace)
             self._machine.start_over()
         return overdue <= 0 and self._machine.current
-
-    def await_start(self) -> None:
-        if not self._machine.current:
-            with self._lock:
-                self._lock.wait_for(self._has_started, self._await_until - time.monotonic())
-
-    def _has_started(self) -> bool:
-        return self._machine.current or self.ended or self._machine.error is not None
 
     def get(self, ref: ObjectRef) -> Entry | None:
         return self._entries.get(ref)
@@ -203,29 +187,9 @@ class Store:
                     if (held := self._held.pop(ref, None)) is not None:
                         self._notify(held)
 
-    def stop(self) -> None:
-        self._machine.stop()
-
-    def join(self) -> None:
-        self._thread.join(1)
-
-    def _run(self) -> None:
-        measure("watches", +1)
-        try:
-            for kind, live in self._machine.events():
-                self._take(kind == "DELETED", live)
-        except Exception as error:
-            self.failure = error
-            if not isinstance(error, ReconcileKitError):
-                log("error", "cache.crashed", kind=self.resource.kind, error=type(error).__name__)
-        finally:
-            self._machine.stop()
-            measure("watches", -1)
-            with self._lock:
-                self.ended = True
-                for ref in list(self._entries):
-                    self._vanish(ref, silently=self.failure is None and not self._went_back)
-                self._lock.notify_all()
+    def _end(self) -> None:
+        for ref in list(self._entries):
+            self._vanish(ref, silently=self.failure is None and not self._went_back)
 
     def _take(self, deleted: bool, live: Obj) -> None:
         ref, uid, version = ref_of(live), live["metadata"]["uid"], int(live["metadata"]["resourceVersion"])

@@ -77,9 +77,8 @@ class Subscription:
         self.close()
 
     def _add(self, object_set: ObjectSet, event: MemberEvent) -> None:
-        blank = Notice(
-            object_set.name, object_set.namespace, object_set.owner.ref if object_set.owner else None
-        )
+        owner = object_set.owner.ref if object_set.owner else object_set.finalizes
+        blank = Notice(object_set.name, object_set.namespace, owner)
         with self._changed:
             due, notice = self._pending.get(event.set_id) or (time.monotonic() + _BURST_SECONDS, blank)
             merged = replace(

@@ -7,9 +7,10 @@ import contextvars
 import inspect
 import signal
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
+from reconcilekit._controller.context import Wait
 from reconcilekit._objects.errors import ClosedError
 from reconcilekit._objects.reading import Tally
 from reconcilekit._waiting import cancellation, pause
@@ -99,22 +100,28 @@ def on_loop(loop: asyncio.AbstractEventLoop, function: Callable[..., Any]) -> Ca
     return lambda *args: _wait(loop, call(*args))
 
 
-def sync_or_async(loop: asyncio.AbstractEventLoop, function: Callable[..., Any]) -> Callable[..., Any]:
+def call_sync_or_async(loop: asyncio.AbstractEventLoop, function: Callable[..., Any], *args: Any) -> Any:
     """For a thread to call: a sync function runs in that thread, and an async one on the loop."""
-
-    def call(*args: Any) -> Any:
-        returned = function(*args)
-        is_async = inspect.isawaitable(returned) or inspect.isasyncgen(returned)
-        return _wait_for_function(loop, returned) if is_async else returned
-
-    return call
+    returned = function(*args)
+    is_async = inspect.isawaitable(returned) or inspect.isasyncgen(returned)
+    return _wait_for_function(loop, returned) if is_async else returned
 
 
 async def _finished(returned: Any) -> Any:
-    if inspect.isasyncgen(returned):
-        tally = Tally()
-        return [tally.take(item) async for item in returned]
-    return await returned if isinstance(returned, Awaitable) else returned
+    if not inspect.isasyncgen(returned):
+        return await returned if isinstance(returned, Awaitable) else returned
+    items, tally = [], Tally()
+    try:
+        async for item in returned:
+            items.append(tally.take(item))
+    except Wait as wait:
+        return _yield_then_raise(items, wait)
+    return items
+
+
+def _yield_then_raise(items: list[Any], error: Exception) -> Iterator[Any]:
+    yield from items
+    raise error
 
 
 def _wait_for_function(loop: asyncio.AbstractEventLoop, returned: Any) -> Any:

@@ -7,11 +7,13 @@ import queue
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 
 from reconcilekit._auth.credentials import Credentials
-from reconcilekit._controller import controller, status
-from reconcilekit._controller.options import LoopOptions
+from reconcilekit._controller import status
+from reconcilekit._controller.controller import Runtime
+from reconcilekit._controller.options import LoopOptions, read_options
 from reconcilekit._kinds.table import KindRule
 from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.paths import Children
@@ -21,7 +23,7 @@ from reconcilekit._runs import runner
 from reconcilekit._watch import machine, subscription
 from reconcilekit._watch.machine import Clock, WatchEvent, WatchState
 from reconcilekit._watch.subscription import Notice
-from reconcilekit.aio._bridge import Threads, awaitable, sync_or_async, to_the_end
+from reconcilekit.aio._bridge import Threads, awaitable, call_sync_or_async, to_the_end
 
 _RUNS_AT_ONCE = 1024
 _Item = TypeVar("_Item")
@@ -255,7 +257,7 @@ class PodRunner:
 
 
 class Controller:
-    """`reconcilekit.Controller`, with the same arguments. `children` and `status` may be async functions."""
+    """`reconcilekit.Controller`, with the same arguments. Its functions may be async."""
 
     def __init__(
         self,
@@ -268,35 +270,25 @@ class Controller:
         selector: str | Mapping[str, str] | None = None,
         **options: Unpack[LoopOptions],
     ) -> None:
-        if not callable(children):
-            raise InputError("children: must be a function of the owner")
-        if callable(status_of := options.get("status")):
-            options["status"] = self._bridged(status_of)
-        children = self._bridged(children)
-        self._sync = controller.Controller(
-            _inside(reconciler),
-            api_version,
-            kind,
-            children,
-            namespace=namespace,
-            selector=selector,
-            **options,
+        settings = replace(read_options(options), bridge=self._call)
+        self._runtime = Runtime(
+            _inside(reconciler), api_version, kind, children, namespace, selector, settings
         )
 
     async def run(self) -> None:
         """Work until `stop`, or until this task is cancelled."""
-        self._loop = asyncio.get_running_loop()
+        self._runtime.event_loop = asyncio.get_running_loop()
         try:
-            await to_the_end(self._sync.run)
+            await to_the_end(self._runtime.run)
         finally:
             self.stop()
 
     def stop(self) -> None:
-        self._sync.stop()
+        self._runtime.stop()
 
     def enqueue(self, name: str, namespace: str = "") -> bool:
-        """Visit an owner soon, because something else that `children` reads has changed. False if unknown."""
-        return self._sync.enqueue(name, namespace)
+        """Visit an owner soon, because something changed that no Context reads. False if the owner is unknown."""
+        return self._runtime.enqueue(name, namespace)
 
-    def _bridged(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args: sync_or_async(self._loop, function)(*args)
+    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
+        return call_sync_or_async(self._runtime.event_loop, function, *args)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from reconcilekit._diff.changes import diff
 from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError
-from reconcilekit._objects.paths import Children, Obj, dig
+from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import clone
 from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.text import inert
@@ -33,7 +33,7 @@ class NotSettledError(ReconcileKitError, AssertionError):
 
 def assert_settles(
     plane: ControlPlane,
-    function: Children,
+    function: Callable[[Any], Any],
     *,
     owner: Any = None,
     manager: str = "assert-settles",

@@ -5,9 +5,11 @@ import pytest
 
 import reconcilekit as rk
 from reconcilekit._controller import loop
+from reconcilekit._controller.functions import Functions
 from reconcilekit._controller.options import Settings
 from reconcilekit._controller.owner import OwnerClient
 from reconcilekit._controller.queue import WorkQueue
+from reconcilekit._controller.reads import Reads
 from reconcilekit._controller.visit import Visitor
 from reconcilekit.testing import FaultyProxy
 from tests.shops import Calls, await_reason, conditions, events, install_kind
@@ -178,10 +180,14 @@ def test_a_copy_that_still_shows_the_finalizer_we_removed_does_not_fool_us(
     def children(owner):
         return [role] if owner["spec"]["colour"] == "blue" else settings(owner)
 
-    visitor, owner = Visitor(OwnerClient(reconciler), children, Settings()), new_owner()
+    owners = OwnerClient(reconciler)
+    visitor, owner = (
+        Visitor(owners, Reads(owners.engine, print), Functions(children, Settings())),
+        new_owner(),
+    )
     visitor.visit(owner, verify=False)
     for copy in [other.patch(owner, {"spec": {"colour": name}}) for name in ("red", "blue")]:
-        assert visitor.visit(copy, verify=False).ready
+        assert visitor.visit(copy, verify=False).outcome.ready
         assert ("finalizers" in other.get(owner)["metadata"]) == (other.get(role) is not None)
     assert other.get(role)
 
@@ -223,7 +229,7 @@ def test_children_of_an_owner_whose_deletion_we_missed_are_not_made_again(
         eventually(lambda: events(other, owner))
         other.delete(owner)
         other.delete(config_map("shop"))  # as the garbage collector would
-        (tracked,) = controller._loop._tracked.values()
+        (tracked,) = controller._runtime.loop._tracked.values()
         eventually(lambda: tracked.failures >= 2)  # only the watch may make it forget the owner
     assert colour(other) is None
 
@@ -299,7 +305,7 @@ def test_the_queue_keeps_the_earliest_time_of_a_key_in_bounded_memory():
     queue.add("sooner", 1000)
     queue.add("sooner")
     queue.add("sooner", 1000)
-    assert len(queue._heap) < 100
+    assert sum(map(len, queue._heaps.values())) < 100
     assert queue.take() == "sooner"
     queue.close()
     assert queue.take() is None

@@ -13,7 +13,7 @@ from tests.support import config_map, crd, deployment, eventually, manifest, sec
 
 
 def stores(reconciler):
-    return list(reconciler._engine.cache._stores.values())
+    return reconciler._engine.cache.all()
 
 
 def has_seen(reconciler, live):

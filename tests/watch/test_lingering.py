@@ -9,7 +9,7 @@ def test_a_set_hears_when_what_we_deleted_has_vanished_at_last(reconciler, other
     reconciler.reconcile([config_map()], name="set")
     live = other.patch(config_map(), {"metadata": {"finalizers": ["example.com/hold"]}})
     ref, uid = ref_of(live), live["metadata"]["uid"]
-    (store,) = [store for store in reconciler._engine.cache._stores.values() if store.get(ref)]
+    (store,) = [store for store in reconciler._engine.cache.all() if store.get(ref)]
     with store.writing(ref):  # as the executor deletes, with the reply and the event in either order
         if not event_is_first:
             store.forget(ref, uid)

@@ -1,0 +1,155 @@
+"""What an operator's function gets beside its owner, and how it says that it must wait."""
+
+import math
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import orjson
+
+from reconcilekit._api.errors import is_not_found
+from reconcilekit._controller.conditions import Condition
+from reconcilekit._controller.reads import Query, Reads
+from reconcilekit._kinds.table import SECRET
+from reconcilekit._objects.errors import ApiError, ClosedError, InputError
+from reconcilekit._objects.identity import ObjectRef, check_name, check_text, ref_of
+from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.selectors import Selector
+from reconcilekit._reconciler.engine import Engine
+from reconcilekit._waiting import pause
+
+
+class Wait(Exception):
+    """Raise it from a function that cannot go on yet. That is no failure.
+
+    What was yielded before is applied, nothing is deleted, and Ready is false with this message. The function is
+    called again when something that it read changes, or `after` that many seconds.
+    """
+
+    def __init__(self, message: str, after: float | None = None) -> None:
+        if not isinstance(message, str):
+            raise InputError(f"message: must be text, not {type(message).__name__}")
+        super().__init__(message)
+        self.message, self.after = message, None if after is None else checked_seconds("after", after)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.message, self.after)
+
+
+def checked_seconds(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise InputError(f"{name}: must be a positive number of seconds")
+    return value
+
+
+class Inputs:
+    """What the functions read during one visit."""
+
+    def __init__(self, engine: Engine, reads: Reads, owner: Obj) -> None:
+        self._engine, self._reads, self._owner = engine, reads, ref_of(owner)
+        self.queries: set[Query] = set()
+        self.secrets: list[Obj] = []
+        self.origin, self.changed_at, self.are_watched = 0, 0.0, True
+        self.revisit: float | None = None
+        self.is_open = True
+
+    def query(
+        self, api_version: str, kind: str, namespace: str | None, name: str = "", selector: str = ""
+    ) -> list[Obj]:
+        pause()
+        if not self.is_open:
+            raise ClosedError("This Context belongs to a call that has ended.")
+        resource = self._engine.discovery.require(api_version, kind)
+        namespace = namespace or self._owner.namespace or self._engine.api.credentials.namespace
+        query = Query(resource, namespace if resource.namespaced and namespace != "*" else "", name, selector)
+        self.queries.add(query)
+        try:
+            answer = self._reads.read(self._owner, query)
+        except ApiError as error:
+            if is_not_found(error):
+                self._engine.discovery.forget(resource)  # its CRD may be gone
+            raise
+        self.origin, self.changed_at = (
+            max(self.origin, answer.origin),
+            max(self.changed_at, answer.changed_at),
+        )
+        self.are_watched &= answer.is_watched
+        if (resource.group, kind) == SECRET or b'"stringData"' in answer.objects:
+            self.secrets += orjson.loads(answer.objects)
+        found: list[Obj] = orjson.loads(answer.objects)
+        return found
+
+
+class Context:
+    """A function with a second required parameter gets one, for that call.
+
+    Reads are cached, and a change to what was asked for calls the function again. They return private copies, and
+    raise if they are forbidden. `namespace` defaults to the owner's. In an async function, await them.
+
+    status: fields for the owner's status. None removes one.
+    conditions: more conditions for it, each a Condition or a dict. Both are written also after Wait or a failure.
+    """
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self.status: dict[str, Any] = {}
+        self.conditions: list[Condition | Mapping[str, Any]] = []
+
+    def get(self, api_version: str, kind: str, name: str, *, namespace: str | None = None) -> Any:
+        """An object as a dict, or None if there is none."""
+        return _run(self._getter(api_version, kind, name, namespace))
+
+    def require(self, api_version: str, kind: str, name: str, *, namespace: str | None = None) -> Any:
+        """An object as a dict. It raises Wait while there is none."""
+        get = self._getter(api_version, kind, name, namespace)
+
+        def require() -> Obj:
+            if (found := get()) is None:
+                raise Wait(f"{ObjectRef('', kind, namespace or '', name)} does not exist")
+            return found
+
+        return _run(require)
+
+    def list(
+        self,
+        api_version: str,
+        kind: str,
+        *,
+        namespace: str | None = None,
+        selector: str | Mapping[str, str] | None = None,
+    ) -> Any:
+        """What a label selector picks, as dicts, sorted by namespace and name. `namespace="*"` spans them all."""
+        _check_query(api_version, kind, namespace)
+        try:
+            if not isinstance(selector, str | Mapping | None):
+                raise InputError(f"expected text or a map of labels, not {type(selector).__name__}")
+            text = Selector(selector).text
+        except InputError as error:
+            raise InputError(f"selector: {error}") from None
+        return _run(lambda: self._inputs.query(api_version, kind, namespace, selector=text))
+
+    def revisit(self, seconds: float) -> None:
+        """Call the function again after this long, for what no watch can see. Of several times, the shortest holds."""
+        self._inputs.revisit = min(checked_seconds("seconds", seconds), self._inputs.revisit or math.inf)
+
+    def _getter(
+        self, api_version: str, kind: str, name: str, namespace: str | None
+    ) -> Callable[[], Obj | None]:
+        _check_query(api_version, kind, namespace)
+        check_name("name", name)
+        if namespace == "*":
+            raise InputError('namespace: "*" is for list, which can return many')
+        return lambda: next(iter(self._inputs.query(api_version, kind, namespace, name)), None)
+
+
+def _check_query(api_version: str, kind: str, namespace: str | None) -> None:
+    check_text("api_version", api_version)
+    check_text("kind", kind)
+    if namespace is not None:
+        check_name("namespace", namespace)
+
+
+def _run(read: Callable[[], Any]) -> Any:
+    """The result; or on an event loop, which a request must not block, an awaitable of it."""
+    asyncio = sys.modules.get("asyncio")  # slow to import, and without it no loop runs
+    return asyncio.to_thread(read) if asyncio and asyncio._get_running_loop() else read()
