@@ -1,13 +1,13 @@
 """What a plan does to one object, and which of its changes the plan shows."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from reconcilekit._diff.changes import Change, change_lines, to_changes
 from reconcilekit._diff.compare import Edit, find_edits, hide_secret, key_by_key
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import ABSENT
-from reconcilekit._objects.pickling import pickled_by_public_name
+from reconcilekit._objects.pickling import public_class
 from reconcilekit._objects.text import clip, inert
 from reconcilekit._sets import marks
 from reconcilekit._sets.desired import Desired, identity_of
@@ -32,10 +32,12 @@ _MARKED = (("metadata", "labels"), ("metadata", "annotations"))
 _ACCOUNT = ("spec", "serviceAccountName")  # its alias, serviceAccount, changes with it
 
 
-@pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Action:
-    """`managers` are those whose changes it undoes. `uid` and `resource_version` are what it was planned against."""
+    """`managers` are those whose changes it undoes. `uid` and `resource_version` are what it was planned against.
+
+    `rolls_pods` says that running pods would be replaced. Creating, deleting and scaling replace none.
+    """
 
     verb: Verb
     ref: ObjectRef
@@ -45,6 +47,7 @@ class Action:
     managers: tuple[str, ...] = ()
     uid: str | None = None
     resource_version: str | None = None
+    rolls_pods: bool = False
 
     @property
     def headline(self) -> str:
@@ -56,7 +59,17 @@ class Action:
 
     def __str__(self) -> str:
         lines = [line for change in self.changes for line in change_lines(change)]
-        return "\n    ".join([f"{SIGNS[self.verb]} {self.headline}", *lines])
+        rolls = ", which replaces its pods" if self.rolls_pods else ""
+        return "\n    ".join([f"{SIGNS[self.verb]} {self.headline}{rolls}", *lines])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A release without `rolls_pods` refuses it as an argument, and ignores it at the end of the state.
+        state = [getattr(self, name) for name in self.__match_args__]
+        return public_class(type(self)), tuple(state[:-1]), state if self.rolls_pods else None
+
+    def __setstate__(self, state: list[Any]) -> None:
+        for name, value in zip(self.__match_args__, [*state, False], strict=False):
+            object.__setattr__(self, name, value)
 
 
 def object_changes(edits: list[Edit], kind: str, reason: str = "") -> tuple[Change, ...]:

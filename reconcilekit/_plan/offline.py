@@ -5,15 +5,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from reconcilekit._diff.compare import contains, find_edits
-from reconcilekit._diff.managed_fields import FieldOwners, has_plain_entries, without_entries
+from reconcilekit._diff.managed_fields import NOBODY, FieldOwners, has_plain_entries, without_entries
 from reconcilekit._kinds.normalise import secret
 from reconcilekit._kinds.table import SECRET, Kinds
 from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import to_plain
 from reconcilekit._objects.reading import CLUSTER_SCOPED, Source, as_list, repeated, sources
-from reconcilekit._ownership.intent import keep_appended
+from reconcilekit._ownership.intent import carry, keep_appended
 from reconcilekit._ownership.merge import Merge
 from reconcilekit._plan.action import Action, creation_changes, object_changes
+from reconcilekit._plan.rollout import ROLLING, update_rolls
 from reconcilekit._sets.desired import Desired
 
 
@@ -27,9 +29,18 @@ def between(previous: Iterable[Any], desired: Iterable[Any], namespace: str, kin
         elif not new.policy.create_only and (
             changes := object_changes(find_edits(old.body, new.body), ref.kind)
         ):
-            actions.append(Action("update", ref, new.api_version, "intent", changes))
+            rolls = ref[:2] in ROLLING and update_rolls(ref, old.at_creation, _updated(old, new))
+            actions.append(Action("update", ref, new.api_version, "intent", changes, rolls_pods=rolls))
     deletions = [Action("delete", ref, old.api_version, "removed") for ref, old in before.items()]
     return _ordered(actions, kinds) + _ordered(deletions, kinds)[::-1]
+
+
+def _updated(old: Desired, new: Desired) -> Obj:
+    """`new`, with the values of `old` that an update leaves as they are."""
+    body = new.body
+    for path in (*new.left_to_others, *new.kind_info.handed_over):
+        body = carry(body, old.at_creation, NOBODY, path, atomic=True)
+    return body
 
 
 def against(live: Iterable[Any], desired: Iterable[Any], namespace: str, kinds: Kinds) -> list[Action]:
@@ -71,10 +82,14 @@ def _update(found: Source, source: Source, ref: ObjectRef, kinds: Kinds) -> list
     body = desired.without_alias(keep_appended(desired.body, live, desired.kind_info.appended))
     merged = Merge(built_in=desired.kind_info.built_in)(live, body, owners)
     changes = object_changes(find_edits(live, merged), ref.kind)
+    if not changes:
+        return []
     uid, version = metadata.get("uid"), metadata.get("resourceVersion")
-    return (
-        [Action("update", ref, desired.api_version, "differs", changes, (), uid, version)] if changes else []
-    )
+    with found:
+        rolls = ref[:2] in ROLLING and update_rolls(
+            ref, live | to_plain({"status": found.given.get("status")}), merged
+        )
+    return [Action("update", ref, desired.api_version, "differs", changes, (), uid, version, rolls)]
 
 
 def _by_ref(objects: Iterable[Any], namespace: str) -> dict[ObjectRef, Source]:

@@ -249,6 +249,7 @@ def action_document(action: Action) -> Obj:
         "uid": action.uid,
         "resourceVersion": action.resource_version,
         "changes": [change_document(change) for change in action.changes],
+        **({"rollsPods": True} if action.rolls_pods else {}),
     }
 
 
@@ -288,6 +289,7 @@ def _action(document: Any) -> Action:
         managers=tuple(map(str, _field(document, "managers", list))),
         uid=_field(document, "uid", str | None),
         resource_version=_field(document, "resourceVersion", str | None),
+        rolls_pods=bool(_field(document, "rollsPods", bool | None)),
     )
 
 

@@ -10,12 +10,15 @@ from reconcilekit._kinds.readiness import Readiness
 from reconcilekit._kinds.table import CRD, NAMESPACE, Kinds
 from reconcilekit._objects.errors import ApiError, InputError, OwnershipError, ReconcileKitError, RefusedError
 from reconcilekit._objects.identity import ObjectRef
-from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._objects.paths import ABSENT, Obj, dig, remove
+from reconcilekit._objects.plain import clone
 from reconcilekit._objects.reading import repeated, sources
 from reconcilekit._ownership.intent import Intent
+from reconcilekit._ownership.merge import Merge
 from reconcilekit._ownership.reply import confirmed, happened
 from reconcilekit._ownership.verdict import Verdict, intent_stamp, judge
 from reconcilekit._plan.action import Action, creation_changes, object_changes
+from reconcilekit._plan.rollout import ROLLING, recreate_rolls, update_rolls
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.memory import Memory
@@ -193,6 +196,7 @@ class Planner:
             tuple(sorted(verdict.managers)),
             live["metadata"].get("uid"),
             live["metadata"].get("resourceVersion"),
+            _rolls(ref, live, verdict),
         )
         return Step(action, resource, intent, live, verdict, intent_stamp(live))
 
@@ -210,7 +214,8 @@ class Planner:
         except ImmutableError:
             if self._gate.may_recreate(work.request, intent, live):
                 if self._writer.can_create(step.resource, intent, intent.for_recreation(live), [live]):
-                    step.action = replace(step.action, verb="recreate")
+                    rolls = recreate_rolls(intent.ref, live, intent.for_recreation(live))
+                    step.action = replace(step.action, verb="recreate", rolls_pods=rolls)
             elif intent.policy.recreate:
                 work.warn(
                     f"{intent.ref} is not recreated: it is protected, kept, generated or an earlier owner's"
@@ -226,7 +231,9 @@ class Planner:
             self._settle(work, intent, live)
             return False
         step.action = replace(
-            step.action, changes=object_changes(verdict.edits, intent.ref.kind, verdict.reason)
+            step.action,
+            changes=object_changes(verdict.edits, intent.ref.kind, verdict.reason),
+            rolls_pods=update_rolls(intent.ref, live, after),
         )
         return True
 
@@ -248,6 +255,16 @@ def _keeping(work: Work, intent: Intent) -> Intent:
             intent.desired, intent.set, delete_protected=protected, keep=True
         )
     return intent
+
+
+def _rolls(ref: ObjectRef, live: Obj, verdict: Verdict) -> bool:
+    if ref[:2] not in ROLLING or not any(edit.path[0] == "spec" for edit in verdict.edits):
+        return False
+    after = clone(Merge(built_in=True)(verdict.base, verdict.body, verdict.owners))
+    for edit in verdict.edits:  # a merge keeps what only a patch removes
+        if edit.after is ABSENT and not isinstance(edit.path[-1], int):
+            remove(after, edit.path)
+    return update_rolls(ref, live, after)
 
 
 def _frees_finalizer(verdict: Verdict) -> bool:

@@ -39,7 +39,7 @@ def test_the_text_gives_each_objects_verb_reason_and_fields():
     assert str(between(previous, desired, namespace="shop")) == (
         "+ create Secret shop/demo (does not exist)\n"
         "    + data.key: (hidden)\n\n"
-        "~ update Deployment shop/demo (intent changed)\n"
+        "~ update Deployment shop/demo (intent changed), which replaces its pods\n"
         '    - spec.template.spec.containers[name=main].args: ["a"]\n'
         '    ~ spec.template.spec.containers[name=main].env (order): ["A", "B"] -> ["B", "A"]\n'
         '    ~ spec.template.spec.containers[name=main].image: "example.invalid/app:1" -> "new"\n\n'

@@ -55,7 +55,7 @@ def test_the_plan_says_why_and_by_whom(direct, other, namespace):
     other.patch(deployment(), [image], manager="kubectl-edit")
 
     assert str(direct.plan([deployment()], name="set")) == (
-        f"~ update Deployment {namespace}/demo (drift by kubectl-edit)\n"
+        f"~ update Deployment {namespace}/demo (drift by kubectl-edit), which replaces its pods\n"
         '    ~ spec.template.spec.containers[name=main].image: "example.invalid/x" -> "example.invalid/app:1"\n'
         "\nPlan: 1 to update."
     )

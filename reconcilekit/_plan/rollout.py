@@ -1,0 +1,126 @@
+"""Whether a change replaces running pods, by the rules of each built-in workload's controller."""
+
+from typing import Any
+
+from reconcilekit._diff.compare import find_edits
+from reconcilekit._kinds.normalise import pods_of_stateful_set
+from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._ownership.merge import Merge
+
+_DEPLOYMENT, _STATEFUL_SET, _DAEMON_SET = (
+    ("apps", "Deployment"),
+    ("apps", "StatefulSet"),
+    ("apps", "DaemonSet"),
+)
+ROLLING = frozenset({_DEPLOYMENT, _STATEFUL_SET, _DAEMON_SET})
+_WITH_PODS = ROLLING | {("apps", "ReplicaSet"), ("", "ReplicationController"), ("batch", "Job"), ("", "Pod")}
+
+
+def update_rolls(ref: ObjectRef, before: Obj, after: Obj) -> bool:
+    """The status of `before`, if it has one, tells of an earlier change that was held back."""
+    if ref[:2] not in ROLLING:
+        return False
+    replicas = min(_replicas(before), _replicas(after))
+    if replicas and _number(before, "spec", "ordinals", "start") != _number(
+        after, "spec", "ordinals", "start"
+    ):
+        return True
+    replaceable = _replaceable(after, replicas)
+    if not replaceable:
+        return False
+    if _templates_differ(dig(before, "spec", "template"), dig(after, "spec", "template")):
+        return True
+    if replaceable <= _replaceable(before, replicas):
+        return False
+    if ref[:2] == _DAEMON_SET:
+        running = _number(before, "status", "currentNumberScheduled")
+        return _number(before, "status", "updatedNumberScheduled") < running
+    running = _number(before, "status", "replicas")
+    outdated = running - _number(before, "status", "updatedReplicas")
+    return outdated > _partition(after)  # a partition keeps the lowest ordinals, which are updated last
+
+
+def recreate_rolls(ref: ObjectRef, before: Obj, after: Obj) -> bool:
+    if ref[:2] == _STATEFUL_SET and pods_of_stateful_set(before, after) == "Orphan":
+        return update_rolls(ref, before, after)
+    return ref[:2] in _WITH_PODS and min(_replicas(before), _replicas(after)) > 0
+
+
+def _replaceable(obj: Obj, replicas: int) -> int:
+    """How many of its pods the controller may replace."""
+    if dig(obj, "spec", "paused") or dig(obj, "spec", "updateStrategy", "type") == "OnDelete":
+        return 0
+    return max(replicas - _partition(obj), 0)
+
+
+def _replicas(obj: Obj) -> int:
+    return _number(obj, "spec", "replicas", default=1)
+
+
+def _partition(obj: Obj) -> int:
+    return _number(obj, "spec", "updateStrategy", "rollingUpdate", "partition")
+
+
+def _number(obj: Obj, *names: str, default: int = 0) -> int:
+    value = dig(obj, *names)
+    return value if isinstance(value, int) else default
+
+
+def _templates_differ(before: Any, after: Any) -> bool:
+    if before == after:
+        return False
+    before, after = _defaulted(before, "template"), _defaulted(after, "template")
+    # A merge knows which empty values the server drops, and keeps what only its first side has.
+    merge = Merge(built_in=True)
+    return any(find_edits(one, merge(one, other)) for one, other in ((before, after), (after, before)))
+
+
+_CONTAINER = {
+    "terminationMessagePath": "/dev/termination-log",
+    "terminationMessagePolicy": "File",
+    "resources": {},
+}
+_PROBE = {"timeoutSeconds": 1, "periodSeconds": 10, "successThreshold": 1, "failureThreshold": 3}
+# What the server fills into a pod template, by the name of the map or list that it stands in. These never
+# decide a write. A default that is missing here makes a plan warn of a rollout that does not come.
+_DEFAULTS: dict[str, Obj] = {
+    "template": {"metadata": {}},
+    "spec": {
+        "dnsPolicy": "ClusterFirst",
+        "restartPolicy": "Always",
+        "schedulerName": "default-scheduler",
+        "terminationGracePeriodSeconds": 30,
+        "volumeMode": "Filesystem",  # of an ephemeral volume's claim
+    },
+    **dict.fromkeys(("containers", "initContainers"), _CONTAINER),
+    **dict.fromkeys(("livenessProbe", "readinessProbe", "startupProbe"), _PROBE),
+    **{source: {"defaultMode": 0o644} for source in ("configMap", "secret", "downwardAPI", "projected")},
+    "ports": {"protocol": "TCP"},
+    "httpGet": {"path": "/", "scheme": "HTTP"},
+    "fieldRef": {"apiVersion": "v1"},
+    "resourceFieldRef": {"divisor": "0"},
+    "serviceAccountToken": {"expirationSeconds": 3600},
+}
+_ZERO_IS_A_VALUE = ("terminationGracePeriodSeconds", "defaultMode")
+
+
+def _defaulted(value: Any, name: str) -> Any:
+    if isinstance(value, list):
+        return [_defaulted(item, name) for item in value]
+    if not isinstance(value, dict):
+        return value
+    filled = {key: _defaulted(item, key) for key, item in value.items()}
+    defaults = _DEFAULTS.get(name, {})
+    if defaults is _CONTAINER:
+        defaults = defaults | {"imagePullPolicy": _pull_policy(str(value.get("image")))}
+    for key, default in defaults.items():
+        if filled.get(key) is None or (not filled[key] and key not in _ZERO_IS_A_VALUE):
+            filled[key] = default
+    return filled
+
+
+def _pull_policy(image: str) -> str:
+    name, _, digest = image.partition("@")
+    tag = name.rpartition("/")[2].partition(":")[2]
+    return "Always" if tag == "latest" or not (tag or digest) else "IfNotPresent"
