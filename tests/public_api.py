@@ -14,7 +14,7 @@ MODULES = [
     "reconcilekit",
     *(f"reconcilekit.{name}" for name in ("admission", "aio", "kopf", "metrics", "testing")),
 ]
-NOT_CONSTRUCTED = ("AuditLog", "Clock", "Fate", "Subscription")
+NOT_CONSTRUCTED = ("AuditLog", "Clock", "Context", "Preview", "Fate", "Subscription")
 PROTOCOLS = ("__enter__", "__aenter__", "__iter__", "__aiter__", "__len__", "__bool__", "__call__")
 
 

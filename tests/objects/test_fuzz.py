@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import reconcilekit as rk
 from reconcilekit._api import wire
+from reconcilekit._api.errors import error_from_reply
 from reconcilekit._cli.main import duration
 from reconcilekit._diff.compare import nano_units
 from reconcilekit._objects.selectors import Selector
@@ -77,7 +78,7 @@ def test_desired_objects(pair):
     damaged({"message": "m", "reason": "r", "details": {"causes": [{"field": "f"}], "retryAfterSeconds": 1}})
 )
 def test_error_replies(document):
-    error = wire.error_from_reply(422, {}, json.dumps(document).encode())
+    error = error_from_reply(422, {}, json.dumps(document).encode())
     assert (error.status, "\x1b" in str(error)) == (422, False)
 
 
