@@ -1,0 +1,49 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: replications.example.com
+spec:
+  group: example.com
+  scope: Namespaced
+  names: {kind: Replication, plural: replications}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Secret, type: string, jsonPath: .spec.secret}
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
+      schema:
+        openAPIV3Schema:
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [secret, namespaceSelector]
+              properties:
+                secret: {type: string, description: The name of a Secret in this namespace.}
+                namespaceSelector: {type: string, description: As for kubectl --selector.}
+            status:
+              type: object
+              properties:
+                observedGeneration: {type: integer}
+                plan: {type: string}
+                namespaces: {type: array, items: {type: string}}
+                conditions:
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status]
+                    properties:
+                      type: {type: string}
+                      status: {type: string}
+                      reason: {type: string}
+                      message: {type: string}
+                      observedGeneration: {type: integer}
+                      lastTransitionTime: {type: string, format: date-time}
