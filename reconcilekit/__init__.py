@@ -42,9 +42,9 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._plan.plan import Result as Result
     from reconcilekit._plan.plan import Waiting as Waiting
     from reconcilekit._pods.template import PodTemplate as PodTemplate
+    from reconcilekit._pool.base import PoolStats as PoolStats
     from reconcilekit._pool.client_pool import ClientPool as ClientPool
     from reconcilekit._pool.pool import Pool as Pool
-    from reconcilekit._pool.pool import PoolStats as PoolStats
     from reconcilekit._reconciler.reconciler import Reconciler as Reconciler
     from reconcilekit._runs.outcome import RunOutcome as RunOutcome
     from reconcilekit._runs.runner import PodRunner as PodRunner
@@ -61,7 +61,8 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
 # Imported on first use, so that `reconcilekit --help` and pure planning stay quick.
 _MODULES = {
     "_auth.credentials": ("Credentials",),
-    "_pool.pool": ("Pool", "PoolStats"),
+    "_pool.base": ("PoolStats",),
+    "_pool.pool": ("Pool",),
     "_pool.client_pool": ("ClientPool",),
     "_objects.errors": (
         "ApiError",

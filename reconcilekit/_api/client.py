@@ -10,7 +10,7 @@ from reconcilekit._api import wire
 from reconcilekit._api.errors import error_from_reply, is_not_found, is_passing
 from reconcilekit._api.wire import Resource
 from reconcilekit._auth.credentials import Credentials
-from reconcilekit._http.transport import Stream
+from reconcilekit._http.transport import COMPRESSED, Stream
 from reconcilekit._objects.errors import ApiError, InputError, UnreachableError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.limits import shallow
@@ -65,7 +65,7 @@ class Api:
     ) -> Obj:
         """Passing faults are retried, so a write must be one that is safe to repeat."""
         target = wire.target(path, query)
-        headers = {"Accept": accept} | ({} if body is None else {"Content-Type": content_type})
+        headers = {"Accept": accept} | (COMPRESSED if body is None else {"Content-Type": content_type})
         encoded = None if body is None else wire.encode(body)
         deadline = time.monotonic() + self.timeout
         attempt = 0
@@ -111,7 +111,7 @@ class Api:
             stream = Stream(
                 transport,
                 wire.target(path, query),
-                headers={"Accept": accept},
+                headers={"Accept": accept} | ({} if query.get("watch") else COMPRESSED),
                 connect_timeout=self.timeout,
                 read_timeout=read_timeout,
             )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import contextlib
 import dataclasses
-import json
 import math
 import os
 import re
@@ -25,7 +24,7 @@ import orjson
 from reconcilekit import _telemetry
 from reconcilekit._auth.config import Cluster, Identity, Pem, Plugin, TokenCallback, bearer_token
 from reconcilekit._auth.tls import TlsMaterial, decode, read_file, server_context, shown
-from reconcilekit._objects.errors import CredentialsError
+from reconcilekit._objects.errors import CredentialsError, InputError
 from reconcilekit._objects.text import inert
 
 _POLL_SECONDS = 0.25
@@ -128,11 +127,13 @@ def _quote(complaints: bytes, plugin: Plugin) -> str:
 
 
 def _issued(output: bytes, api_version: str, name: str) -> Issued:
+    from reconcilekit._objects.documents import read_documents  # most logins need no YAML parser
+
     reply = None
-    with contextlib.suppress(ValueError):  # the error holds the whole output
-        reply = orjson.loads(output.decode(json.detect_encoding(output)))
+    with contextlib.suppress(InputError):  # the error may quote the output
+        reply = next(iter(read_documents(output, name)), None)
     if not isinstance(reply, dict) or reply.get("kind") != "ExecCredential":
-        raise CredentialsError(f"{name} did not print an ExecCredential as JSON.")
+        raise CredentialsError(f"{name} did not print an ExecCredential as JSON or YAML.")
     if reply.get("apiVersion") != api_version:
         raise CredentialsError(f"{name} did not answer in {api_version}, which the kubeconfig asks for.")
     status = reply["status"] if isinstance(reply.get("status"), dict) else {}
@@ -186,6 +187,7 @@ class Authenticator:
         self._issued_until = -math.inf
         self._failure: CredentialsError | None = None
         self._files_failing = False
+        self._spare_token = self._login.spare_token
 
     def current(self) -> Authentication:
         auth = self._auth
@@ -269,8 +271,18 @@ class Authenticator:
             return "Basic " + base64.b64encode(":".join(self._login.basic).encode(errors="replace")).decode()
         token = issued or self._login.token
         if isinstance(token, Path):
-            token = bearer_token(decode(read_file(token, "token file")), f"The token file {shown(token)}")
+            token = self._token_in(token)
         return f"Bearer {token}" if isinstance(token, str) else None
+
+    def _token_in(self, path: Path) -> str:
+        try:
+            token = bearer_token(decode(read_file(path, "token file")), f"The token file {shown(path)}")
+        except CredentialsError:
+            if self._spare_token is None:
+                raise
+            return self._spare_token
+        self._spare_token = None  # as in client-go, the file's last token serves from now on
+        return token
 
 
 def _read(source: Pem | None, what: str) -> bytes | None:

@@ -70,6 +70,7 @@ class Login:
     certificate: Pem | None = None
     key: Pem | None = None
     plugin: Plugin | None = None
+    spare_token: str | None = None  # serves until the file in `token` has held one
 
     def __post_init__(self) -> None:
         if bool(self.certificate) != bool(self.key):

@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from reconcilekit._auth import kubeconfig
 from reconcilekit._auth.config import (
@@ -24,6 +24,9 @@ from reconcilekit._auth.kubeconfig import Fields
 from reconcilekit._auth.tls import decode, read_file, shown
 from reconcilekit._objects.errors import CredentialsError, FrozenError
 from reconcilekit._objects.pickling import public_class
+
+if TYPE_CHECKING:
+    from kubernetes.client import ApiClient
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _EXEC_TIMEOUT = 60.0
@@ -62,9 +65,7 @@ class Credentials:
             raise CredentialsError("insecure must be True or False.")
         cluster = Cluster(server_url(host), _pem(ca, "ca"), server_name or "", insecure, proxy or "")
         login = Login(_token(token), certificate=_pem(certificate, "certificate"), key=_pem(key, "key"))
-        if not cluster.uses_tls and login != Login():
-            raise CredentialsError(f"{cluster.host} is not HTTPS, so no token or certificate is sent to it.")
-        self._set(Identity(cluster, login), namespace)
+        self._set(_never_in_the_clear(Identity(cluster, login)), namespace)
 
     @classmethod
     def from_kubeconfig(
@@ -102,6 +103,15 @@ class Credentials:
             raise CredentialsError(f"A kubeconfig's text must be str or bytes, not {type(text).__name__}.")
         configs = [kubeconfig.parse(text, "kubeconfig")]
         return cls._resolve(configs, context, allow_exec, allow_files, exec_timeout)
+
+    @classmethod
+    def from_client(cls, api_client: ApiClient, *, namespace: str = "default") -> Self:
+        """The server and the login of a configured official client. A token that it refreshes keeps refreshing."""
+        from reconcilekit._auth.from_client import identity_of  # `kubernetes` imports slowly
+
+        if not isinstance(namespace, str):
+            raise CredentialsError(f"namespace must be text, not {type(namespace).__name__}.")
+        return cls._of(_never_in_the_clear(identity_of(api_client)), namespace)
 
     @classmethod
     def in_cluster(cls) -> Self:
@@ -196,6 +206,14 @@ class Credentials:
         if not (isinstance(run, bool) and isinstance(read, bool)):
             raise CredentialsError("allow_exec and allow_files must be True or False.")
         return cls._of(*kubeconfig.resolve(configs, context, kubeconfig.Permissions(run, read, timeout)))
+
+
+def _never_in_the_clear(identity: Identity) -> Identity:
+    if not identity.cluster.uses_tls and identity.login != Login():
+        raise CredentialsError(
+            f"{identity.cluster.host} is not HTTPS, so no token or certificate is sent to it."
+        )
+    return identity
 
 
 def _load(source: object) -> list[Fields]:

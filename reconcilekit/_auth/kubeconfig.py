@@ -182,15 +182,15 @@ def _cluster(fields: Fields, permissions: Permissions) -> Cluster:
 
 def _login(user: Fields, cluster: Fields, permissions: Permissions) -> Login:
     inline = user.text("token") or _provider_token(user)
-    token = _file(user, "tokenFile", permissions) or (
-        bearer_token(inline, f"The token of the {user.label}") if inline else None
-    )
+    written = bearer_token(inline, f"The token of the {user.label}") if inline else None
+    file = _file(user, "tokenFile", permissions)
+    token = file or written
     basic = user.text("username"), user.text("password")
     certificate, key = _pem(user, "client-certificate", permissions), _pem(user, "client-key", permissions)
     plugin = _plugin(user, cluster, permissions) if user.has("exec") else None
     if token or certificate or any(basic):
         plugin = None  # client-go prefers any other credential to a plugin
-    return Login(token, basic if any(basic) else None, certificate, key, plugin)
+    return Login(token, basic if any(basic) else None, certificate, key, plugin, written if file else None)
 
 
 def _provider_token(user: Fields) -> str:

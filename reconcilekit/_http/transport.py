@@ -24,6 +24,7 @@ from reconcilekit._objects.errors import ClosedError, InputError, UnreachableErr
 
 CONNECTIONS = 32
 READ_SIZE = 2**16
+COMPRESSED = {"Accept-Encoding": "gzip"}  # the API server compresses replies of over 128 KiB
 
 
 @dataclass(frozen=True, slots=True)

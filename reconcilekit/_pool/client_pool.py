@@ -13,13 +13,15 @@ from reconcilekit._auth.config import Identity
 from reconcilekit._auth.credentials import Credentials
 from reconcilekit._http.transport import Transport
 from reconcilekit._objects.errors import InputError
-from reconcilekit._pool.pool import Pool, PoolStats
+from reconcilekit._pool.base import PoolStats
+from reconcilekit._pool.pool import Pool
 
 if TYPE_CHECKING:
     from kubernetes.client import ApiClient
     from kubernetes.dynamic import DynamicClient
 
     from reconcilekit._pool.official import SharedApiClient
+    from reconcilekit._pool.official_dynamic import SharedDiscovery
 
 
 class ClientPool:
@@ -37,9 +39,9 @@ class ClientPool:
 
     @contextlib.contextmanager
     def lease(self, credentials: Credentials) -> Iterator[ApiClient]:
-        """An official client. Others share it: change nothing on it, and do not keep it after the block."""
+        """An official client. Its settings are this lease's own, and its connections are shared."""
         with self._pool.lease(_identity(credentials)) as client:
-            yield client.official()
+            yield client.official().for_lease()
 
     @contextlib.contextmanager
     def lease_dynamic(self, credentials: Credentials) -> Iterator[DynamicClient]:
@@ -86,7 +88,7 @@ class _Client:
         self.transport.authenticator.current()  # credentials that cannot be had fail the build
         self._timeout = timeout
         self._official: SharedApiClient | None = None
-        self._dynamic: DynamicClient | None = None
+        self._discovery: SharedDiscovery | None = None
         self._official_lock, self._dynamic_lock = threading.Lock(), threading.Lock()
 
     def official(self) -> SharedApiClient:
@@ -99,11 +101,11 @@ class _Client:
 
     def dynamic(self) -> DynamicClient:
         with self._dynamic_lock:
-            if self._dynamic is None:
-                from reconcilekit._pool.official_dynamic import dynamic_client
+            if self._discovery is None:
+                from reconcilekit._pool.official_dynamic import SharedDiscovery
 
-                self._dynamic = dynamic_client(self.official())
-            return self._dynamic
+                self._discovery = SharedDiscovery(self.official())
+        return self._discovery.client_on(self.official().for_lease())
 
     def close(self) -> None:
         try:

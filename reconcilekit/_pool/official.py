@@ -1,7 +1,7 @@
 """The official ApiClient, sending through our transport.
 
 `kubernetes.stream` (exec, attach and port-forward) bypasses the transport. For the length of a call it replaces
-a method of the shared client, and it opens a websocket from the file paths in the client's Configuration.
+a method of the client, and it opens a websocket from the file paths in the client's Configuration.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ import contextlib
 import re
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from multiprocessing.pool import ThreadPool
+from typing import Any, Self, TypeVar
 
 from kubernetes.client import ApiClient, Configuration
 from kubernetes.client.rest import RESTClientObject
@@ -19,9 +20,10 @@ from urllib3._request_methods import RequestMethods
 
 from reconcilekit._auth.tls import as_file
 from reconcilekit._http.route import NETWORK_ERRORS
-from reconcilekit._http.transport import Transport
+from reconcilekit._http.transport import COMPRESSED, Transport
 from reconcilekit._objects.errors import CredentialsError, InputError, UnreachableError
 
+T = TypeVar("T")
 PATCHED_METHOD = "request" if hasattr(ApiClient, "request") else "call_api"
 
 
@@ -109,29 +111,70 @@ class PerThreadMethod:
 
 
 _ASYNC_THREADS = 4
+_CONTAINERS = frozenset({dict, list, set})
 _LONG_RUNNING = re.compile(r"[?&](?:watch|follow)=(?:true|1)(?:&|$)", re.IGNORECASE)
 _SERVER_TIMEOUT = re.compile(r"[?&]timeoutSeconds=([1-9]\d{0,8})(?:&|$)")
 
 
+def own_copy(original: T, **attributes: Any) -> T:
+    """A shallow copy with dicts and lists of its own. `copy.copy` trips over a dynamic resource's __getattr__."""
+    twin = object.__new__(type(original))
+    state = vars(twin)
+    state.update(vars(original))
+    for name, value in vars(original).items():
+        if type(value) in _CONTAINERS:
+            state[name] = value.copy()
+    state.update(attributes)
+    return twin
+
+
+class _AsyncThreads:
+    """The threads for `async_req` calls, which all leases share."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._pool: ThreadPool | None = None
+
+    def get(self) -> ThreadPool:
+        with self._lock:
+            self._pool = self._pool or ThreadPool(_ASYNC_THREADS)
+            return self._pool
+
+    def stop(self) -> None:
+        with self._lock:
+            pool, self._pool = self._pool, None
+        if pool is not None:
+            pool.close()
+            pool.join()
+
+
 class SharedApiClient(ApiClient):  # type: ignore[misc]
-    """An ApiClient that many threads use at once, and that only its pool closes."""
+    """An ApiClient whose connections and threads many use at once, and only its pool closes."""
 
     def __init__(self, transport: Transport, timeout: float) -> None:
         super().__init__(WebSocketConfiguration(transport), pool_threads=_ASYNC_THREADS)
         self.rest_client = _RestClient(self.configuration, _Sender(transport, timeout))
-        self._threads_lock = threading.Lock()
+        self._identity = transport.identity  # for Credentials.from_client
+        self._threads = _AsyncThreads()
+
+    def for_lease(self) -> Self:
+        """A copy with settings of its own. A new ApiClient would cost as much as a request."""
+        configuration = own_copy(self.configuration, _call=_Call())
+        sender = own_copy(self.rest_client.pool_manager)
+        rest_client = own_copy(self.rest_client, configuration=configuration, pool_manager=sender)
+        return own_copy(self, configuration=configuration, rest_client=rest_client)
 
     def close(self) -> None:
-        """Does nothing, since other leases may be using this client."""
+        """Does nothing, since other leases may be using the connections."""
 
     def stop_threads(self) -> None:
         """Wait for `async_req` calls, and end the threads that ran them."""
-        super().close()
+        self._threads.stop()
 
-    @property
-    def pool(self) -> Any:
-        with self._threads_lock:  # older releases start a pool for each thread that races here
-            return super().pool
+    def _get_pool(self) -> ThreadPool:  # newer releases call this, and older ones read `pool`
+        return self._threads.get()
+
+    pool = property(_get_pool)
 
     def update_params_for_auth(self, headers: dict[str, str], *args: Any, **options: Any) -> None:
         if authorization := self.configuration.websocket_authorization():
@@ -176,7 +219,14 @@ class _Sender(RequestMethods):
         if not url.startswith(f"{self._host}/"):
             raise InputError(f"This client's credentials are for {self._host}, and go nowhere else.")
         target = url[len(self._host) :]
-        request = method, target, headers or {}, body, timeout or self._default_timeout(target)
+        headers = headers or {}
+        if (
+            method == "GET"
+            and not _LONG_RUNNING.search(target)
+            and "accept-encoding" not in map(str.lower, headers)
+        ):
+            headers = {**headers, **COMPRESSED}
+        request = method, target, headers, body, timeout or self._default_timeout(target)
         try:
             response = self._transport.send(*request)
         except UnreachableError as error:

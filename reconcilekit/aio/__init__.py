@@ -3,6 +3,7 @@
 Cancelling a call returns at once. Requests that are in flight may still land; no other is sent.
 """
 
+from reconcilekit.aio._pool import Pool
 from reconcilekit.aio._wrappers import Controller, PodRunner, Reconciler, StatusWriter, Subscription, Watch
 
-__all__ = ["Controller", "PodRunner", "Reconciler", "StatusWriter", "Subscription", "Watch"]
+__all__ = ["Controller", "PodRunner", "Pool", "Reconciler", "StatusWriter", "Subscription", "Watch"]

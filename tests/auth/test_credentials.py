@@ -68,7 +68,7 @@ def test_whatever_changes_who_we_are_or_whom_we_trust_changes_the_key():
 def test_the_namespace_plays_no_part_in_pooling(pool):
     first, second = (rk.Credentials(HOST, namespace=name) for name in "ab")
     with pool.lease(first) as one, pool.lease(second) as two:
-        assert one is two
+        assert one.rest_client.pool_manager._transport is two.rest_client.pool_manager._transport
     assert (first.namespace, second.namespace, load().namespace) == ("a", "b", "default")
 
 

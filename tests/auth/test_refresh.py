@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 import reconcilekit as rk
-from tests.connections import SECRET, everything_in, review, together, user_info, who
+from tests.connections import EXEC_V1, SECRET, edited, everything_in, review, together, user_info, who
 from tests.support import eventually
 
 
@@ -185,3 +185,20 @@ def test_an_encrypted_key_is_refused_without_a_prompt(plane, pool):
     )
     with pytest.raises(rk.CredentialsError, match="encrypted"):
         who(pool, rk.Credentials(plane.url, ca=plane.ca_certificate, certificate=pair.certificate, key=key))
+
+
+def test_a_token_serves_until_its_token_file_holds_one(pool, kubeconfig, token_of, tmp_path, clock):
+    path = tmp_path / "token"
+    config = edited(kubeconfig, {"token": token_of("spare"), "tokenFile": str(path)})
+    credentials = rk.Credentials.from_kubeconfig(config, allow_files=True)
+    assert who(pool, credentials) == "spare"
+    for content, expected in [("\n", "spare"), (token_of("filed"), "filed"), ("", "filed")]:
+        path.write_text(content)
+        clock.now += 2
+        assert who(pool, credentials) == expected
+
+
+def test_a_plugin_may_print_yaml(pool, plugin, token_of):
+    status = f"status:\n  token: {token_of('yaml')}\n  expirationTimestamp: 2099-01-01T00:00:00Z"
+    plugin.runs_script(f"echo 'apiVersion: {EXEC_V1}\nkind: ExecCredential\n{status}'")
+    assert who(pool, plugin.credentials()) == "yaml"

@@ -8,6 +8,9 @@ import pytest
 from kubernetes import client, stream, watch
 
 import reconcilekit as rk
+from reconcilekit._api.client import Api
+from reconcilekit._api.wire import CONFIG_MAPS
+from reconcilekit._http.transport import Transport
 from tests.connections import read_head, replying, sockets_to, together, who
 from tests.support import config_map, eventually
 
@@ -193,3 +196,54 @@ def test_a_lease_held_across_a_fork_shares_no_connection(plane, pool, credential
                 os._exit(0 if works else 1)
         assert os.waitpid(child, 0)[1] == 0
     assert (who(pool, credentials), sockets_to(plane.url)) == (user, parents)
+
+
+def test_what_one_lessee_sets_reaches_no_other(pool, listen):
+    heads = []
+    credentials = rk.Credentials(listen(replying(JSON_HEAD % len(NAMESPACES) + NAMESPACES, heads)).url)
+    with pool.lease(credentials) as first, pool.lease(credentials) as concurrent:
+        first.set_default_header("Impersonate-User", "mine")
+        first.cookie = first.user_agent = "mine"
+        first.configuration.api_key.update(authorization="mine", BearerToken="mine")
+        client.CoreV1Api(first).list_namespace()
+        first.configuration.host = first.rest_client.pool_manager = None
+        client.CoreV1Api(concurrent).list_namespace()
+    with pool.lease(credentials) as later:
+        client.CoreV1Api(later).list_namespace()
+    assert [head.count("mine") for head in heads] == [4, 0, 0]
+    assert pool.stats().builds == 1
+
+
+def test_a_dynamic_lease_sends_its_own_headers_and_no_other_does(pool, credentials, namespace):
+    def reads(dynamic):
+        kind = dynamic.resources.get(api_version="v1", kind="Namespace")
+        listed = dynamic.resources.get(api_version="v1", kind="NamespaceList")
+        return [kind.get, kind.status.get, listed.base_resource().get]
+
+    with pool.lease_dynamic(credentials) as first, pool.lease_dynamic(credentials) as second:
+        first.client.set_default_header("Impersonate-User", "guest")
+        for read in reads(first):
+            with pytest.raises(client.ApiException, match="guest"):
+                read(name=namespace)
+        assert [read(name=namespace).metadata.name for read in reads(second)] == [namespace] * 3
+        assert all(each.client is second for found in second.resources for each in found)
+        assert second.version["kubernetes"]["major"] == "1"
+        assert "apps" in second.resources.api_groups
+
+
+def test_large_lists_travel_compressed(pool, credentials, other, namespace, monkeypatch):
+    other.create(config_map(text="again " * 40_000))
+    exchange, encodings = Transport.exchange, []
+
+    def noting(*args):
+        response = exchange(*args)
+        encodings.append(response.headers.get("Content-Encoding"))
+        return response
+
+    monkeypatch.setattr(Transport, "exchange", noting)
+    with pool.lease(credentials) as api_client:
+        texts = [client.CoreV1Api(api_client).list_namespaced_config_map(namespace).items[-1].data["text"]]
+    texts.append(Api(credentials, pool).list(CONFIG_MAPS, namespace)[-1]["data"]["text"])
+    with rk.Watch(credentials, "v1", "ConfigMap", namespace=namespace) as listing:
+        texts.append(next(listing).object["data"]["text"])
+    assert (texts, encodings.count("gzip")) == (["again " * 40_000] * 3, 3)

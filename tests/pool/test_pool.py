@@ -169,3 +169,21 @@ def test_a_forked_child_builds_its_own_clients_and_closes_none_of_its_parents():
 def test_senseless_limits_are_refused(options):
     with pytest.raises(rk.InputError, match=next(iter(options))):
         rk.ClientPool(**options)
+
+
+def test_async_functions_are_refused_also_behind_a_lambda():
+    async def work(value):
+        pass
+
+    for factory, closer in [
+        (work, id),
+        (str, work),
+        (lambda key: work(key), id),
+        (str, lambda sdk: work(sdk)),
+    ]:
+        with (
+            pytest.raises(rk.InputError, match=r"aio\.Pool"),
+            rk.Pool(factory, closer) as pool,
+            pool.lease("a"),
+        ):
+            pass
