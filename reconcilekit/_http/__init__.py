@@ -1,1 +1,4 @@
-"""Authenticated HTTP to one server. `transport` sends requests and holds streams, and connects by a `route`."""
+"""Authenticated HTTP to one server.
+
+`transport` sends requests and holds streams, and connects by a `route`. Every write passes the `guards`.
+"""

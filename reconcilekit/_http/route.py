@@ -22,6 +22,7 @@ from urllib3.util.ssl_match_hostname import CertificateError
 from reconcilekit._auth.authenticator import Authentication
 from reconcilekit._auth.config import Cluster, proxy_url
 from reconcilekit._auth.tls import proxy_context
+from reconcilekit._http.guards import before_sending
 from reconcilekit._objects.errors import CredentialsError, ReconcileKitError, UnreachableError
 from reconcilekit._objects.text import clip, inert
 
@@ -184,6 +185,12 @@ class _Connection(HTTPConnection):
     def __init__(self, *args: Any, dial: Dial, **options: Any) -> None:
         super().__init__(*args, **options)
         self._dial = dial
+
+    def request(self, *args: Any, **options: Any) -> None:
+        if self.sock is None:  # without TLS, urllib3 connects only as it sends
+            self.connect()
+        before_sending()
+        super().request(*args, **options)
 
     def _new_conn(self) -> socket.socket:  # the hook that urllib3's own SOCKS support uses
         timeout = self.timeout if isinstance(self.timeout, int | float) else None

@@ -19,6 +19,7 @@ from urllib3.exceptions import ClosedPoolError
 
 from reconcilekit._auth.authenticator import Authentication, Authenticator
 from reconcilekit._auth.config import Identity
+from reconcilekit._http.guards import send_guarded
 from reconcilekit._http.route import NETWORK_ERRORS, Route
 from reconcilekit._objects.errors import ClosedError, InputError, UnreachableError
 
@@ -125,23 +126,27 @@ class Transport:
     ) -> BaseHTTPResponse:
         if not target.startswith("/"):
             raise InputError("A request's path must begin with a slash.")
-        try:
-            return connections.urlopen(
-                method,
-                self.route.prefix + target,
-                body,
-                self._headers(headers, auth),
-                retries=False,
-                redirect=False,
-                assert_same_host=False,
-                timeout=timeout,
-                preload_content=False,
-            )
-        except NETWORK_ERRORS:
-            raise
-        except ValueError:
-            pass  # its message quotes the header
-        raise InputError("A request's method, path or header holds characters that HTTP cannot carry.")
+
+        def send() -> BaseHTTPResponse:
+            try:
+                return connections.urlopen(
+                    method,
+                    self.route.prefix + target,
+                    body,
+                    self._headers(headers, auth),
+                    retries=False,
+                    redirect=False,
+                    assert_same_host=False,
+                    timeout=timeout,
+                    preload_content=False,
+                )
+            except NETWORK_ERRORS:
+                raise
+            except ValueError:
+                pass  # its message quotes the header
+            raise InputError("A request's method, path or header holds characters that HTTP cannot carry.")
+
+        return send_guarded(method, target, body, send)
 
     def close(self) -> None:
         with self._lock:
