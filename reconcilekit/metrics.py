@@ -1,7 +1,8 @@
 """Prometheus metrics. Install them with `reconcilekit[metrics]`."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, Self
 
 from reconcilekit import _telemetry
@@ -10,6 +11,7 @@ from reconcilekit._objects.text import clip, inert
 
 try:
     from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram
+    from prometheus_client.exposition import choose_encoder
 except ImportError as error:
     raise ImportError("reconcilekit.metrics needs the extra: install reconcilekit[metrics].") from error
 
@@ -47,6 +49,7 @@ _FAMILIES = {
     "controller_owners": _Family(Gauge, "kind", "Owners that controllers look after."),
     "controller_visits": _Family(Counter, "kind result", "Visits to owners."),
     "queue_wait_seconds": _Family(Histogram, "kind", "How long a due owner waited for a worker."),
+    "leader": _Family(Gauge, "", "1 while `run` lets its controllers work, and 0 on a standby."),
     "status_writes": _Family(Counter, "kind", "Writes to the status of owners."),
     "events": _Family(Counter, "result", "Kubernetes Events written, dropped or failed."),
 }
@@ -86,7 +89,7 @@ class _Metric:
 
 
 class Metrics:
-    """Measures the whole process into a registry, until closed. Serving the registry is up to you.
+    """Measures the whole process into a registry, until closed. `reconcilekit.run` serves it, or you do.
 
     Make it before any Reconciler or pool, or the gauges miss what those hold already. A label keeps its
     first 50 values and a metric its first 250 series; the rest is counted under "other".
@@ -104,9 +107,12 @@ class Metrics:
                 raise InputError(f"registry: it has reconcilekit_{name} already") from None
             self._metrics[name] = metric
         _telemetry.add_observer(self._observe)
+        _open.append(self)
 
     def close(self) -> None:
         _telemetry.remove_observer(self._observe)
+        if self in _open:
+            _open.remove(self)
         metrics, self._metrics = self._metrics, {}
         for metric in metrics.values():
             self._registry.unregister(metric.collector)
@@ -120,3 +126,18 @@ class Metrics:
     def _observe(self, name: str, value: float, labels: Mapping[str, str]) -> None:
         if (metric := self._metrics.get(name)) is not None:
             metric.record(value, labels)
+
+
+_open: list[Metrics] = []
+
+
+@contextmanager
+def _exposed() -> Iterator[Callable[[str], tuple[str, bytes]]]:
+    """For `run`: a function from an Accept header to a content type and a page. The user's Metrics comes first."""
+    with nullcontext(_open[-1]) if _open else Metrics() as metrics:
+
+        def page(accept: str) -> tuple[str, bytes]:
+            encode, content_type = choose_encoder(accept)
+            return content_type, encode(metrics._registry)
+
+        yield page

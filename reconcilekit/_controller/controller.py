@@ -68,12 +68,14 @@ class Controller:
         return self._runtime.enqueue(name, namespace)
 
     def __enter__(self) -> Self:
-        self._runtime.start()
-        self._runtime.loop.lead()
+        if not is_disarmed():
+            self._runtime.start()
+            self._runtime.loop.lead()
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        self._runtime.finish(raises=error_type is None)
+        if not is_disarmed():
+            self._runtime.finish(raises=error_type is None)
 
 
 class Runtime:
@@ -103,8 +105,26 @@ class Runtime:
         self._machine: WatchMachine | None = None
         self._thread: threading.Thread | None = None
         self._stopped = False
+        if _made_while_disarmed is not None:
+            _made_while_disarmed.append(self)
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._stopped
+
+    @property
+    def has_listed(self) -> bool:
+        """Whether the loop has been offered every owner."""
+        return self._machine is not None and bool(self._machine.position)
+
+    @property
+    def watch_error(self) -> ReconcileKitError | None:
+        """Why the watch of the owners is not current."""
+        return self._machine.error if self._machine else None
 
     def run(self) -> None:
+        if is_disarmed():
+            return
         self.start()
         try:
             self.loop.lead()
@@ -162,3 +182,33 @@ class Runtime:
             log("error", "controller.failed", kind=self.loop.kind, error=said)
         finally:
             self.stop()
+
+
+def runtime_of(controller: object) -> Runtime:
+    """What is behind a Controller or an aio.Controller."""
+    runtime = getattr(controller, "_runtime", None)
+    if not isinstance(runtime, Runtime):
+        raise InputError(f"controllers: expected a Controller, not {type(controller).__name__}")
+    return runtime
+
+
+_made_while_disarmed: list[Runtime] | None = None
+
+
+def disarm() -> list[Runtime]:
+    """Make every way of running a Controller return at once, so that an operator's file can be loaded safely.
+
+    It holds for the whole process, until `rearm`. The list grows by each Runtime that is made from now on.
+    """
+    global _made_while_disarmed
+    _made_while_disarmed = []
+    return _made_while_disarmed
+
+
+def rearm() -> None:
+    global _made_while_disarmed
+    _made_while_disarmed = None
+
+
+def is_disarmed() -> bool:
+    return _made_while_disarmed is not None
