@@ -45,7 +45,6 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._pool.base import PoolStats as PoolStats
     from reconcilekit._pool.client_pool import ClientPool as ClientPool
     from reconcilekit._pool.pool import Pool as Pool
-    from reconcilekit._pool.pool import PoolStats as PoolStats
     from reconcilekit._process.run import run as run
     from reconcilekit._reconciler.reconciler import Reconciler as Reconciler
     from reconcilekit._runs.outcome import RunOutcome as RunOutcome

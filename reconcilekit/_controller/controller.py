@@ -135,13 +135,16 @@ class Runtime:
             raise
         self.finish(raises=True)
 
+    def require_unused(self) -> None:
+        if self._machine is not None:
+            raise ClosedError("This Controller has run already. Make a new one.")
+
     def start(self) -> None:
         """Watch the owners. None is visited before `loop.lead()`."""
         engine = engine_of(self.reconciler)
         resource, query = engine.discovery.require(*self.type), {"labelSelector": self.selector.text}
         with self._lock:
-            if self._machine is not None:
-                raise ClosedError("This Controller has run already. Make a new one.")
+            self.require_unused()
             self._machine = machine = WatchMachine(engine.api, resource, self.namespace, query, patience=inf)
             if not self._stopped:
                 self.loop.start(on_closed=self.stop)

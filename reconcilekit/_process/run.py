@@ -56,6 +56,8 @@ def run(
     _check_arguments(runtimes, lease, lease_duration, host, port)
     if is_disarmed():
         return
+    for runtime in runtimes:
+        runtime.require_unused()
     if not _running.acquire(blocking=False):
         raise InputError("controllers: this process is in `run` already. Give them all to one call")
     with ExitStack() as stack:
