@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._diff.changes import Change as Change
     from reconcilekit._diff.changes import Diff as Diff
     from reconcilekit._diff.changes import diff as diff
+    from reconcilekit._kinds.assess import readiness as readiness
     from reconcilekit._kinds.readiness import Readiness as Readiness
     from reconcilekit._kinds.table import KindRule as KindRule
     from reconcilekit._objects.errors import ApiError as ApiError
@@ -87,6 +88,7 @@ _MODULES = {
     "_plan.plan": ("ActionPlan", "ApplyError", "NotReadyError", "Outcome", "Result", "Waiting"),
     "_pods.template": ("PodTemplate",),
     "_sets.policy": ("generated_secret", "with_policy"),
+    "_kinds.assess": ("readiness",),
     "_kinds.readiness": ("Readiness",),
     "_sets.desired": ("revision",),
     "_controller.conditions": ("Condition",),

@@ -49,6 +49,16 @@ _METADATA = frozenset(
 )
 _OF_DATA = frozenset({"apiVersion", "kind", "metadata", "status", "immutable", "data"})
 _TOP_LEVEL = {"ConfigMap": _OF_DATA | {"binaryData"}, "Secret": _OF_DATA | {"stringData", "type"}}
+_SNAKE_CASE_KEY = re.compile(rb'_[a-z0-9]+":')
+# The maps of built-in kinds whose keys are the user's.
+_FREE_FORM = frozenset(
+    {"labels", "annotations", "matchLabels", "data", "stringData", "binaryData", "status", "fieldsV1"}
+    | {"limits", "requests", "overhead", "podFixed", "hard", "capacity", "counters", "attributes"}
+    | {"default", "defaultRequest", "max", "min", "maxLimitRequestRatio"}
+    | {"parameters", "options", "volumeAttributes", "openAPIV3Schema", "extra", "deprecatedTopology"}
+    | {"unverifiedUserAnnotations", "userAnnotations", "nodeAllocatableResources"}
+)
+_LABELS_OR_SELECTOR = ("selector", "nodeSelector")
 
 
 def strip_server_fields(obj: Obj) -> None:
@@ -73,6 +83,34 @@ def check_placement(obj: Obj, *, built_in: bool) -> None:
         raise InputError(
             f"{clip(format_path(min(paths)), 200)}: no such field here. Check its spelling and indentation"
         )
+
+
+def check_wire_names(obj: Obj, *, even_unset: bool = False) -> None:
+    """Refuse a model's `to_dict()` inside a built-in kind, where no field has an underscore in its name."""
+    if _SNAKE_CASE_KEY.search(orjson.dumps(obj)):
+        for path, value in _fields(obj, ()):
+            if re.fullmatch(r"[a-z0-9]*_[a-z0-9_]+", str(path[-1])) and (even_unset or value is not None):
+                raise snake_case(path)
+
+
+def snake_case(path: Path) -> InputError:
+    place = clip(format_path(path), 200)
+    return InputError(
+        f"{place}: Kubernetes has no snake_case fields. Pass the model itself, not its to_dict()"
+    )
+
+
+def _fields(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    """Every field whose name is Kubernetes' choice, and not the user's."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _fields(item, (*path, index))
+    elif isinstance(value, dict) and not (path and path[-1] in _FREE_FORM):
+        may_be_labels = bool(path) and path[-1] in _LABELS_OR_SELECTOR
+        for name, item in value.items():
+            if not may_be_labels or isinstance(item, dict | list):
+                yield (*path, name), item
+                yield from _fields(item, (*path, name))
 
 
 def drop_nulls(obj: Obj, nullable: tuple[Path, ...], *, built_in: bool) -> None:

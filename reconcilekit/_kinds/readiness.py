@@ -5,7 +5,9 @@ whose controller has said nothing are not ready.
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from reconcilekit._objects.paths import Obj, dig, maps_in
@@ -30,16 +32,35 @@ READY = Readiness(True)
 _UNSEEN = Readiness(False, "its controller has not seen this generation")
 _NO_STATUS = Readiness(False, "its controller has reported no status")
 
-# What custom resources commonly write. A phase is compared in lower case.
-_UNREADY_PHASES = frozenset(
-    {"pending", "waiting", "creating", "provisioning", "initializing", "starting", "installing", "deploying"}
-    | {"progressing", "inprogress", "reconciling", "updating", "upgrading", "deleting", "terminating"}
-    | {"failed", "failure", "error", "degraded", "unhealthy", "notready", "unknown"}
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# What custom resources commonly write in a field such as `phase`, `state` or `health`, word by word.
+_STATE_FIELD = re.compile(
+    r"(?!last|previous|desired|target)\w*(phase|state|status|statuses|health)", re.IGNORECASE
 )
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_TROUBLE = _words(
+    "failed failure failing fail error errored errors degraded unhealthy unavailable unready invalid rejected "
+    "aborted canceled cancelled blocked stalled timeout exceeded crash lost offline red notready"
+)
+_UNDER_WAY = _words(
+    "pending waiting queued creating provisioning initializing initialising starting installing deploying "
+    "progressing progress inprogress reconciling updating upgrading deleting terminating stopping restarting "
+    "scaling applying migrating configuring preparing bootstrapping restoring recovering resizing unknown"
+)
+_FINISHED = ("completed", "succeeded")
+_FLAGS = ("ready", "healthy", "readyToUse")
 # Types of condition that are healthy when false, such as SyncFailed. NoErrors and NotDegraded are not among them.
 _BAD_WHEN_TRUE = re.compile(
     r"(?!Not?[A-Z]).*(Degraded|Failed|Failure|Failing|Errors?|Stalled|Invalid|Pressure|Unavailable|Unhealthy"
-    r"|Progressing|Reconciling|Pending|Deleting|Terminating)|.*NotReady"
+    r"|Progressing|Reconciling|Pending|Deleting|Terminating)|.*NotReady|(Error|Invalid|Failed)[A-Z].*"
+)
+_BAD_WHEN_FALSE = re.compile(
+    r"(?!.*(Update|Upgrade|Version)s?Available).*(Ready|Available|Healthy|Synced|Reconciled|Accepted|Admitted"
+    r"|Programmed|ResolvedRefs|Valid|Installed|Deployed|Established|Completed?|Succeeded|Success|UpToDate)"
 )
 # A type that ends in one of these says nothing about health.
 _NEUTRAL = ("Paused", "Suspended", "Disabled", "Deprecated", "Warning")
@@ -59,10 +80,12 @@ def _because(source: Obj, fallback: str, *, failed: bool = False) -> Readiness:
 
 
 def _is_behind(obj: Obj, report: Any, *, required: bool) -> bool:
-    seen = dig(report, "observedGeneration")
+    seen, generation = dig(report, "observedGeneration"), obj["metadata"].get("generation")
+    if isinstance(seen, str) and re.fullmatch(r"[0-9]{1,9}", seen):
+        seen = int(seen)
     if not isinstance(seen, int):
         return required
-    return bool(seen < obj["metadata"].get("generation", 0))
+    return isinstance(generation, int) and seen < generation
 
 
 def _counted(obj: Obj, wanted: int, **counts: str) -> Readiness:
@@ -114,7 +137,11 @@ def pod(obj: Obj) -> Readiness:
     status, conditions = obj.get("status") or {}, _conditions(obj)
     if status.get("phase") == "Failed":
         return _because(status, "the pod failed", failed=True)
-    if status.get("phase") == "Succeeded" or _is_true(conditions.get("Ready")):
+    if status.get("phase") == "Succeeded":
+        return READY
+    if _is_behind(obj, status, required=False):  # older kubelets report no generation
+        return Readiness(False, "the kubelet has not seen this generation")
+    if _is_true(conditions.get("Ready")):
         return READY
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         if waiting := dig(container, "state", "waiting"):
@@ -155,26 +182,91 @@ def definition(obj: Obj) -> Readiness:
     return READY if _is_true(conditions.get("Established")) else Readiness(False, "it is not established")
 
 
+def exists(_: Obj) -> Readiness:
+    return READY
+
+
 def by_conditions(obj: Obj, *, expects_status: bool = True) -> Readiness:
-    """For custom resources: the Ready condition, or else Available, or else the phase and the other conditions."""
-    if not obj.get("status"):
+    """For custom resources. The less a controller sums up, the more of its status we read.
+
+    A rule that errs keeps a set waiting for ever, so a status that we do not understand counts as ready.
+    """
+    if not (status := obj.get("status")):
         return _NO_STATUS if expects_status else READY
     conditions = _conditions(obj)
     summary = conditions.get("Ready") or conditions.get("Available")
-    if _is_behind(obj, obj["status"], required=False) or _is_behind(obj, summary, required=False):
+    if _is_behind(obj, status, required=False) or _are_behind(
+        obj, [summary] if summary else conditions.values()
+    ):
         return _UNSEEN
     for name in ("Stalled", "Reconciling"):
         if _is_true(conditions.get(name)):
             return _because(conditions[name], f"it is {name}", failed=name == "Stalled")
+    if not isinstance(status, dict):
+        return READY
     if summary is None:
-        return _by_phase(obj) and _by_other_conditions(conditions)
-    return READY if _is_true(summary) else _because(summary, f"its {summary['type']} condition is not true")
+        return (
+            _by_state(status, _TROUBLE | _UNDER_WAY)
+            and _by_other_conditions(conditions)
+            and (READY if _has_finished(status) else _by_required(conditions))
+            and _by_parts(obj)
+            and _by_flags_and_counts(status)
+        )
+    if not _is_true(summary):
+        return _because(summary, f"its {summary['type']} condition is not true")
+    if "Ready" in conditions:
+        return _despite_ready(conditions)
+    # What is Available may still be the previous version.
+    return _by_state(status, _TROUBLE) and _despite_available(conditions) and _by_flags_and_counts(status)
 
 
-def _by_phase(obj: Obj) -> Readiness:
-    phase = dig(obj, "status", "phase")
-    if isinstance(phase, str) and phase.lower() in _UNREADY_PHASES:
-        return Readiness(False, f"its phase is {phase}")
+def _are_behind(obj: Obj, conditions: Iterable[Obj]) -> bool:
+    """One old condition proves nothing: some controllers stamp a condition only when it changes."""
+    stamped = [condition for condition in conditions if condition.get("observedGeneration")]
+    return bool(stamped) and all(_is_behind(obj, condition, required=False) for condition in stamped)
+
+
+def _despite_ready(conditions: dict[Any, Obj]) -> Readiness:
+    """Beside these, Ready speaks of an earlier spec, or of a part only."""
+    for name, bad in (("Synced", "False"), ("Healthy", "False"), ("Degraded", "True")):
+        if str(dig(conditions, name, "status")) == bad:
+            return _unmet(name, conditions[name])
+    return READY
+
+
+def _despite_available(conditions: dict[Any, Obj]) -> Readiness:
+    for name, condition in conditions.items():
+        # A Deployment and its imitators stay Progressing once they are done, so only the reason tells.
+        if name == "Progressing":
+            if _says(condition.get("reason"), _TROUBLE):
+                return _unmet(name, condition)
+        elif _is_true(condition) and _BAD_WHEN_TRUE.fullmatch(name):
+            return _unmet(name, condition)
+    return _despite_ready(conditions)
+
+
+def _says(text: Any, words: frozenset[str]) -> bool:
+    """Whether a short text, such as ConfigError or DEPLOYED_NOT_READY, has one of these words."""
+    if not isinstance(text, str) or len(text) > 64:
+        return False
+    found = [word.lower() for word in _WORD.findall(text)]
+    return any(
+        word in ("ready", "healthy", "available", "running")
+        if before == "not"
+        else before != "no" and word in words
+        for before, word in pairwise(["", *found])
+    )
+
+
+def _by_state(report: Obj, words: frozenset[str], depth: int = 2) -> Readiness:
+    """Reads `state`, and also such as `applicationState.state` and `statuses.<name>.state`."""
+    for name, value in report.items():
+        is_state = _STATE_FIELD.fullmatch(name[:64])
+        if is_state and _says(value, words):
+            return Readiness(False, inert(f"its {name[:64]} is {value}"))
+        is_inside = isinstance(value, dict) and depth and (is_state or depth < 2)
+        if is_inside and not (inner := _by_state(value, words, depth - 1)):
+            return inner
     return READY
 
 
@@ -189,6 +281,42 @@ def _by_other_conditions(conditions: dict[Any, Obj]) -> Readiness:
             good[name] = condition
     if good and not any(map(_is_true, good.values())):
         return _unmet(*next(iter(good.items())))
+    return READY
+
+
+def _has_finished(status: Obj) -> bool:
+    """Work that has succeeded may have skipped steps, whose conditions then stay false."""
+    return any(str(status.get(name)).lower() in _FINISHED for name in ("phase", "state"))
+
+
+def _by_required(conditions: dict[Any, Obj]) -> Readiness:
+    for name, condition in conditions.items():
+        if not _is_true(condition) and _BAD_WHEN_FALSE.fullmatch(name) and not _BAD_WHEN_TRUE.fullmatch(name):
+            return _unmet(name, condition)
+    return READY
+
+
+def _by_parts(obj: Obj) -> Readiness:
+    """Conditions one level down, such as a route's for each parent. A former parent's may linger."""
+    for name, value in obj["status"].items():
+        for part in (
+            () if "histor" in name.lower() else maps_in(value if isinstance(value, list) else [value])
+        ):
+            conditions = _conditions({"status": part})
+            if not (found := _by_required(conditions)) and not _are_behind(obj, conditions.values()):
+                return found
+    return READY
+
+
+def _by_flags_and_counts(status: Obj) -> Readiness:
+    for name in _FLAGS:
+        if status.get(name) is False:
+            return Readiness(False, f"its status says {name}: false")
+    wanted = status.get("replicas")
+    for word in ("ready", "available"):
+        count = status.get(f"{word}Replicas")
+        if isinstance(wanted, int) and isinstance(count, int) and count < wanted:
+            return Readiness(False, f"{count} of {wanted} replicas are {word}")
     return READY
 
 

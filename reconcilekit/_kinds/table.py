@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reconcilekit._kinds import normalise, readiness
+from reconcilekit._kinds import names, normalise, readiness
 from reconcilekit._kinds.readiness import READY, Readiness
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, Path, parse_path
@@ -57,6 +57,7 @@ class KindInfo:
     redefault: Callable[[Obj, Obj, Callable[[str], bool]], Obj] | None = None  # renews defaults that stick
     beside: Callable[[Obj, Obj], Obj] | None = None  # a new object, less what the old one still holds
     caveat: Callable[[Obj], str | None] | None = None  # what to warn of on create
+    longest_name: Callable[[Obj], int] = names.label  # for names that we make up
 
     def readiness(self, live: Obj, *, has_status: bool) -> Readiness:
         if live["metadata"].get("deletionTimestamp"):
@@ -143,6 +144,7 @@ _BUILT_IN: dict[tuple[str, str], KindInfo] = {
         normalisers=(normalise.stateful_set,),
         ready=readiness.stateful_set,
         propagation=normalise.pods_of_stateful_set,
+        longest_name=names.stateful_set,
     ),
     ("apps", "DaemonSet"): replace(_WORKLOAD, ready=readiness.daemon_set),
     # An export's selector holds the UID of the Job that it came from.
@@ -152,9 +154,13 @@ _BUILT_IN: dict[tuple[str, str], KindInfo] = {
         pod=_TEMPLATE,
         ready=readiness.job,
         caveat=normalise.expiring_job,
+        longest_name=names.job,
     ),
     ("batch", "CronJob"): KindInfo(
-        40, normalisers=(normalise.cron_job,), pod=("spec", "jobTemplate", *_TEMPLATE)
+        40,
+        normalisers=(normalise.cron_job,),
+        pod=("spec", "jobTemplate", *_TEMPLATE),
+        longest_name=names.cron_job,
     ),
     ("policy", "PodDisruptionBudget"): KindInfo(40, ready=readiness.disruption_budget),
     ("apiregistration.k8s.io", "APIService"): replace(_WEBHOOKS, ready=readiness.by_conditions),
@@ -165,13 +171,25 @@ _BUILT_IN: dict[tuple[str, str], KindInfo] = {
 }
 _OTHER_BUILT_IN = KindInfo(40)
 _CUSTOM = KindInfo(built_in=False)
+# These only hold data. Newer CRDs give them a status subresource, which the operator fills only behind a feature gate.
+_PROMETHEUS_DATA = {
+    ("monitoring.coreos.com", kind): replace(_CUSTOM, ready=readiness.exists)
+    for kind in (
+        "ServiceMonitor",
+        "PodMonitor",
+        "Probe",
+        "PrometheusRule",
+        "ScrapeConfig",
+        "AlertmanagerConfig",
+    )
+}
 
 
 class Kinds:
     """The built-in table, with a user's rules laid over it."""
 
     def __init__(self, rules: Iterable[KindRule] = ()) -> None:
-        self._table = dict(_BUILT_IN)
+        self._table = _BUILT_IN | _PROMETHEUS_DATA
         for rule in rules:
             known = self.of(rule.group, rule.kind)
             self._table[rule.group, rule.kind] = replace(

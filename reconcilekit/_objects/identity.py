@@ -34,8 +34,8 @@ def ref_of(obj: Obj) -> ObjectRef:
     )
 
 
-def checked_ref(obj: Obj) -> ObjectRef:
-    """The identity of an object from a caller."""
+def checked_type(obj: Obj) -> tuple[str, str]:
+    """The apiVersion and kind of an object from a caller."""
     api_version = obj.get("apiVersion")
     if api_version is None and "api_version" in obj:
         raise InputError("apiVersion: missing. Pass the model itself: its to_dict() has snake_case keys")
@@ -43,6 +43,12 @@ def checked_ref(obj: Obj) -> ObjectRef:
     check_text("apiVersion", api_version)
     if not all(map(_is_path_segment, str(api_version).split("/", 1))):
         raise InputError("apiVersion: must be a version, or a group and a version, such as apps/v1")
+    return str(api_version), obj["kind"]
+
+
+def checked_ref(obj: Obj) -> ObjectRef:
+    """The identity of an object from a caller."""
+    checked_type(obj)
     metadata = obj.get("metadata")
     if not isinstance(metadata, dict):
         raise InputError("metadata: missing" if metadata is None else "metadata: must be a map")

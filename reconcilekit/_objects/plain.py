@@ -17,6 +17,7 @@ import orjson
 
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.limits import MAX_DEPTH, MAX_OBJECT_SIZE, MAX_OBJECT_VALUES
+from reconcilekit._objects.models import declared_type, unwrapped
 from reconcilekit._objects.paths import Path, format_path
 from reconcilekit._objects.text import clip
 from reconcilekit._objects.yaml_scalars import key_text
@@ -44,24 +45,13 @@ def clone(value: _T) -> _T:
 
 
 def to_plain(value: Any) -> Any:
-    """A private copy in wire form, of dicts, lists, the official client's models, or a mix of them."""
+    """A private copy in wire form, of dicts, lists, other libraries' models, or a mix of them."""
     if is_plain(value):
         try:
             return clone(value)
         except orjson.JSONEncodeError:
             pass  # the slow way names the field
     return _Converter().convert(value, ())
-
-
-def model_fields(value: Any) -> dict[str, Any] | None:
-    """The set fields of an official model or a dynamic client's object, under their wire names."""
-    names = getattr(type(value), "attribute_map", None)
-    if isinstance(names, dict):
-        fields = ((wire, getattr(value, name)) for name, wire in names.items())
-        return {wire: field for wire, field in fields if field is not None}
-    if type(value).__module__.startswith("kubernetes") and hasattr(type(value), "to_dict"):
-        return cast(dict[str, Any], value.to_dict())
-    return None
 
 
 def is_plain(value: Any) -> bool:
@@ -105,7 +95,7 @@ def snapshot(value: Any) -> bytes | None:
     written = io.BytesIO()
     try:
         _Snapshot(written, pickle.HIGHEST_PROTOCOL).dump(value)
-    except (TypeError, RecursionError, pickle.PicklingError):
+    except (TypeError, InputError, RecursionError, pickle.PicklingError):
         return None
     return written.getvalue()
 
@@ -126,13 +116,18 @@ class _Snapshot(pickle.Pickler):
         content: Any
         if isinstance(value, Enum):
             content = value.value
+        elif (content := unwrapped(value)) is not value:
+            pass
         elif isinstance(value, str | int | float | Decimal | datetime.date):
             content = str.__str__(value) if isinstance(value, str) else f"{value!r} {value}"
         elif isinstance(value, list | tuple):
             content = list(value)
-        elif (content := dict(value) if isinstance(value, Mapping) else model_fields(value)) is None:
+        elif isinstance(value, Mapping):
+            content = dict(value)
+        else:
             raise TypeError
-        return tuple, ((type(value).__name__, content),)  # a model's class may be all that says its kind
+        # A model's class may be all that says its kind.
+        return tuple, ((type(value).__name__, declared_type(value), content),)
 
 
 class _Converter:
@@ -157,7 +152,7 @@ class _Converter:
         if isinstance(value, str):
             return _text(value, path)
         if isinstance(value, int | float | Decimal | datetime.date):
-            return _scalar(value, path)
+            return _scalar(unwrapped(value), path)
         if id(value) in self._open:
             raise _error(path, "a cycle: this value contains itself")
         if len(path) >= MAX_DEPTH:
@@ -174,16 +169,22 @@ class _Converter:
         return converted
 
     def _container(self, value: Any, path: Path) -> Any:
-        if isinstance(value, list | tuple):
-            return [self._value(item, (*path, index)) for index, item in enumerate(value)]
-        fields = value if isinstance(value, Mapping) else model_fields(value)
-        if fields is None:
-            raise _error(path, f"a value of type {type(value).__name__} has no JSON form")
+        try:
+            content = unwrapped(value)
+        except InputError as error:
+            raise _error(path, str(error)) from None
+        if isinstance(content, list | tuple):
+            return [self._value(item, (*path, index)) for index, item in enumerate(content)]
+        if not isinstance(content, Mapping):
+            if content is not value:  # a model of one scalar
+                return self._value(content, path)
+            advice = ". Give its get_secret_value()" if hasattr(type(value), "get_secret_value") else ""
+            raise _error(path, f"a value of type {type(value).__name__} has no JSON form{advice}")
         converted = {}
-        for key, item in fields.items():
+        for key, item in content.items():
             if not isinstance(key, str | int | float):
                 raise _error(path, f"a key must be text, not {type(key).__name__}")
-            name = _text(key, path) if isinstance(key, str) else key_text(key)
+            name = _text(key, path) if isinstance(key, str) else key_text(unwrapped(key))
             self._count(0, len(name))
             if name in converted:
                 raise _error((*path, name), "given twice, as text and as a number")
@@ -214,7 +215,7 @@ def _scalar(value: int | float | Decimal | datetime.date, path: Path) -> Any:
     if isinstance(value, int):
         if not -(2**63) <= value < 2**64:
             raise _error(path, "an integer must fit in 64 bits")
-        return int(value)
+        return value if isinstance(value, bool) else int(value)
     if not math.isfinite(value):
         raise _error(path, "NaN and infinity have no JSON form")
     return str(value) if isinstance(value, Decimal) else float(value)

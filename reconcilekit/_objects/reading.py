@@ -8,8 +8,9 @@ from typing import Any
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, checked_ref
 from reconcilekit._objects.limits import MAX_DEPTH, MAX_OBJECTS, MAX_TOTAL_SIZE, MAX_TOTAL_VALUES
+from reconcilekit._objects.models import declared_type, fields_of, is_model
 from reconcilekit._objects.paths import Obj, dig
-from reconcilekit._objects.plain import extent, model_fields, quick_snapshot, snapshot, to_plain
+from reconcilekit._objects.plain import extent, quick_snapshot, snapshot, to_plain
 from reconcilekit._objects.text import clip, inert
 
 _KINDS_BY_GROUP = {
@@ -58,6 +59,12 @@ def type_of_model(class_name: str) -> dict[str, str]:
     if match[1] == "Events":
         group = "events.k8s.io"
     return {"apiVersion": f"{group}/v{match[2]}".lstrip("/"), "kind": match[3]}
+
+
+def type_of(model: Any) -> dict[str, str]:
+    """What a model's class, or a base of it, says of its apiVersion and kind."""
+    named = (type_of_model(cls.__name__) for cls in type(model).__mro__)
+    return declared_type(model) or next(filter(None, named), {})
 
 
 class Located(dict[str, Any]):
@@ -137,12 +144,21 @@ class Source:
 def as_list(objects: Any) -> list[Any]:
     """A single object counts as a list of one."""
     if type(objects) is list:
-        return objects
-    if isinstance(objects, Mapping) or model_fields(objects) is not None:
-        return [objects]
+        return objects if set(map(type, objects)) <= {dict, Located} else list(map(_unmasked, objects))
+    if isinstance(objects, Mapping) or is_model(objects):
+        return [_unmasked(objects)]
     if isinstance(objects, str | bytes) or not isinstance(objects, Iterable):
         raise InputError(f"expected an iterable of objects, not {type(objects).__name__}")
-    return list(map(Tally().take, objects))
+    return list(map(Tally().take, map(_unmasked, objects)))
+
+
+def _unmasked(given: Any) -> Any:
+    """A dynamic client's object passes for a dict, but has every key: `in` never ends on it. Make it a real one."""
+    if is_model(given) and hasattr(type(given), "__getitem__") and not isinstance(given, Mapping):
+        fields = fields_of(given)
+        if fields and fields.keys() >= {"apiVersion", "kind", "metadata"}:
+            return fields
+    return given
 
 
 def sources(objects: Any) -> Iterator[Source]:
@@ -162,10 +178,10 @@ def _open(
 ) -> Iterator[Source]:
     tally.add(objects=1)  # a List counts too: Lists that share their items can multiply without bound
     place = origin or f"object {position}"
-    fields = dict(given) if isinstance(given, Mapping) else model_fields(given)
+    fields = fields_of(given)
     if fields is None:
         raise InputError(f"{place}: expected a Kubernetes object, not {type(given).__name__}")
-    fields = {**implied, **type_of_model(type(given).__name__), **fields}
+    fields = {**implied, **type_of(given), **fields}
     kind, items = fields.get("kind"), fields.get("items")
     is_list = isinstance(kind, str) and kind.endswith("List") and (kind == "List" or "items" in fields)
     if not is_list:
@@ -179,13 +195,17 @@ def _open(
         yield from _open(item, clip(f"{place} items[{index}]", 500), position, depth + 1, tally, **implied)
 
 
-def read_object(given: Any, what: str = "object") -> Obj:
-    """A private, plain copy of exactly one object that has an identity."""
+def only_source(given: Any, what: str = "object") -> Source:
     found = list(sources([given]))
     if len(found) != 1:
         raise InputError(f"{what}: expected one Kubernetes object, found {len(found)}")
     found[0].origin = found[0].origin or what
-    with found[0] as source:
+    return found[0]
+
+
+def read_object(given: Any, what: str = "object") -> Obj:
+    """A private, plain copy of exactly one object that has an identity."""
+    with only_source(given, what) as source:
         obj = source.copy()
         checked_ref(obj)
     return obj

@@ -5,7 +5,8 @@ import re
 import sys
 from typing import Any
 
-from reconcilekit._kinds.normalise import strip_server_fields
+from reconcilekit._kinds.names import LONGEST_LABEL
+from reconcilekit._kinds.normalise import check_wire_names, snake_case, strip_server_fields
 from reconcilekit._kinds.table import BUILT_IN_KINDS
 from reconcilekit._objects.documents import read_documents
 from reconcilekit._objects.errors import InputError
@@ -13,7 +14,7 @@ from reconcilekit._objects.identity import check_name, check_text, group_of
 from reconcilekit._objects.manifests import load_manifests
 from reconcilekit._objects.paths import Obj, Path, dig, format_path, lookup
 from reconcilekit._objects.plain import to_plain
-from reconcilekit._objects.reading import type_of_model
+from reconcilekit._objects.reading import type_of
 from reconcilekit._sets.marks import readable_name, short_hash, strip_marks
 
 CONTAINER_LISTS = ("initContainers", "containers")
@@ -65,7 +66,7 @@ def _plain(source: Any) -> Obj:
     if not isinstance(obj, dict):
         return {}
     # A model may leave `kind` unset, so the name of its class stands in.
-    return {"spec": obj} if "containers" in obj else type_of_model(type(source).__name__) | obj
+    return {"spec": obj} if "containers" in obj else type_of(source) | obj
 
 
 def _place_of_pod(obj: Obj) -> Path | None:
@@ -96,9 +97,10 @@ def check_shape(pod: Obj) -> None:
     _check(pod.get("metadata") or {}, ("metadata",), maps=("labels", "annotations"))
     spec = pod.get("spec") or {}
     if "restart_policy" in spec or "init_containers" in spec:
-        raise InputError("spec: has snake_case keys. Pass the model itself, not its to_dict()")
+        raise snake_case(("spec",))
     lists = (*CONTAINER_LISTS, "volumes", "tolerations", "topologySpreadConstraints")
     _check(spec, ("spec",), maps=("nodeSelector", "affinity"), lists=lists)
+    check_wire_names({"metadata": pod.get("metadata"), "spec": spec})
     if not spec.get("containers"):
         raise InputError("spec.containers: a pod needs at least one")
     for group in CONTAINER_LISTS:
@@ -118,7 +120,7 @@ def _check(parent: Obj, path: Path, *, maps: tuple[str, ...], lists: tuple[str, 
             raise InputError(f"{format_path((*path, name))}: must be a list of maps")
 
 
-LONGEST_NAME = 63  # a pod's name is its host name, and a Job's is the value of a label
+LONGEST_NAME = LONGEST_LABEL  # a pod's name is its host name, and a Job's is the value of a label
 _DNS_LABEL = re.compile(r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?")
 # Up to version 35 the client writes list[X] and dict(str, X); later, List[X] and Dict[str, X].
 _COLLECTION = re.compile(r"[Ll]ist\[(?P<item>.+)\]|[Dd]ict[(\[]str, ?(?P<value>.+)[)\]]")

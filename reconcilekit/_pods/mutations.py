@@ -200,22 +200,30 @@ def overlaid(pod: Obj, overlay: Obj, allow: Iterable[str] | None) -> Obj:
     for name in overlay.keys() - {*_PARTS, "apiVersion", "kind"}:
         raise _error((name,), "a pod template has only metadata and spec")
     patch = {name: overlay[name] for name in _PARTS if overlay.get(name) is not None}
+    normalise.check_wire_names(patch, even_unset=True)  # each None of a to_dict() would remove a field
     merged: Obj = _merge(clone(pod), patch, ())
     check_shape(merged)
-    before = containers_of(pod)
-    names = [container.get("name") for container in before]
-    for container in containers_of(merged):
-        if not container.get("image") and container not in before:
-            is_known = container.get("name") in names
+    _check_images(pod, merged)
+    if allow is not None:
+        _check_allowed(pod, merged, [allow] if isinstance(allow, str) else list(allow))
+    return merged
+
+
+def _check_images(pod: Obj, merged: Obj) -> None:
+    """A new container with no image is a misspelt name. One that had none may get its image later."""
+    everyone = containers_of(pod)
+    for group in CONTAINER_LISTS:
+        imageless = [each.get("name") for each in pod["spec"].get(group) or () if not each.get("image")]
+        for container in merged["spec"].get(group) or ():
+            if container.get("image") or container.get("name") in imageless:
+                continue
+            is_known = any(each.get("name") == container.get("name") for each in everyone)
             problem = (
                 "is left with no image, or is in the wrong list" if is_known else "is new, and has no image"
             )
             raise InputError(
-                f"overlay: the container {listed([container])} {problem}. The template has: {listed(before)}"
+                f"overlay: the container {listed([container])} {problem}. The template has: {listed(everyone)}"
             )
-    if allow is not None:
-        _check_allowed(pod, merged, [allow] if isinstance(allow, str) else list(allow))
-    return merged
 
 
 def _merge(base: Any, patch: Any, path: Path) -> Any:

@@ -63,7 +63,7 @@ def view(value: Any) -> Any:
 class PodTemplate(Immutable, Mapping[str, Any]):
     """A deeply immutable, hashable pod, detached from its source.
 
-    The source is a Pod, a pod template, a pod spec or a workload: a dict, an official model, YAML text or the
+    The source is a Pod, a pod template, a pod spec or a workload: a dict, a model, YAML text or the
     Path of a file. Each `with_...` method returns a new template: keep the result. `container` may be left
     out when there is one container, or an annotation kubectl.kubernetes.io/default-container.
     """

@@ -68,7 +68,7 @@ def identify(
         check_text("name", name)
         namespace = namespace or default_namespace
         return Request(ObjectSet(manager, str(name), namespace), namespace, **flags)
-    if not isinstance(owner, Mapping) or not isinstance(owner.get("metadata"), Mapping):
+    if not (isinstance(owner, Mapping) and "kind" in owner and isinstance(owner.get("metadata"), Mapping)):
         owner = next((source.copy() for source in sources([owner])), {})
     metadata = dict(owner["metadata"]) if isinstance(owner.get("metadata"), Mapping) else {}
     try:

@@ -51,6 +51,8 @@ class Desired:
                 normaliser(obj)
             if kind_info.has_user_code:
                 obj = to_plain(obj)
+            if kind_info.built_in:
+                normalise.check_wire_names(obj)
             if kind_info.pod is not None:
                 normalise.normalise_pod(lookup(obj, kind_info.pod), kind_info.pod)
                 selector = lookup(obj, (*kind_info.pod[:-1], "selector"))
@@ -122,9 +124,11 @@ def revision(obj: Any, *, history: int = 2) -> dict[str, Any]:
     content = template or {key: value for key, value in body.items() if key not in ("apiVersion", "metadata")}
     digest = marks.short_hash(canonical(content), 10)
     name = obj["metadata"]["name"]
-    # Two long names may start alike.
-    suffix = digest if len(name) <= 52 else marks.short_hash((name + digest).encode(), 10)
-    obj["metadata"]["name"] = marks.readable_name(name, suffix) if len(name) > 52 else f"{name}-{suffix}"
+    longest = BUILT_IN_KINDS.of(*ref_of(obj)[:2]).longest_name(body)
+    revised = f"{name}-{digest}"
+    if len(revised) > longest:  # two long names may start alike, so the hash takes in the name
+        revised = marks.readable_name(name, marks.short_hash((name + digest).encode(), 10), longest)
+    obj["metadata"]["name"] = revised
     labelled = [obj]
     if template and isinstance(selected := dig(obj, "spec", "selector", "matchLabels"), dict):
         selected[REVISION_LABEL] = digest  # or the revisions would claim each other's pods

@@ -1,5 +1,6 @@
 import pytest
 
+import reconcilekit as rk
 from reconcilekit._kinds.table import BUILT_IN_KINDS
 
 
@@ -50,6 +51,13 @@ WAITING = {"containerStatuses": [{"state": {"waiting": {"reason": "ImagePullBack
         ("apps/ReplicaSet", {}, ROLLED, "ready"),
         ("/Pod", {}, {"phase": "Running"} | condition("Ready"), "ready"),
         ("/Pod", {}, {"phase": "Succeeded"}, "ready"),
+        ("/Pod", {}, {"observedGeneration": 1} | condition("Ready"), "kubelet has not seen"),
+        ("/Pod", {}, SEEN | condition("Ready"), "ready"),
+        ("/Pod", {}, {"observedGeneration": 1, "phase": "Succeeded"}, "ready"),
+        ("monitoring.coreos.com/PrometheusRule", {}, None, "ready"),
+        ("monitoring.coreos.com/ScrapeConfig", {}, None, "ready"),
+        ("monitoring.coreos.com/Prometheus", {}, None, "reported no status"),
+        ("example.com/ServiceMonitor", {}, None, "reported no status"),
         ("/Pod", {}, {"phase": "Failed"}, "failed"),
         ("/Pod", {}, WAITING, "ImagePullBackOff"),
         ("/Pod", {}, condition("PodScheduled", "False", reason="Unschedulable"), "Unschedulable"),
@@ -93,11 +101,85 @@ WAITING = {"containerStatuses": [{"state": {"waiting": {"reason": "ImagePullBack
     ],
 )
 def test_readiness(kind, spec, status, expected):
+    group, name = kind.split("/")
     live = {"metadata": {"generation": 2}, "spec": {"replicas": 2} | spec, "status": status}
-    found = BUILT_IN_KINDS.of(*kind.split("/")).readiness(live, has_status=True)
+    found = rk.readiness(live | {"apiVersion": f"{group}/v1".lstrip("/"), "kind": name})
     assert (found.ready, found.failed) == (expected == "ready", expected == "failed")
     assert expected in ("ready", "failed") or expected in found.reason
 
 
 def test_a_custom_kind_that_has_no_status_is_ready_once_it_exists():
     assert BUILT_IN_KINDS.of("example.com", "Thing").readiness({"metadata": {}}, has_status=False)
+
+
+def thing(status):
+    return {"apiVersion": "example.com/v1", "kind": "Thing", "metadata": {"generation": 2}, "status": status}
+
+
+def conditions(reason="Seen", **truths):
+    return {
+        "conditions": [
+            {"type": name, "status": str(truth), "reason": reason} for name, truth in truths.items()
+        ]
+    }
+
+
+@pytest.mark.parametrize(
+    ("unready", "ready"),
+    [
+        ({"state": "ConfigError"}, {"state": "NoError"}),
+        ({"status": "UPDATING"}, {"status": "UPDATED"}),
+        ({"phase": "ScalingUp"}, {"lastPhase": "ScalingUp"}),
+        ({"managerStatus": "DEPLOYED_NOT_READY"}, {"managerStatus": "READY"}),
+        ({"health": "red"}, {"health": "green"}),
+        ({"appState": {"state": "FAILED"}}, {"settings": {"state": "FAILED"}}),
+        ({"state": "failed"}, {"message": "failed"}),
+        ({"readyToUse": False}, {"readyToUse": True}),
+        ({"replicas": 3, "readyReplicas": 2}, {"replicas": 3, "readyReplicas": 3}),
+        ({"observedGeneration": "1"}, {"observedGeneration": "1f0c"}),
+        (condition("Synced", observedGeneration=1), condition("Synced", observedGeneration=2)),
+        (conditions(Installed=True, Healthy=False), conditions(Installed=True, UpdateAvailable=False)),
+        (conditions(Valid=True, ErrorOccurred=True), conditions(Valid=True, ErrorOccurred=False)),
+        (conditions(Valid=True, NodesNotReady=True), conditions(Valid=True, NodesNotReady=False)),
+        (conditions(Ready=True, Synced=False), conditions(Ready=True, BackupSucceeded=False)),
+        (conditions(Ready=True, Degraded=True), conditions(Ready=True, Progressing=True)),
+        (conditions(Available=True, InvalidSpec=True), conditions(Available=True, Progressing=True)),
+        (
+            conditions("RolloutAborted", Available=True, Progressing=False),
+            conditions(Available=True, Progressing=False),
+        ),
+        (
+            conditions(Started=True, HookCompleted=False),
+            conditions(Started=True, HookCompleted=False) | {"state": "Completed"},
+        ),
+        ({"parents": [conditions(Accepted=False)]}, {"history": [conditions(Accepted=False)]}),
+        (
+            {"parents": [condition("Accepted", "False", observedGeneration=2)]},
+            {"parents": [condition("Accepted", "False", observedGeneration=1)]},
+        ),
+    ],
+)
+def test_a_custom_resource_is_judged_by_the_usual_words(unready, ready):
+    assert not rk.readiness(thing(unready))
+    assert rk.readiness(thing(unready)).reason
+    assert rk.readiness(thing(ready))
+
+
+def test_a_rule_decides_and_cannot_change_the_object():
+    obj = thing({"phase": "Pending"})
+    assert rk.readiness(obj, [rk.KindRule("example.com", "Thing", ready=lambda copy: copy.pop("status"))])
+    assert obj == thing({"phase": "Pending"})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (({"apiVersion": "v1"},), "kind: missing"),
+        ((None,), "expected one Kubernetes object"),
+        ((thing({}) | {"metadata": []},), "metadata: must be a map"),
+        ((thing({}), ["Ready"]), "must be a KindRule"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    with pytest.raises(rk.InputError, match=message):
+        rk.readiness(*arguments)

@@ -186,3 +186,14 @@ def test_an_overlay_may_change_what_is_allowed():
 def test_an_overlay_may_change_nothing_else(overlay, field):
     with pytest.raises(rk.InputError, match=re.escape(f"{field}: may not be changed")):
         WEB.with_overlay(overlay, allow=ALLOWED)
+
+
+def test_a_container_may_get_its_image_after_an_overlay_but_may_not_lose_it():
+    bare = rk.PodTemplate({"containers": [{"name": "main"}]})
+    change = {"name": "main", "args": ["--fast"]}
+    overlay = {"spec": {"containers": [change]}}
+    assert bare.with_overlay(overlay).with_image("a:1") == bare.with_image("a:1").with_overlay(overlay)
+    with pytest.raises(rk.InputError, match="is left with no image"):
+        bare.with_image("a:1").with_overlay({"spec": {"containers": [change | {"image": None}]}})
+    with pytest.raises(rk.InputError, match="wrong list"):
+        bare.with_overlay({"spec": {"initContainers": [change]}})
