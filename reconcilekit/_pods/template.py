@@ -243,9 +243,10 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         return cast(_Model, convert.model_of(shapes[model.__name__](), model))
 
     def _of(self, pod: Obj) -> Self:
+        pod = to_plain(pod)
         convert.check_shape(pod)
         derived = object.__new__(type(self))
-        derived._set(_json=orjson.dumps(to_plain(pod)), _view=None)
+        derived._set(_json=orjson.dumps(pod), _view=None)
         return derived
 
     def _in(self, container: str | None, edit: Callable[[Obj], None]) -> Self:

@@ -88,6 +88,7 @@ def test_owners_and_children_and_a_change_in_place(held, reconciler, other):
     data = child["data"] if isinstance(child, dict) or not hasattr(child, "data") else child.data
     (data if isinstance(data, dict) else vars(data))["size"] = "2"
     assert before and snapshot([child]) != before
+    assert snapshot([held(config_map(size="1"))]) == before
 
 
 def test_a_status_is_written_for_a_dynamic_owner(reconciler, other, new_owner):

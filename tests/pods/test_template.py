@@ -208,6 +208,7 @@ def test_an_init_container_or_the_annotated_default_can_be_the_target():
         (lambda: rk.PodTemplate(yaml.safe_dump_all([small_pod(), deployment()])), "found 2"),
         (lambda: rk.PodTemplate(small_pod(volumes={})), "spec.volumes: must be a list of maps"),
         (lambda: rk.PodTemplate(SMALL.as_model(client.V1Pod).to_dict()), "snake_case"),
+        (lambda: SMALL.with_image("\ud800"), "lone surrogate"),
     ],
 )
 def test_bad_input_is_an_error_that_names_the_cause(attempt, message):
