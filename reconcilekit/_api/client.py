@@ -24,8 +24,6 @@ JSON = "application/json"
 METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 PAGE_SIZE = 500
-# An apply that carries a version which no object has creates an absent object, and fails on a present one.
-ONLY_IF_ABSENT = "1"
 
 # Set by a worker of the loop. Its queue brings failed work back, and a sleep would hold up other owners.
 requeueing: ContextVar[bool] = ContextVar("reconcilekit_requeueing", default=False)

@@ -130,6 +130,7 @@ _SCHEMA_ERRORS = (
     "failed to create manager",
 )
 _SUBSCRIPT = re.compile(r"\[[^\]]*\]")
+_RESOURCE_VERSION = re.compile(r"resource[ _]?version", re.IGNORECASE)
 _TOO_LARGE_FOR_ETCD = ("request is too large", "larger than max")
 
 
@@ -138,7 +139,7 @@ def is_passing(error: BaseException) -> bool:
     if not isinstance(error, ApiError):
         return isinstance(error, UnreachableError)
     is_too_large = any(text in str(error) for text in _TOO_LARGE_FOR_ETCD)
-    if is_too_large or _is_schema_error(error) or is_retired_version(error):
+    if is_too_large or _is_schema_error(error) or is_retired_version(error) or _forbids_version(error):
         return False
     # A new quota forbids everything until its controller has counted.
     return error.status in (408, 429, 500, 502, 503, 504) or "status unknown for quota" in str(error)
@@ -154,6 +155,17 @@ def is_for_good(error: ApiError) -> bool:
 def _is_schema_error(error: ApiError) -> bool:
     """An apply does not fit the kind's schema, which the server reports as 500."""
     return error.status == 500 and str(error).startswith(_SCHEMA_ERRORS)
+
+
+def is_version_refused(error: ApiError) -> bool:
+    """The server will not take the resourceVersion of a new object. Each aggregated server has its own words."""
+    texts = (str(error), *(cause.field for cause in error.causes))
+    return error.status in (400, 422, 500) and any(map(_RESOURCE_VERSION.search, texts))
+
+
+def _forbids_version(error: ApiError) -> bool:
+    """The generic storage of API servers reports that as 500."""
+    return "resourceVersion should not be set" in str(error)
 
 
 def is_retired_version(error: ApiError) -> bool:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from reconcilekit._controller.owner import RELEASE_ANNOTATION, OwnerClient, operation, version_of
+from reconcilekit._controller.owner import RELEASE_ANNOTATION, OwnerClient, operation
 from reconcilekit._objects.errors import StalePlanError
 from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.versions import Version, is_newer, version_of
 from reconcilekit._sets import marks
 from reconcilekit._sets.marks import ObjectSet, Scope
 from reconcilekit._telemetry import log
@@ -48,12 +49,17 @@ class Finalizer:
     """Of one owner. It remembers our last write, which the watch's copy may not show yet."""
 
     _owners: OwnerClient
-    written_version: int = 0
+    written_version: Version = 0
     _written: Held = field(default_factory=Held)
+    _passed: Version = 0  # of a copy that is no newer than `_written`
 
     def state(self, owner: Obj) -> Held:
-        is_behind = version_of(owner) < self.written_version
-        return self._written if is_behind else _state(owner, self._owners.manager)
+        version, shown = version_of(owner), _state(owner, self._owners.manager)
+        if (is_behind := is_newer(self.written_version, version)) is not None:
+            return self._written if is_behind else shown
+        if shown != self._written and version != self._passed:  # only the server knows which is the later
+            self._written, self._passed = _state(self._owners.read(owner), self._owners.manager), version
+        return self._written
 
     def add(self, owner: Obj, object_set: ObjectSet, scope: Scope, instead_of: Scope | None = None) -> None:
         manager, live = object_set.manager, self._owners.read(owner)
@@ -70,13 +76,15 @@ class Finalizer:
             live = self._owners.patch(live, steps, lambda current: _state(current, manager).scope == wanted)
             if not is_held:
                 log("info", "finalizer.added", finalizer=finalizer_of(manager))
-        self._see(live)
+        self._see(owner, live)
 
     def mark_finalized(self, owner: Obj) -> None:
         """With the UID, so that the mark means nothing on a restored copy."""
         manager, live = self._owners.manager, self._owners.read(owner)
         steps = _annotating(live, _finalized_annotation(manager), live["metadata"]["uid"])
-        self._see(self._owners.patch(live, steps, lambda current: _state(current, manager).is_finalized))
+        self._see(
+            owner, self._owners.patch(live, steps, lambda current: _state(current, manager).is_finalized)
+        )
 
     def remove(self, owner: Obj, names: list[str]) -> None:
         live = self._owners.read(owner)
@@ -94,9 +102,10 @@ class Finalizer:
                 live, steps, lambda current: set(names).isdisjoint(finalizers_on(current))
             )
             log("info", "finalizer.removed", finalizer=",".join(names))
-        self._see(live)
+        self._see(owner, live)
 
-    def _see(self, live: Obj) -> None:
+    def _see(self, owner: Obj, live: Obj) -> None:
+        self._passed = version_of(owner)
         self.written_version, self._written = version_of(live), _state(live, self._owners.manager)
 
 

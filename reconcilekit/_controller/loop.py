@@ -17,7 +17,7 @@ import orjson
 from reconcilekit._api.client import requeueing
 from reconcilekit._controller.conditions import result_in
 from reconcilekit._controller.functions import Functions, contained, is_timed, retry_after
-from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, input_digest, version_of
+from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, input_digest
 from reconcilekit._controller.queue import Urgency, WorkQueue
 from reconcilekit._controller.reads import Reads
 from reconcilekit._controller.visit import Visited, Visitor
@@ -27,6 +27,7 @@ from reconcilekit._objects.limits import shallow, was_cut
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.text import inert
+from reconcilekit._objects.versions import Version, is_newer, version_of
 from reconcilekit._plan.plan import Result
 from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._telemetry import bound, log, measure
@@ -46,9 +47,9 @@ class _Tracked:
     uid: str
     visitor: Visitor
     body: bytes = b""
-    version: int = 0
+    version: Version = 0
     input: bytes = b""
-    visited_version: int = 0  # the newest that we have visited, or written ourselves
+    known_versions: tuple[Version, ...] = ()  # the last that we have visited, and written ourselves
     is_visited: bool = False  # at this moment
     verify: bool = False
     has_timed_out: bool = False  # in this visit, and that has been reported
@@ -171,7 +172,8 @@ class Loop:
 
     def _follow_others(self, ref: ObjectRef, tracked: _Tracked) -> None:
         """Someone changed the status or the finalizers. That cuts no back-off short, and a fight slows down."""
-        if tracked.version > tracked.visited_version and not tracked.failures:
+        is_news = all(is_newer(tracked.version, known) is not False for known in tracked.known_versions)
+        if is_news and not tracked.failures:
             self._queue.add(ref, backoff(tracked.rewrites, 0.05, LONGEST_RETRY, jitter=_JITTER))
 
     def _spawn(self, job: Callable[[], None]) -> None:
@@ -256,8 +258,8 @@ class Loop:
         with self._lock:
             if (tracked := self._tracked.get(ref)) is None:
                 return
-            body, verify, written = tracked.body, tracked.verify, tracked.visitor.written_version
-            tracked.visited_version, tracked.is_visited, tracked.verify = tracked.version, True, False
+            body, verify, written = tracked.body, tracked.verify, tracked.visitor.written_versions
+            tracked.known_versions, tracked.is_visited, tracked.verify = (tracked.version,), True, False
             tracked.has_timed_out = False
             self._visits[threading.current_thread()] = ref, tracked
         cancellation.set(tracked.cancelled)
@@ -278,8 +280,8 @@ class Loop:
                 return
             tracked.is_visited = False
             tracked.verify |= verify and isinstance(outcome, Exception) and result_in(outcome) is None
-            tracked.rewrites = tracked.rewrites + 1 if tracked.visitor.written_version != written else 0
-            tracked.visited_version = max(tracked.visited_version, tracked.visitor.written_version)
+            tracked.rewrites = tracked.rewrites + 1 if tracked.visitor.written_versions - written else 0
+            tracked.known_versions += tuple(tracked.visitor.written_versions)
             delay = self._next_visit(tracked, outcome, is_watched)
             self._queue.add(
                 ref, min(delay, visited.revisit) if visited.revisit and not tracked.failures else delay

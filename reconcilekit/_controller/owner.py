@@ -24,11 +24,6 @@ class OwnerGoneError(StalePlanError):
     """The owner was deleted, or another object has taken its name."""
 
 
-def version_of(owner: Obj) -> int:
-    version = str(owner["metadata"].get("resourceVersion", ""))
-    return int(version) if version.isdecimal() else 0
-
-
 def digest(value: Any) -> bytes:
     return hashlib.sha256(canonical(value)).digest()[:16]
 

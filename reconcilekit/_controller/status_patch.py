@@ -11,10 +11,11 @@ import orjson
 
 from reconcilekit._controller.conditions import LONGEST_MESSAGE, STATUS_WORDS, Condition, shown
 from reconcilekit._controller.events import timestamp
-from reconcilekit._controller.owner import OwnerClient, digest, operation, spec_digest, version_of
+from reconcilekit._controller.owner import OwnerClient, digest, operation, spec_digest
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.plain import canonical
+from reconcilekit._objects.versions import Version, is_newer, version_of
 from reconcilekit._reconciler.origins import note_write
 from reconcilekit._telemetry import log, measure
 
@@ -115,9 +116,10 @@ class StatusKeeper:
     Without a status subresource, every status write raises the generation, which must not cause another.
     """
 
-    written_version: int = 0
+    written_version: Version = 0
     origin: int = 0  # of the visit that writes: see origins.py
-    _version: int = 0
+    _version: Version = 0
+    _passed: Version = 0  # of a copy that is no newer than `_seen`
     _seen: bytes = b""  # the newest status that we know of, with its generation and the digest of its spec
     # What we last asked for, and what the server made of it. It drops the fields that a CRD lacks.
     _asked: tuple[bytes, ...] = ()
@@ -132,12 +134,9 @@ class StatusKeeper:
 
     def write(self, owners: OwnerClient, owner: Obj, wanted: Wanted) -> bool:
         has_subresource, spec = owners.resource(owner).has_status, spec_digest(owner).hex()
-        if self._seen:
-            if version_of(owner) > self._version:
-                self._see(owner)
-            if self._due(wanted, spec, has_subresource) is None:
-                return False
-        live = owners.read(owner)
+        if self._seen and self._take_in(owner) and self._due(wanted, spec, has_subresource) is None:
+            return False
+        live, self._passed = owners.read(owner), version_of(owner)
         self._see(live)
         if (due := self._due(wanted, spec, has_subresource)) is None:
             return False
@@ -186,9 +185,20 @@ class StatusKeeper:
         log("debug", "status.written", object=str(ref_of(live)))
         return reply
 
+    def _take_in(self, copy: Obj) -> bool:
+        """False if only the server can tell whether this copy or `_seen` is the later."""
+        if (is_news := is_newer(version_of(copy), self._version)) is None:
+            return version_of(copy) == self._passed or _summary(copy) == self._seen
+        if is_news:
+            self._see(copy)
+        return True
+
     def _see(self, owner: Obj) -> None:
-        seen = [owner.get("status"), owner["metadata"].get("generation"), spec_digest(owner).hex()]
-        self._version, self._seen = version_of(owner), canonical(seen)
+        self._version, self._seen = version_of(owner), _summary(owner)
+
+
+def _summary(owner: Obj) -> bytes:
+    return canonical([owner.get("status"), owner["metadata"].get("generation"), spec_digest(owner).hex()])
 
 
 def _content(wanted: Wanted, spec: str) -> bytes:

@@ -33,6 +33,7 @@ from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Children, Obj, dig
 from reconcilekit._objects.text import concealing
+from reconcilekit._objects.versions import Version
 from reconcilekit._plan.plan import ActionPlan, Result
 from reconcilekit._reconciler.gate import state_of
 from reconcilekit._reconciler.origins import new_origin
@@ -77,9 +78,9 @@ class Visitor:
         self._is_halted = False  # by the newest copy: the owner is paused, or being deleted
 
     @property
-    def written_version(self) -> int:
-        """The owner's resourceVersion after our last write to it."""
-        return max(self._finalizer.written_version, self._reporter.keeper.written_version)
+    def written_versions(self) -> set[Version]:
+        """The owner's resourceVersions after our last writes to its finalizers and to its status."""
+        return {self._finalizer.written_version, self._reporter.keeper.written_version}
 
     def note(self, owner: Obj, *, is_new_input: bool) -> None:
         """Take in a copy from the watch, perhaps during a visit."""

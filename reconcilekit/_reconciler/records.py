@@ -2,12 +2,13 @@
 
 import threading
 
-from reconcilekit._api.client import ONLY_IF_ABSENT, Api, guarded
+from reconcilekit._api.client import Api
 from reconcilekit._api.errors import is_conflict, is_forbidden
 from reconcilekit._api.wire import CONFIG_MAPS
 from reconcilekit._objects.errors import ApiError, InputError, StalePlanError
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._reconciler.breaker import Breaker
+from reconcilekit._reconciler.creation import apply_over, create
 from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.work import Work
 from reconcilekit._sets import marks
@@ -138,10 +139,11 @@ class Records:
         given: Obj = next((intent.body["metadata"]["labels"] for intent in work.intents.values()), {})
         labels = {key: given[key] for key in self._cache.selector.keys if key in given}
         body = record_body(object_set, scope, labels, collected=_is_collected(work))
-        version = live["metadata"]["resourceVersion"] if live else ONLY_IF_ABSENT
 
         def write() -> Obj:
-            return self._api.apply(CONFIG_MAPS, guarded(body, resourceVersion=version), object_set.manager)
+            if live is None:
+                return create(self._api, CONFIG_MAPS, body, object_set.manager)
+            return apply_over(self._api, CONFIG_MAPS, live, body, object_set.manager)
 
         is_claimed = live is not None and _is_collected(work) and object_set.reference_in(live) is None
         # The record of a deleted set lists only what is kept, and may go with the owner.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cachetools import TTLCache
 
-from reconcilekit._api.client import ONLY_IF_ABSENT, Api, guarded
+from reconcilekit._api.client import Api, guarded
 from reconcilekit._api.errors import (
     blamed_fields,
     is_allocated,
@@ -47,6 +47,7 @@ from reconcilekit._ownership.takeover import (
     without,
 )
 from reconcilekit._ownership.verdict import Verdict, content_hash, intent_stamp, judge
+from reconcilekit._reconciler.creation import create
 from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.work import Step, Work
 from reconcilekit._sets import members
@@ -110,8 +111,7 @@ class Writer:
 
     def _create(self, resource: Resource, intent: Intent, body: Obj, dry_run: bool) -> Obj:
         try:
-            only_new = guarded(body, resourceVersion=ONLY_IF_ABSENT)
-            return self._api.apply(resource, only_new, intent.set.manager, dry_run=dry_run)
+            return create(self._api, resource, body, intent.set.manager, dry_run=dry_run)
         except ApiError as error:
             if not is_conflict(error) or is_quota_conflict(error):
                 raise

@@ -8,6 +8,7 @@ from reconcilekit._objects.identity import ObjectRef, controller_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.text import clip, inert
+from reconcilekit._objects.versions import is_newer, version_of
 from reconcilekit._runs import outcome
 
 Status = Literal[
@@ -178,7 +179,7 @@ class Progress:
     def see(self, obj: Obj, now: float, *, deleted: bool = False) -> None:
         """Take in the object itself, or a pod of this Job. Any other is ignored."""
         is_itself = obj["metadata"]["uid"] == self.uid
-        if is_itself and (self.ending or _version(obj) < _version(self.live)):
+        if is_itself and (self.ending or is_newer(version_of(self.live), version_of(obj))):
             return
         if is_itself:
             self.live = obj
@@ -189,7 +190,7 @@ class Progress:
     def see_all_pods(self, pods: list[Obj], now: float) -> None:
         present = {pod["metadata"]["uid"] for pod in pods}
         self._obstacles = {uid: obstacle for uid, obstacle in self._obstacles.items() if uid in present}
-        for pod in sorted(pods, key=_version):
+        for pod in sorted(pods, key=_last_change):
             self.see(pod, now)
 
     def _see_pod(self, pod: Obj, now: float, deleted: bool) -> None:
@@ -225,6 +226,7 @@ class Progress:
         return ending
 
 
-def _version(obj: Obj) -> int:
-    """The versions of a built-in kind are whole numbers that only grow."""
-    return int(obj["metadata"]["resourceVersion"])
+def _last_change(pod: Obj) -> tuple[int, str]:
+    """Where versions have no order, the pod that was made last is taken to have changed last."""
+    version = version_of(pod)
+    return version if isinstance(version, int) else 0, pod["metadata"].get("creationTimestamp") or ""

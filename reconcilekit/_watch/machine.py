@@ -104,7 +104,9 @@ SILENCE_TIMEOUT = 90.0
 _RENEWAL_SECONDS = 1.0
 # After a failure we ask for a watch this short. Its orderly end proves that the stream has caught up.
 _TRIAL_SECONDS = 2
-_HEALTHY_AFTER = 30.0
+_HEALTHY_AFTER = 30.0  # seconds of streaming without a failure, after which the back-off starts anew
+# Load balancers close watches. An orderly end after this long is no failure, nor is a cut after such a silence.
+_SHORTEST_WATCH = 0.9
 # After this many broken streams in a row, a list gets further than another resume.
 _BREAKS_BEFORE_LIST = 3
 _NEVER, _UNTIL_IT_ENDS = float("-inf"), float("inf")
@@ -157,6 +159,7 @@ class WatchMachine:
         self._seen: dict[tuple[str, str], tuple[str, str]] = {}
         self._has_worked = self._on_trial = False
         self._breaks = self._refusals = 0
+        self._streamed = 0.0
         self.state = WatchState.LISTING
         self.position = ""  # the resourceVersion to resume from; none means that we must list
         self._current_until = _NEVER
@@ -207,6 +210,7 @@ class WatchMachine:
 
     def _recover(self, error: ReconcileKitError) -> None:
         self._current_until, self.error, self._on_trial = _NEVER, error, True
+        self._streamed = 0.0
         is_refusal = is_rejected(error)
         self._refusals = self._refusals + 1 if is_refusal else 0
         self._breaks += self.state is WatchState.STREAMING
@@ -274,7 +278,7 @@ class WatchMachine:
         seconds = max(seconds, _TRIAL_SECONDS)
         query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self.position}
         silence = min(self._silence_timeout, seconds + 5)
-        began = self._clock.now()
+        began = float("inf")
         try:
             with self._open(
                 self._resource.path(self._namespace),
@@ -282,22 +286,36 @@ class WatchMachine:
                 silence,
             ) as stream:
                 self._enter(WatchState.STREAMING)
+                began = self._clock.now()
                 self._has_worked, self._refusals = True, 0
                 if not self._on_trial:
                     self._current_until, self.error = _UNTIL_IT_ENDS, None
                     self._on_progress()
-                for line in wire.lines(stream.chunks()):
+                for line in wire.lines(self._until_closed(stream, silence)):
                     yield from self._take(wire.decode(line, "a watch"))
         finally:
             was_current, self._current_until = self.current, _NEVER
-            lasted = self._clock.now() - began
-            if lasted >= _HEALTHY_AFTER and self.state is WatchState.STREAMING:
+            lasted = max(self._clock.now() - began, 0)
+            self._streamed += lasted
+            if self._streamed >= _HEALTHY_AFTER:
                 self._pacer.failures = 0
-        if lasted < min(seconds - 0.1, _HEALTHY_AFTER):
+        if lasted < _SHORTEST_WATCH:
             raise UnreachableError(f"The server closed the watch after {lasted:.1f} s.")
         self._on_trial, self._breaks = False, 0
         if was_current:
             self._current_until = self._clock.now() + _RENEWAL_SECONDS
+
+    def _until_closed(self, stream: Stream, silence: float) -> Iterator[bytes]:
+        """The chunks of a watch. A connection that is cut while idle ends them as an orderly close does."""
+        heard_at = self._clock.now()
+        try:
+            for chunk in stream.chunks():
+                yield chunk
+                heard_at = self._clock.now()
+        except UnreachableError:
+            is_our_doing = self._stopped.is_set() or self._breaks >= _BREAKS_BEFORE_LIST
+            if is_our_doing or not _SHORTEST_WATCH <= self._clock.now() - heard_at < silence - 0.1:
+                raise
 
     def _take(self, message: Obj) -> Iterator[WatchEvent]:
         kind, obj = message.get("type"), message.get("object")

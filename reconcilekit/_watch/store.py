@@ -11,6 +11,7 @@ from math import inf
 from typing import NamedTuple
 
 import orjson
+from cachetools import FIFOCache
 
 from reconcilekit._api.client import Api
 from reconcilekit._api.wire import Resource
@@ -20,15 +21,17 @@ from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.limits import shallow
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.selectors import Selector
+from reconcilekit._objects.versions import Version, is_newer, parse_version, version_of
 from reconcilekit._ownership.verdict import content_hash, outline
 from reconcilekit._sets import marks, members
 from reconcilekit._telemetry import log, measure
 from reconcilekit._watch.informers import Informer
-from reconcilekit._watch.machine import WatchMachine
+from reconcilekit._watch.machine import WatchMachine, WatchState
 
 # A watch that has not shown one of our own writes after this long is behind. Later still, it is replaced.
 ECHO_TIMEOUT = 2.0
 _GIVE_UP_AFTER = 10.0
+_VERSIONS_RECALLED = 4096
 _versions = itertools.count(1)
 
 
@@ -61,7 +64,7 @@ class Entry:
 
     def __init__(self, live: Obj, manager: str, kind_info: KindInfo, resource: Resource) -> None:
         self.uid: str = live["metadata"]["uid"]
-        self.version = int(live["metadata"]["resourceVersion"])
+        self.version = version_of(live)
         self.set_id = sys.intern(
             marks.label(live, marks.SET_LABEL) or marks.label(live, marks.RECORD_LABEL) or ""
         )
@@ -93,7 +96,11 @@ class Entry:
 
 
 class Store(Informer):
-    """Trust its entries only while `is_current()`."""
+    """Trust its entries only while `is_current()`.
+
+    Replies and events race. Versions that are numbers say which is the later. Others have only the order of the
+    watch: a reply is ahead of the watch until the watch has shown its very version.
+    """
 
     def __init__(
         self,
@@ -110,7 +117,11 @@ class Store(Informer):
         self._entries: dict[ObjectRef, Entry] = {}
         self._members: dict[str, set[ObjectRef]] = {}
         self._set_versions: dict[str, int] = {}
-        self._position = 0  # the watch has shown every change up to this version
+        self._position: Version = 0  # the watch has shown every change up to this version
+        self._passed: FIFOCache[tuple[str, Version], None] = FIFOCache(_VERSIONS_RECALLED)  # with their UIDs
+        self._shown: dict[
+            ObjectRef, Entry | None
+        ] = {}  # the watch's own view of what is unechoed and unordered
         self._unechoed: dict[ObjectRef, float] = {}  # entries ahead of the watch, and when their event is due
         self._deleted: dict[str, str] = {}  # UID to set, of what we deleted and the watch has yet to see go
         self._writing: Counter[ObjectRef] = Counter()
@@ -155,9 +166,12 @@ class Store(Informer):
         with self._lock:
             known = self._entries.get(ref)
             # If the watch is past this version, what it shows is newer, be that a deletion.
-            if entry.version > max(self._position, known.version if known else 0) and not self.ended:
+            if self._is_ahead(entry, known) and not self.ended:
+                shown = self._shown.get(ref, known)
                 self._put(ref, entry)
                 self._unechoed.setdefault(ref, time.monotonic() + ECHO_TIMEOUT)
+                if not self._is_ordered(entry.version, known):
+                    self._shown[ref] = shown
                 known = entry
             if known is not None and known.content == entry.content and known.readiness == entry.readiness:
                 self._held.pop(ref, None)
@@ -191,24 +205,56 @@ class Store(Informer):
         for ref in list(self._entries):
             self._vanish(ref, silently=self.failure is None and not self._went_back)
 
+    def _is_ordered(self, version: Version, known: Entry | None) -> bool:
+        is_number = isinstance(version, int) and isinstance(self._position, int)
+        return is_number and (known is None or isinstance(known.version, int))
+
+    def _is_ahead(self, reply: Entry, known: Entry | None) -> bool:
+        latest = known.version if known else 0
+        if self._is_ordered(reply.version, known):
+            return bool(is_newer(reply.version, self._position) and is_newer(reply.version, latest))
+        return reply.version != latest and (reply.uid, reply.version) not in self._passed
+
     def _take(self, deleted: bool, live: Obj) -> None:
-        ref, uid, version = ref_of(live), live["metadata"]["uid"], int(live["metadata"]["resourceVersion"])
+        ref, uid, version = ref_of(live), live["metadata"]["uid"], version_of(live)
         known = self._entries.get(ref)
-        is_news = not deleted and (known is None or known.version < version)
+        is_news = not deleted and (known is None or known.version != version)
         entry = self._make_entry(shallow(live)) if is_news else None
         with self._lock:
             known = self._entries.get(ref)
-            if known is None or known.version <= version:
-                self._unechoed.pop(ref, None)
-                if deleted and known is not None:
-                    self._vanish(ref)
-                elif entry is not None and (known is None or known.version < version):
-                    self._arrive(ref, entry, known)
+            if self._is_ordered(version, known):
+                is_behind = known is not None and is_newer(known.version, version)
+            else:
+                is_behind = self._note_unordered(ref, uid, version, known)
+            if not deleted and entry is None and (known is None or known.version != version):
+                entry = self._make_entry(shallow(live))  # a reply came in meanwhile
+            if not is_behind:
+                self._show(ref, None if deleted else entry or known)
+            elif ref in self._shown:
+                self._shown[ref] = entry
             set_id = self._deleted.pop(uid, None) if deleted else None
             if set_id is not None and known is None and not self._machine.position:
                 self._notify(MemberEvent(set_id, ref, True))  # it may have lingered while the watch was down
-            if self._machine.position:  # the items of a list are in no order
-                self._position = max(self._position, version)
+            # The items of a list are in no order.
+            if self._machine.position and is_newer(version, self._position) is not False:
+                self._position = version
+
+    def _note_unordered(self, ref: ObjectRef, uid: str, version: Version, known: Entry | None) -> bool:
+        """Note that the watch is past this version and the one before. True if a reply is still ahead of it."""
+        self._passed[uid, version] = None
+        if (earlier := self._shown.get(ref, known)) is not None:
+            self._passed[earlier.uid, earlier.version] = None
+        return ref in self._shown and known is not None and known.version != version
+
+    def _show(self, ref: ObjectRef, entry: Entry | None) -> None:
+        """Let the watch's view of an object stand."""
+        known = self._entries.get(ref)
+        self._unechoed.pop(ref, None)
+        self._shown.pop(ref, None)
+        if entry is None and known is not None:
+            self._vanish(ref)
+        elif entry is not None and (known is None or known.version != entry.version):
+            self._arrive(ref, entry, known)
 
     def _arrive(self, ref: ObjectRef, entry: Entry, known: Entry | None) -> None:
         if entry.uid in self._deleted:
@@ -231,14 +277,20 @@ class Store(Informer):
 
     def _advance(self) -> None:
         with self._lock:
-            position = int(self._machine.position or self._position)
-            if position < self._position:  # etcd was restored, so no version that we hold can be compared
+            position = parse_version(self._machine.position) if self._machine.position else self._position
+            if self._is_ordered(position, None) and is_newer(
+                self._position, position
+            ):  # etcd was restored, so no version that we hold can be compared
                 self._went_back = True
                 self._machine.stop()
             self._position = position
-            # These came and went while the watch was down.
-            for ref in [ref for ref in self._unechoed if self._entries[ref].version <= self._position]:
-                self._vanish(ref)
+            has_listed = self._machine.position and self._machine.state is WatchState.LISTING
+            for ref in list(self._unechoed):
+                if ref not in self._shown and is_newer(self._entries[ref].version, position) is False:
+                    self._vanish(ref)  # it came and went while the watch was down
+                elif ref in self._shown and has_listed:
+                    # A list skips versions, so the echo may never come. If the reply is the later, it will.
+                    self._show(ref, self._shown[ref])
             self._lock.notify_all()
 
     def _announce(self, event: MemberEvent) -> None:
@@ -266,6 +318,7 @@ class Store(Informer):
     def _drop(self, ref: ObjectRef) -> None:
         set_id = self._entries.pop(ref).set_id
         self._unechoed.pop(ref, None)
+        self._shown.pop(ref, None)
         self._members[set_id].remove(ref)
         self._set_versions[set_id] = next(_versions)
         if not self._members[set_id]:

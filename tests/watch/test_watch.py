@@ -154,6 +154,26 @@ def test_under_a_fault_it_makes_at_most_ten_attempts_in_a_minute_and_loses_nothi
     assert len(follower.events) == len(set(follower.events))
 
 
+def is_reading(machine):
+    return machine.state is rk.WatchState.STREAMING and machine._stream._busy
+
+
+@pytest.mark.parametrize("is_abrupt", [True, False])
+def test_a_watch_that_is_closed_when_idle_is_no_failure(proxy, other, namespace, logs, is_abrupt):
+    clock = VirtualClock()
+    proxy.watch_fault = None if is_abrupt else "one_event"
+    with Follower(proxy.credentials, namespace, clock=clock) as follower:
+        for number in range(1, 5):
+            eventually(lambda expected=number + 1: len(attempts(proxy)) == expected)
+            eventually(lambda: is_reading(follower.watch._machine))
+            clock.seconds += 20
+            proxy.cut_watches() if is_abrupt else other.create(config_map(f"c{number}"))
+        eventually(lambda: len(attempts(proxy)) == 6)
+        assert (follower.watch.current, follower.watch.error, clock.waits) == (True, None, [])
+    assert [request.is_watch for request in attempts(proxy)] == [False, *[True] * 5]
+    assert [entry for entry in logs if entry["event"] == "watch.failed"] == []
+
+
 def test_it_waits_as_long_as_retry_after_says(proxy, namespace, monkeypatch):
     monkeypatch.setattr("reconcilekit._watch.machine.FIRST_DELAY", 0.001)
     clock = VirtualClock(pause_at=2.5)
