@@ -1,4 +1,4 @@
-"""An operator for the tests to run as a process. Its argument is JSON, and it prints one JSON event a line."""
+"""An operator for the tests to run as a process. It takes a JSON file, and prints one JSON event a line."""
 
 import contextlib
 import json
@@ -6,13 +6,14 @@ import os
 import sys
 import threading
 import time
+from pathlib import Path
 
 import structlog
 
 import reconcilekit as rk
 from reconcilekit._api.client import Api
 
-settings = json.loads(sys.argv[1])
+settings = json.loads(Path(sys.argv[1]).read_text())
 credentials = rk.Credentials.from_kubeconfig(settings["kubeconfig"])
 is_working = threading.Event()
 

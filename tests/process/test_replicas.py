@@ -23,9 +23,11 @@ class Replica:
         self._output = output
         script = Path(__file__).with_name("replica.py")
         environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+        settings_file = output.with_suffix(".json")
+        settings_file.write_text(json.dumps(settings))
         with output.open("ab") as file:
             self.process = subprocess.Popen(
-                [sys.executable, script, json.dumps(settings)], stdout=file, env=environment
+                [sys.executable, script, settings_file], stdout=file, env=environment
             )
 
     def said(self, event):
