@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 from reconcilekit._cli.connection import credentials_from
 from reconcilekit._cli.terminal import Progress, paint
+from reconcilekit._diff.changes import dumps
 from reconcilekit._doctor.examination import Examination
 from reconcilekit._doctor.findings import Finding, Report, listed
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.text import inert
-from reconcilekit._plan.plan import dumps
 
 _WIDTH = 100
 

@@ -38,14 +38,22 @@ def parser() -> argparse.ArgumentParser:
     _add_cluster(root, None)
     commands = root.add_subparsers(title="commands", dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, module: str, summary: str, exits: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=summary, description=summary, epilog=exits, allow_abbrev=False)
-        added.set_defaults(module=module)
+    def command(name: str, module: str, summary: str, exits: str, *aliases: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            name, aliases=aliases, help=summary, description=summary, epilog=exits, allow_abbrev=False
+        )
+        added.set_defaults(module=module, command=name)
         if name != "demo":
             _add_cluster(
                 added, argparse.SUPPRESS
             )  # as with kubectl, these flags may precede or follow the command
-            added.add_argument("-o", "--output", choices=("text", "json"), default="text")
+            added.add_argument(
+                "-o",
+                "--output",
+                choices=("text", "json"),
+                default="text",
+                help="the format of stdout (default: text)",
+            )
         return added
 
     plan = command(
@@ -53,6 +61,7 @@ def parser() -> argparse.ArgumentParser:
         "sets",
         "show what apply would change",
         "Exits 0 with nothing to do, 1 with changes, 2 on an error.",
+        "diff",
     )
     apply = command(
         "apply", "sets", "bring the cluster to the manifests", "Exits 0 on success, 2 on an error."
@@ -62,6 +71,7 @@ def parser() -> argparse.ArgumentParser:
         _add_manifests(each)
     for each in (plan, apply, delete):
         _add_set(each)
+        _add_detail(each)
     for each in (apply, delete):
         each.add_argument(
             "--dry-run",
@@ -83,7 +93,7 @@ def parser() -> argparse.ArgumentParser:
         "watch a cluster, read-only, for loops and fights",
         "Exits 0 when healthy, 1 with findings, 2 on an error.",
     )
-    doctor.add_argument("-A", "--all-namespaces", action="store_true")
+    doctor.add_argument("-A", "--all-namespaces", action="store_true", help="watch every namespace")
     doctor.add_argument(
         "--for", dest="duration", type=duration, default=30.0, help="how long to watch (default: 30s)"
     )
@@ -97,9 +107,14 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _add_cluster(to: argparse.ArgumentParser, default: str | None) -> None:
-    to.add_argument("--kubeconfig", default=default, metavar="FILE")
-    to.add_argument("--context", default=default)
-    to.add_argument("-n", "--namespace", default=default, help="default: the context's")
+    to.add_argument(
+        "--kubeconfig",
+        default=default,
+        metavar="FILE",
+        help="default: $KUBECONFIG, ~/.kube/config, or the pod's account",
+    )
+    to.add_argument("--context", default=default, help="the kubeconfig's context (default: its current one)")
+    to.add_argument("-n", "--namespace", default=default, help="the namespace (default: the context's)")
 
 
 def _add_manifests(to: argparse.ArgumentParser) -> None:
@@ -127,8 +142,25 @@ def _add_set(to: argparse.ArgumentParser) -> None:
     to.add_argument(
         "--delete-protected", action="store_true", help="also delete claims, volumes, Namespaces and CRDs"
     )
-    to.add_argument("--field-manager", default="reconcilekit", metavar="NAME", help="default: reconcilekit")
-    to.add_argument("--request-timeout", type=duration, default=30.0, metavar="DURATION", help="default: 30s")
+    to.add_argument(
+        "--field-manager",
+        default="reconcilekit",
+        metavar="NAME",
+        help="whose set it is (default: reconcilekit)",
+    )
+    to.add_argument(
+        "--request-timeout",
+        type=duration,
+        default=30.0,
+        metavar="DURATION",
+        help="for each request (default: 30s)",
+    )
+
+
+def _add_detail(to: argparse.ArgumentParser) -> None:
+    detail = to.add_mutually_exclusive_group()
+    detail.add_argument("--full", action="store_true", help="cut no value short; Secrets stay hidden")
+    detail.add_argument("--summary", action="store_true", help="show a line for each object, and no values")
 
 
 ERROR = 2

@@ -9,11 +9,13 @@ from reconcilekit._cli.connection import credentials_from
 from reconcilekit._cli.terminal import Progress, note, paint, paint_plan
 from reconcilekit._diff.changes import change_lines
 from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.manifests import load_manifests
 from reconcilekit._objects.text import inert
-from reconcilekit._plan.action import SIGNS
-from reconcilekit._plan.plan import ActionPlan, ApplyError, NotReadyError, Outcome, Result
+from reconcilekit._plan.action import SIGNS, action_title
+from reconcilekit._plan.plan import ActionPlan, ApplyError, NotReadyError, Outcome, Result, plan_text
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
+from reconcilekit._reconciler.work import Work
 
 _DEFAULT_WAIT = 300.0
 _PAST = {"create": "created", "update": "updated", "recreate": "recreated", "delete": "deleted"}
@@ -21,9 +23,15 @@ _PAST = {"create": "created", "update": "updated", "recreate": "recreated", "del
 
 def run(arguments: Namespace) -> int:
     gc.set_threshold(200_000)  # manifests are many small containers, and hold no cycles
+    if arguments.summary and arguments.output == "json":
+        raise InputError("--summary shows no values, and JSON has them all: choose one")
+    so_far: dict[ObjectRef, Outcome] = {}
     try:
         with Progress("reading the manifests") as progress:
-            answer = _carry_out(arguments, progress)
+            answer = _carry_out(arguments, progress, so_far)
+    except KeyboardInterrupt:
+        _show_interruption(tuple(so_far.values()), arguments)
+        raise
     except (ApplyError, NotReadyError) as error:
         _show_result(error.result, arguments)
         raise
@@ -34,7 +42,9 @@ def run(arguments: Namespace) -> int:
     return 1 if answer else 0
 
 
-def _carry_out(arguments: Namespace, progress: Progress) -> ActionPlan | Result:
+def _carry_out(
+    arguments: Namespace, progress: Progress, so_far: dict[ObjectRef, Outcome]
+) -> ActionPlan | Result:
     objects = [] if arguments.command == "delete" else _read(arguments)
     options: dict[str, Any] = {
         "name": arguments.name,
@@ -43,23 +53,29 @@ def _carry_out(arguments: Namespace, progress: Progress) -> ActionPlan | Result:
     }
 
     def report(outcome: Outcome, done: int, total: int) -> None:
-        waits = done == total and arguments.wait
-        progress.update("waiting until all is ready" if waits else f"{done} of {total}: {outcome}")
+        so_far[outcome.action.ref] = outcome
+        progress.update(f"{done} of {total}: {outcome}")
+
+    def report_wait(result: Result) -> None:
+        first, *rest = result.waiting or [each for each in result.outcomes if each.status != "done"]
+        progress.announce(f"waiting for {first}" + (f", and for {len(rest)} more" if rest else ""))
 
     credentials, manager = credentials_from(arguments), arguments.field_manager
     with Reconciler(
         credentials, manager=manager, cache=False, timeout=arguments.request_timeout
     ) as reconciler:
         progress.update(f"reading from {credentials.host}")
+        engine = engine_of(reconciler)
         if arguments.command == "delete":
-            return reconciler.delete(**options, dry_run=bool(arguments.dry_run))
+            request = engine.request(None, **options, prune=True, allow_empty=True, deletes_set=True)
+            return engine.reconcile([], request, dry_run=bool(arguments.dry_run), progress=report)
         options |= {"prune": arguments.prune, "adopt": arguments.adopt, "allow_empty": arguments.allow_empty}
         if arguments.command == "plan":
             return reconciler.plan(objects, **options)
         wait = _DEFAULT_WAIT if arguments.wait and arguments.timeout is None else arguments.timeout
-        request = engine_of(reconciler).request(None, **options, is_only_call=True)
-        return engine_of(reconciler).reconcile(
-            objects, request, dry_run=bool(arguments.dry_run), wait=wait, progress=report
+        request = engine.request(None, **options, is_only_call=True)
+        return engine.reconcile(
+            objects, request, dry_run=bool(arguments.dry_run), wait=wait, progress=report, on_wait=report_wait
         )
 
 
@@ -73,12 +89,27 @@ def _read(arguments: Namespace) -> list[dict[str, Any]]:
 
 
 def _show_plan(plan: ActionPlan, arguments: Namespace) -> None:
+    for warning in plan._work.warnings if isinstance(plan._work, Work) else ():
+        note(f"warning: {warning}")
     if arguments.output == "json":
         print(plan.to_json())
     elif plan:
-        print(paint_plan(str(plan)))
+        print(paint_plan(plan_text(plan, full=arguments.full, values=not arguments.summary)))
     else:
         _note_nothing_to_do(plan)
+
+
+def _show_interruption(outcomes: tuple[Outcome, ...], arguments: Namespace) -> None:
+    if outcomes:
+        _show_result(Result(ActionPlan(outcome.action for outcome in outcomes), outcomes), arguments)
+    if arguments.command == "plan" or arguments.dry_run:
+        note("Interrupted. Nothing was stored.")
+    else:
+        done = sum(outcome.status == "done" for outcome in outcomes)
+        note(
+            f"Interrupted, with {done} done. A write that was under way may have been stored too. "
+            f"Run {arguments.command} again to finish."
+        )
 
 
 def _note_nothing_to_do(plan: ActionPlan) -> None:
@@ -104,7 +135,7 @@ def _show_result(result: Result, arguments: Namespace) -> None:
         _note_nothing_to_do(result.plan)
         return
     for outcome in result.outcomes:
-        print(_describe(outcome))
+        print(_describe(outcome, arguments))
     for ref in result.plan.kept:
         print(paint_plan(f"= kept {ref} (no longer desired, but protected)"))
     counts = Counter(_PAST[o.action.verb] if o.status == "done" else o.status for o in result.outcomes)
@@ -114,19 +145,21 @@ def _show_result(result: Result, arguments: Namespace) -> None:
         note("Apply again for what was deferred, or pass --wait.")
 
 
-def _describe(outcome: Outcome) -> str:
+def _describe(outcome: Outcome, arguments: Namespace) -> str:
     action = outcome.action
     if outcome.status != "done":
         return paint(
             f"{outcome.status}: {action.verb} {action.ref}" + (f" ({outcome.note})" if outcome.note else ""),
             "red" if outcome.error else "dim",
         )
-    lines = [f"{SIGNS[action.verb]} {_PAST[action.verb]}{action.headline.removeprefix(action.verb)}"]
+    lines = [f"{SIGNS[action.verb]} {_PAST[action.verb]}{action_title(action).removeprefix(action.verb)}"]
     if action.verb == "create":
         lines = [f"+ created {action.ref}"]
-    else:
-        lines += [line for change in outcome.changes for line in change_lines(change)]
-    lines += [
-        f"! the server rewrote {line[2:]}" for change in outcome.rewritten for line in change_lines(change)
-    ]
+    elif not arguments.summary:
+        lines += [line for change in outcome.changes for line in change_lines(change, full=arguments.full)]
+    for change in outcome.rewritten:
+        first, *rest = (
+            [f"~ {inert(change.path)}"] if arguments.summary else change_lines(change, full=arguments.full)
+        )
+        lines += [f"! the server rewrote {first[2:]}", *rest]
     return paint_plan("\n    ".join(lines + ([f"= {outcome.note}"] if outcome.note else [])))

@@ -13,6 +13,7 @@ from reconcilekit._objects.text import clip, inert
 
 _CODES = {"red": "31", "green": "32", "yellow": "33", "magenta": "35", "cyan": "36", "bold": "1", "dim": "2"}
 _SIGN_COLOURS = {"+": "green", "-": "red", "~": "yellow", "!": "magenta", "=": "cyan"}
+_HUNK_SIGN = 7  # a line with no sign up to this column is a hunk's context
 _FIRST_LINE_DELAY = 1.0
 _LOG_INTERVAL = 10.0
 
@@ -21,8 +22,12 @@ def prepare_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # The command reports failed actions itself.
-    logging.getLogger("reconcilekit").addFilter(lambda record: "action.failed" not in str(record.msg)[:30])
+    # The command reports failed actions and unknown paths itself.
+    logging.getLogger("reconcilekit").addFilter(
+        lambda record: (
+            not any(event in str(record.msg)[:40] for event in ("action.failed", "policy.unknown_path"))
+        )
+    )
 
 
 def _is_terminal(stream: TextIO) -> bool:
@@ -40,7 +45,8 @@ def paint_plan(text: str) -> str:
     if paint("", "bold") == "":
         return text
     return "\n".join(
-        paint(line, _SIGN_COLOURS.get(line.lstrip()[:1], "bold")) if line else "" for line in text.split("\n")
+        paint(line, _SIGN_COLOURS.get(line.lstrip()[:1], "bold")) if line[:_HUNK_SIGN].strip() else line
+        for line in text.split("\n")
     )
 
 
@@ -56,12 +62,18 @@ class Progress:
     """What long work is doing: one line that is rewritten on a terminal, else a line every 10 s."""
 
     def __init__(self, text: str = "") -> None:
-        self._text = text
+        self._text, self._announced = text, ""
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._show, name="reconcilekit-progress", daemon=True)
 
     def update(self, text: str) -> None:
         self._text = text
+
+    def announce(self, text: str) -> None:
+        """As `update`, for news that a log should get at once."""
+        if text != self._announced and not _is_terminal(sys.stderr):
+            note(inert(text))
+        self._text = self._announced = text
 
     def __enter__(self) -> Self:
         self._thread.start()

@@ -1,17 +1,18 @@
-"""Changes as users see them: frozen, with no Secret's values in them, and as text.
+"""Changes as users see them: frozen, with no Secret's values in them, as text and as JSON."""
 
-The work of rendering is bounded by what is shown, not by the size of the values.
-"""
-
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice, repeat
 from typing import Any, Literal
 
 import orjson
 
-from reconcilekit._diff.compare import Edit, display_key, find_edits, is_secret, is_shown_of_secret, item_key
-from reconcilekit._objects.frozen import FrozenMap, Immutable, freeze
-from reconcilekit._objects.paths import ABSENT, Path, format_path
+from reconcilekit._diff.as_yaml import is_multi_line, yaml_lines
+from reconcilekit._diff.compare import Edit, find_edits, is_secret, is_shown_of_secret
+from reconcilekit._diff.hunks import hunks
+from reconcilekit._objects.frozen import FrozenMap, Immutable, freeze, thaw
+from reconcilekit._objects.paths import ABSENT, Obj, Path, format_path
 from reconcilekit._objects.pickling import pickled_by_public_name, public_class
 from reconcilekit._objects.plain import to_plain
 from reconcilekit._objects.text import HIDDEN, clip, inert
@@ -75,44 +76,102 @@ def _hiding(value: Any, path: Path) -> Any:
 
 VALUE_LIMIT = 256
 _PATH_LIMIT = 512
-_ONE_LINE = 80  # a longer map is spelt out field by field
-_SPELT_OUT_LIMIT = 4096  # but not one as long as a CRD's schema
+_ONE_LINE = 80  # a longer list of scalars gets a line for each item
+_LINES_OF_TEXT = 250
+_LINES_OF_VALUE = 500
 _CONTEXT = 40
 _SCAN_STEP = 4096
+_SIGNS = {"add": "+", "remove": "-"}
 
 
-def change_lines(change: Change) -> Iterator[str]:
-    path = inert(clip(change.path, _PATH_LIMIT)) or "(value)"
+def change_line(change: Change, *, full: bool = False) -> str:
+    """The change on one line, as a message needs it."""
+    start = _label(change, full)
+    if change.op in _SIGNS:
+        return f"{start} {HIDDEN if change.hidden else show(_only_side(change), full=full)}"
     if change.hidden:
-        sign = {"add": "+", "remove": "-"}.get(change.op, "~")
-        yield f"{sign} {path}: {HIDDEN} -> {HIDDEN}" if sign == "~" else f"{sign} {path}: {HIDDEN}"
-    elif change.op == "add":
-        yield from _spelt_out("+", path, change.after, is_top="." not in path)
-    elif change.op == "remove":
-        yield from _spelt_out("-", path, change.before, is_top="." not in path)
-    elif change.op == "reorder":
-        yield f"~ {path} (order): {show_transition(change.before, change.after)}"
+        return f"{start} {HIDDEN} -> {HIDDEN}"
+    if full:
+        return f"{start} {show(change.before, full=True)} -> {show(change.after, full=True)}"
+    return f"{start} {show_transition(change.before, change.after)}"
+
+
+def change_lines(change: Change, *, full: bool = False) -> Iterator[str]:
+    """The change as a plan shows it. `full` cuts nothing."""
+    if change.hidden or change.op == "reorder" or (_is_inline(change.before) and _is_inline(change.after)):
+        yield change_line(change, full=full)
+    elif change.op in _SIGNS:
+        yield _label(change, full) + next(lines := value_lines(_only_side(change), ":", full=full))[1:]
+        yield from (f"{_SIGNS[change.op]} {line}" for line in lines)
     else:
-        yield f"~ {path}: {show_transition(change.before, change.after)}"
+        yield _label(change, full)
+        yield from _hunk_lines(change.before, change.after, full)
 
 
-def _spelt_out(sign: str, path: str, value: Any, *, is_top: bool = False) -> Iterator[str]:
-    text = _start_of(value, _SPELT_OUT_LIMIT if isinstance(value, FrozenMap | tuple) else VALUE_LIMIT)
-    parts: list[tuple[Any, Any]] = []
-    if len(text) > _ONE_LINE and (is_top or len(text) <= _SPELT_OUT_LIMIT):
-        if isinstance(value, FrozenMap):
-            parts = list(value.items())
-        elif isinstance(value, tuple) and (fields := display_key((path.rpartition(".")[2],), value)):
-            parts = [(item_key(item, fields), item) for item in value]
-    for segment, part in parts:
-        step = clip(format_path((segment,)), _PATH_LIMIT)
-        yield from _spelt_out(sign, path + step if step[0] == "[" else f"{path}.{step}", part)
-    if not parts:
-        yield f"{sign} {path}: {clip(inert(text), VALUE_LIMIT)}"
+def value_lines(value: Any, label: str = "", *, full: bool) -> Iterator[str]:
+    """A whole value as YAML, beneath a label if there is one."""
+    lines = yaml_lines(value, label, "  " if label else "", None if full else _LINES_OF_TEXT)
+    if full:
+        yield from lines
+        return
+    yield from (clip(line, VALUE_LIMIT) for line in islice(lines, _LINES_OF_VALUE))
+    if next(lines, None) is not None:
+        yield "  … the rest is cut"
 
 
-def show(value: Any) -> str:
-    return clip(inert(_start_of(value, VALUE_LIMIT)), VALUE_LIMIT)
+def _label(change: Change, full: bool) -> str:
+    path = inert(change.path if full else clip(change.path, _PATH_LIMIT)) or "(value)"
+    return f"{_SIGNS.get(change.op, '~')} {path}{' (order)' if change.op == 'reorder' else ''}:"
+
+
+def _only_side(change: Change) -> Any:
+    return change.after if change.op == "add" else change.before
+
+
+def _is_inline(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return len(_start_of(value, _ONE_LINE)) <= _ONE_LINE and not any(
+            isinstance(item, FrozenMap | tuple) or is_multi_line(item) for item in value
+        )
+    return not (is_multi_line(value) or (isinstance(value, FrozenMap) and value))
+
+
+def _hunk_lines(before: Any, after: Any, full: bool) -> Iterator[str]:
+    """Every line that differs. Values that are not both text are compared as YAML."""
+    if isinstance(before, str) and isinstance(after, str):
+        end = "\n" if before.endswith("\n") and after.endswith("\n") else ""
+        old, new = (text.removesuffix(end).split("\n") if text else [] for text in (before, after))
+    else:
+        old, new = list(yaml_lines(before)), list(yaml_lines(after))
+
+    def lines(sign: str, texts: list[str], others: Sequence[str] = ()) -> Iterator[str]:
+        for text, other in zip(texts, chain(others, repeat("")), strict=False):
+            yield f"  {sign} {inert(text) if full else _near_difference(text, other)}"
+
+    for extent, blocks in hunks(old, new):
+        old_lines, new_lines = (f"{side.start + bool(side)},{len(side)}" for side in extent)
+        yield f"  @@ -{old_lines} +{new_lines} @@"
+        shown = extent.old.start
+        for block in blocks:
+            removed, added = old[block.old.start : block.old.stop], new[block.new.start : block.new.stop]
+            yield from lines(" ", old[shown : block.old.start])
+            yield from lines("-", removed, added)
+            yield from lines("+", added, removed)
+            shown = block.old.stop
+        yield from lines(" ", old[shown : extent.old.stop])
+
+
+def _near_difference(line: str, other: str) -> str:
+    if len(inert(line[: VALUE_LIMIT + 1])) > VALUE_LIMIT and (
+        start := _start_near(line, _common_start(line, other))
+    ):
+        line = "…" + line[start : start + VALUE_LIMIT]
+    return clip(inert(line[: VALUE_LIMIT + 1]), VALUE_LIMIT)
+
+
+def show(value: Any, *, full: bool = False) -> str:
+    limit = sys.maxsize if full else VALUE_LIMIT
+    return clip(inert(_start_of(value, limit)), limit)
 
 
 def show_transition(before: Any, after: Any) -> str:
@@ -128,15 +187,20 @@ def show_transition(before: Any, after: Any) -> str:
 
 def _differing_part(before: str, after: str) -> str:
     same = _common_start(before, after)
-    start = max(same - _CONTEXT, 0)
-    # Escapes take up to six characters each, and the difference must stay in view.
-    while len(show(before[start:same])) > 2 * _CONTEXT:
-        start += 1
+    start = _start_near(before, same)
     if not start:
         return ""
     old, new = (show("…" + text[start : start + VALUE_LIMIT]) for text in (before, after))
     line = before.count("\n", 0, same)
     return f"{old} -> {new} (at {f'line {line + 1}' if line else f'character {same + 1}'})"
+
+
+def _start_near(text: str, difference: int) -> int:
+    start = max(difference - _CONTEXT, 0)
+    # Escapes take up to six characters each, and the difference must stay in view.
+    while len(show(text[start:difference])) > 2 * _CONTEXT:
+        start += 1
+    return start
 
 
 def _common_start(one: Any, other: Any) -> int:
@@ -164,19 +228,43 @@ def _start_of(value: Any, limit: int) -> str:
     return "{" + ", ".join(parts) + "}" if is_map else "[" + ", ".join(parts) + "]"
 
 
+VERSION = 1  # of the JSON
+
+
+def dumps(document: Obj) -> str:
+    # JSON escapes are what `inert` writes, so the text is safe on a terminal and means the same.
+    return inert(orjson.dumps({"version": VERSION, **document}).decode())
+
+
+def change_document(change: Change) -> Obj:
+    document: Obj = {"path": change.path, "op": change.op}
+    if change.hidden:
+        return document | {"hidden": True}
+    if change.op != "add":
+        document["before"] = thaw(change.before)
+    if change.op != "remove":
+        document["after"] = thaw(change.after)
+    return document
+
+
 class Diff(Immutable):
     """Changes and their text, rendered once. False in an `if`, and "" as text, when there are none."""
 
     __slots__ = ("_text", "changes")
     changes: tuple[Change, ...]
-    _text: str
+    _text: str | None
 
     def __init__(self, changes: Iterable[Change] = ()) -> None:
-        self._set(changes=tuple(changes))
-        self._set(_text="\n".join([line for change in self.changes for line in change_lines(change)]))
+        self._set(changes=tuple(changes), _text=None)
+
+    def to_json(self) -> str:
+        """The changes as a plan's JSON has them: whole, but for a Secret's values."""
+        return dumps({"changes": [change_document(change) for change in self.changes]})
 
     def __str__(self) -> str:
-        return self._text
+        if self._text is None:
+            self._set(_text="\n".join([line for change in self.changes for line in change_lines(change)]))
+        return self._text or ""
 
     def __repr__(self) -> str:
         return f"<Diff of {len(self)} changes>"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from reconcilekit._diff.changes import Change, change_lines, show
+from reconcilekit._diff.changes import Change, change_line, show
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.text import clip, inert
@@ -57,7 +57,7 @@ class Field(NamedTuple):
     @classmethod
     def of(cls, change: Change) -> "Field":
         before, after = (None if value is None else show(value) for value in (change.before, change.after))
-        return cls(clip(change.path, _LONGEST_PATH), before, after, next(change_lines(change)))
+        return cls(clip(change.path, _LONGEST_PATH), before, after, change_line(change))
 
 
 @dataclass(frozen=True, slots=True)

@@ -203,8 +203,6 @@ class Kinds:
                 appended=(*known.appended, *_paths(rule.appended)),
             )
 
-        self.has_user_code = any(kind_info.has_user_code for kind_info in self._table.values())
-
     def of(self, group: str, kind: str) -> KindInfo:
         return self._table.get((group, kind)) or (_OTHER_BUILT_IN if group in BUILT_IN_GROUPS else _CUSTOM)
 

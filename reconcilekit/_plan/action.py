@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from reconcilekit._diff.changes import Change, change_lines, to_changes
+from reconcilekit._diff.changes import Change, change_lines, to_changes, value_lines
 from reconcilekit._diff.compare import Edit, find_edits, hide_secret, key_by_key
+from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.frozen import FrozenMap
 from reconcilekit._objects.identity import ObjectRef
-from reconcilekit._objects.paths import ABSENT
+from reconcilekit._objects.paths import ABSENT, Obj, parse_path
 from reconcilekit._objects.pickling import public_class
-from reconcilekit._objects.text import clip, inert
+from reconcilekit._objects.text import HIDDEN, clip, inert
 from reconcilekit._sets import marks
 from reconcilekit._sets.desired import Desired, identity_of
 
@@ -26,8 +28,8 @@ REASONS: dict[Reason, str] = {
     "kept": "kept, so it must outlive its owner",
     "removed": "no longer desired",
 }
-_OUR_ANNOTATIONS = [("metadata", "annotations", name) for name in marks.ANNOTATIONS]
-_OUR_LABELS = [("metadata", "labels", name) for name in marks.LABELS]
+OUR_ANNOTATIONS = [("metadata", "annotations", name) for name in marks.ANNOTATIONS]
+OUR_LABELS = [("metadata", "labels", name) for name in marks.LABELS]
 _MARKED = (("metadata", "labels"), ("metadata", "annotations"))
 _ACCOUNT = ("spec", "serviceAccountName")  # its alias, serviceAccount, changes with it
 
@@ -58,9 +60,7 @@ class Action:
         return f"{self.verb} {self.ref} ({why})"
 
     def __str__(self) -> str:
-        lines = [line for change in self.changes for line in change_lines(change)]
-        rolls = ", which replaces its pods" if self.rolls_pods else ""
-        return "\n    ".join([f"{SIGNS[self.verb]} {self.headline}{rolls}", *lines])
+        return action_text(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A release without `rolls_pods` refuses it as an argument, and ignores it at the end of the state.
@@ -72,13 +72,42 @@ class Action:
             object.__setattr__(self, name, value)
 
 
+def action_title(action: Action) -> str:
+    return action.headline + (", which replaces its pods" if action.rolls_pods else "")
+
+
+def action_text(action: Action, *, full: bool = False) -> str:
+    if action.verb == "create" and (obj := _new_object(action.changes)):
+        lines = [f"+ {line}" for name in obj for line in value_lines(FrozenMap({name: obj[name]}), full=full)]
+    else:
+        lines = [line for change in action.changes for line in change_lines(change, full=full)]
+    return "\n    ".join([f"{SIGNS[action.verb]} {action_title(action)}", *lines])
+
+
+def _new_object(changes: tuple[Change, ...]) -> Obj | None:
+    """The object that a create's changes add up to. None for changes from elsewhere that add up to none."""
+    obj: Obj = {"metadata": {}}  # it comes first, as people write it
+    for change in changes:
+        try:
+            path = parse_path(change.path)
+        except InputError:
+            return None
+        parent: Any = obj
+        for name in path[:-1]:
+            parent = parent.setdefault(name, {}) if type(parent) is dict else None
+        if change.op != "add" or type(parent) is not dict or not all(isinstance(name, str) for name in path):
+            return None
+        parent[path[-1]] = HIDDEN if change.hidden else change.after
+    return obj if obj["metadata"] else {name: obj[name] for name in obj if name != "metadata"}
+
+
 def object_changes(edits: list[Edit], kind: str, reason: str = "") -> tuple[Change, ...]:
     """One object's edits as changes, without our annotations. An adoption also leaves out our labels."""
     edits = [part for edit in edits for part in (key_by_key(edit) if _adds_marked_map(edit) else (edit,))]
     if kind.lower() == "secret":
         edits = list(hide_secret(edits))
     noise = {(*edit.path[:-1], "serviceAccount") for edit in edits if edit.path[-2:] == _ACCOUNT}
-    noise.update(_OUR_ANNOTATIONS, _OUR_LABELS if reason == "adoption" else ())
+    noise.update(OUR_ANNOTATIONS, OUR_LABELS if reason == "adoption" else ())
     return to_changes(edit for edit in edits if edit.path not in noise)
 
 

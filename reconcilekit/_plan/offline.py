@@ -1,21 +1,23 @@
 """Plans made from values alone, with no cluster."""
 
-from binascii import b2a_base64
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
-from reconcilekit._diff.compare import contains, find_edits
+from reconcilekit._diff.compare import Edit, contains, find_edits
 from reconcilekit._diff.managed_fields import NOBODY, FieldOwners, has_plain_entries, without_entries
-from reconcilekit._kinds.normalise import secret
-from reconcilekit._kinds.table import SECRET, Kinds
-from reconcilekit._objects.identity import ObjectRef
-from reconcilekit._objects.paths import Obj
+from reconcilekit._kinds.normalise import normalise_pod, secret
+from reconcilekit._kinds.table import CRD, SECRET, Kinds
+from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.identity import ObjectRef, controller_of
+from reconcilekit._objects.paths import ABSENT, Obj, lookup
 from reconcilekit._objects.plain import to_plain
-from reconcilekit._objects.reading import CLUSTER_SCOPED, Source, as_list, repeated, sources
+from reconcilekit._objects.reading import CLUSTER_SCOPED, Source, repeated, sources
 from reconcilekit._ownership.intent import carry, keep_appended
 from reconcilekit._ownership.merge import Merge
-from reconcilekit._plan.action import Action, creation_changes, object_changes
+from reconcilekit._plan.action import OUR_ANNOTATIONS, OUR_LABELS, Action, creation_changes, object_changes
 from reconcilekit._plan.rollout import ROLLING, update_rolls
+from reconcilekit._sets import marks
 from reconcilekit._sets.desired import Desired
 
 
@@ -43,10 +45,9 @@ def _updated(old: Desired, new: Desired) -> Obj:
     return body
 
 
-def against(live: Iterable[Any], desired: Iterable[Any], namespace: str, kinds: Kinds) -> list[Action]:
-    live, desired = as_list(live), as_list(desired)
-    if not kinds.has_user_code:
-        live, desired = _without_settled(live, desired, namespace)
+def against(
+    live: Iterable[Any], desired: Iterable[Any], namespace: str, kinds: Kinds, manager: str | None
+) -> list[Action]:
     present = _by_ref(live, namespace)
     elsewhere = _only_namesakes(present)
     actions = []
@@ -55,33 +56,48 @@ def against(live: Iterable[Any], desired: Iterable[Any], namespace: str, kinds: 
             # The server gave it a namespace. With one such object there is no doubt which.
             ref = elsewhere.get(ref) or ref
         if ref in present:
-            actions += _update(present[ref], source, ref, kinds)
+            actions += _update(present[ref], source, ref, kinds, manager)
         else:
             actions.append(_creation(_placed(source, ref, kinds), ref))
     return _ordered(actions, kinds)
 
 
-def _update(found: Source, source: Source, ref: ObjectRef, kinds: Kinds) -> list[Action]:
-    if not kinds.has_user_code:
-        source.given = _without_settled_bulk(found.given, source.given)
+def _update(found: Source, source: Source, ref: ObjectRef, kinds: Kinds, manager: str | None) -> list[Action]:
+    # Two shortcuts rest on `contains`, as the merge itself does. Neither skips normalising, which validates.
+    # They cannot see a removal, so they are not for a manager.
+    if manager is None and ref[:2] == CRD and not kinds.of(*CRD).has_user_code:
+        source.given = _without_settled_spec(found.given, source.given)
     desired = _placed(source, ref, kinds)
-    if desired.policy.create_only:
+    if desired.policy.create_only or (manager is None and _is_settled(found.given, desired.body)):
         return []
     metadata = found.given["metadata"]
     with found:
+        owners = FieldOwners.of(found.given if has_plain_entries(found.given) else found.copy(), manager)
         fields = {
-            name: value for name, value in found.given.items() if name in desired.body or name == "stringData"
+            name: value
+            for name, value in found.given.items()
+            if name in desired.body
+            or name == "stringData"
+            or (name != "status" and owners.field(name).ours is not None)
         }
         live = to_plain(without_entries(fields))
         if ref[:2] == SECRET and live.get("stringData"):
             secret(live)
-        owners = FieldOwners.of(found.given if has_plain_entries(found.given) else found.copy(), None)
+    if desired.kind_info.pod is not None and not owners.ours:
+        with suppress(InputError):  # a create stores a repeated `env` name, which normalising drops
+            normalise_pod(lookup(live, desired.kind_info.pod), desired.kind_info.pod)
     live["apiVersion"] = desired.api_version
     if ref.namespace:
         live["metadata"]["namespace"] = ref.namespace
-    body = desired.without_alias(keep_appended(desired.body, live, desired.kind_info.appended))
-    merged = Merge(built_in=desired.kind_info.built_in)(live, body, owners)
-    changes = object_changes(find_edits(live, merged), ref.kind)
+    body = keep_appended(desired.body, live, desired.kind_info.appended)
+    body = _with_what_stays(body, live, owners, desired) if owners.ours else desired.without_alias(body)
+    merge = Merge(built_in=desired.kind_info.built_in)
+    merged = merge(live, body, owners)
+    edits = find_edits(live, merged)
+    if owners.ours and edits:
+        stated, by_value = source.copy(), find_edits(live, merge(live, body, owners.disowned()))
+        edits = [edit for edit in edits if not _is_placeholder(edit, stated) or edit in by_value]
+    changes = object_changes(edits, ref.kind)
     if not changes:
         return []
     uid, version = metadata.get("uid"), metadata.get("resourceVersion")
@@ -90,6 +106,24 @@ def _update(found: Source, source: Source, ref: ObjectRef, kinds: Kinds) -> list
             ref, live | to_plain({"status": found.given.get("status")}), merged
         )
     return [Action("update", ref, desired.api_version, "differs", changes, (), uid, version, rolls)]
+
+
+def _with_what_stays(body: Obj, live: Obj, owners: FieldOwners, desired: Desired) -> Obj:
+    """`body`, with what the manager owns and would not remove. Of a set's member, that includes its marks."""
+    paths = list(desired.left_to_others)
+    if marks.annotation(live, marks.MEMBER_ANNOTATION):
+        paths += [*desired.kind_info.handed_over, *OUR_LABELS, *OUR_ANNOTATIONS]
+        stated = body["metadata"].get("ownerReferences", [])
+        if (reference := controller_of(live)) and not controller_of(body):
+            body = body | {"metadata": body["metadata"] | {"ownerReferences": [*stated, reference]}}
+    for path in paths:
+        body = carry(body, live, owners, path)
+    return body
+
+
+def _is_placeholder(edit: Edit, stated: Obj) -> bool:
+    """A manager that applies `clusterIP: ""` owns what the server fills in, and has not given it up."""
+    return (edit.before is None and edit.after is ABSENT) or lookup(stated, edit.path) in ("", 0)
 
 
 def _by_ref(objects: Iterable[Any], namespace: str) -> dict[ObjectRef, Source]:
@@ -127,56 +161,11 @@ def _ordered(actions: list[Action], kinds: Kinds) -> list[Action]:
     return sorted(actions, key=lambda action: kinds.position(action.ref))
 
 
-# A shortcut: skip the desired objects that the live ones contain literally, without copying or normalising
-# them. Any other object is compared in full, which gives the same plan.
+def _is_settled(live: Obj, body: Obj) -> bool:
+    return "stringData" not in live and contains(live, body)
 
 
-def _without_settled(live: list[Any], desired: list[Any], namespace: str) -> tuple[list[Any], list[Any]]:
-    """What is left to compare. A skipped object leaves None, so that errors number the rest rightly."""
-    try:
-        namesakes: dict[tuple[str, str], dict[str, list[Any]]] = {}
-        for obj in live:
-            metadata = obj["metadata"]
-            homes = namesakes.setdefault((obj["kind"], metadata["name"]), {})
-            homes.setdefault(metadata.get("namespace") or "", []).append(obj)
-        left, relevant, seen = list(desired), {}, set()
-        for position, obj in enumerate(desired):
-            metadata = obj["metadata"]
-            name, home = (obj["kind"], metadata["name"]), metadata.get("namespace") or namespace
-            homes = namesakes.get(name, {})
-            found = (
-                homes.get(home)
-                or homes.get("")
-                or (not home and [o for each in homes.values() for o in each])
-                or ()
-            )
-            identity = id(found[0]) if found else (name, home)
-            if identity in seen or "items" in obj:
-                return live, desired
-            seen.add(identity)
-            if len(found) == 1 and contains(
-                found[0], obj if "stringData" not in obj else _stored_secret(obj)
-            ):
-                left[position] = None
-            else:
-                relevant.update({id(candidate): candidate for candidate in found})
-    except (TypeError, KeyError, AttributeError, ValueError):  # models, lists or bad input
-        return live, desired
-    return list(relevant.values()), left
-
-
-def _stored_secret(obj: dict[str, Any]) -> dict[str, Any]:
-    stored = dict(obj)
-    texts = stored.pop("stringData").items()
-    stored["data"] = obj.get("data", {}) | {
-        key: b2a_base64(text.encode(), newline=False).decode() for key, text in texts
-    }
-    return stored if obj["kind"] == "Secret" else obj
-
-
-def _without_settled_bulk(live: dict[str, Any], desired: dict[str, Any]) -> dict[str, Any]:
-    """A change of labels is no reason to copy a large spec."""
-    settled = [
-        name for name in ("spec", "data") if name in desired and contains(live.get(name), desired[name])
-    ]
-    return {name: value for name, value in desired.items() if name not in settled} if settled else desired
+def _without_settled_spec(live: Obj, crd: Obj) -> Obj:
+    """Schemas are most of the bulk of real manifests, and normalising neither checks nor adds to them."""
+    is_settled = type(crd.get("spec")) is dict and contains(live.get("spec"), crd["spec"])
+    return {name: value for name, value in crd.items() if name != "spec"} if is_settled else crd

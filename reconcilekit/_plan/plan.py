@@ -1,26 +1,25 @@
 """The plan, immutable and rendered once, and what came of applying it. Their JSON is a stored format."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
 import orjson
 
-from reconcilekit._diff.changes import Change, Operation
+from reconcilekit._diff.changes import VERSION, Change, Operation, change_document, dumps
 from reconcilekit._kinds.table import BUILT_IN_KINDS, KindRule, Kinds
 from reconcilekit._objects.errors import InputError, ReconcileKitError
-from reconcilekit._objects.frozen import Immutable, freeze, thaw
-from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.frozen import Immutable, freeze
+from reconcilekit._objects.identity import ObjectRef, check_text
 from reconcilekit._objects.limits import MAX_DEPTH
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.pickling import pickled_by_public_name, public_class
-from reconcilekit._objects.text import clip, clip_bytes, inert
+from reconcilekit._objects.text import clip, clip_bytes
 from reconcilekit._plan import offline
-from reconcilekit._plan.action import REASONS, SIGNS, Action
+from reconcilekit._plan.action import REASONS, SIGNS, Action, action_text, action_title
 
 _FIELDS_IN_SUMMARY = 3
-VERSION = 1  # of the JSON
 
 
 class ActionPlan(Immutable):
@@ -34,12 +33,11 @@ class ActionPlan(Immutable):
     _advice = "Make a new plan from changed objects."
     actions: tuple[Action, ...]
     kept: tuple[ObjectRef, ...]
-    _text: str
+    _text: str | None  # rendered when first asked for: the loop needs only the summary
     _work: object  # what Reconciler.apply needs; never shown, compared or stored
 
     def __init__(self, actions: Iterable[Action] = (), kept: Iterable[ObjectRef] = ()) -> None:
-        self._set(actions=tuple(actions), kept=tuple(kept), _work=None)
-        self._set(_text=self._render())
+        self._set(actions=tuple(actions), kept=tuple(kept), _work=None, _text=None)
 
     @classmethod
     def between(
@@ -61,13 +59,17 @@ class ActionPlan(Immutable):
         *,
         namespace: str = "",
         rules: Iterable[KindRule] = (),
+        manager: str | None = None,
     ) -> "ActionPlan":
         """From objects read from a cluster to a desired state. What the server or others added is no change.
 
-        Values alone cannot show a field that you stopped stating, and they show one that admission
-        rewrote as a change. `Reconciler.plan` gets both right.
+        A field that you stopped stating counts only if `manager` applied it, by the managedFields in `live`.
+        A field that admission rewrote shows as a change. `Reconciler.plan` gets that right too.
         """
-        return cls(offline.against(live, desired, namespace, Kinds(rules) if rules else BUILT_IN_KINDS))
+        if manager is not None:
+            check_text("manager", manager)
+        kinds = Kinds(rules) if rules else BUILT_IN_KINDS
+        return cls(offline.against(live, desired, namespace, kinds, manager))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "ActionPlan":
@@ -86,7 +88,7 @@ class ActionPlan(Immutable):
         lines = [self._counts()]
         room = max_bytes - len(lines[0])
         for done, action in enumerate(self.actions):
-            line, left = _summary_line(action), len(self.actions) - done
+            line, left = _summary_line(action, action.headline), len(self.actions) - done
             room -= len(line.encode()) + 1
             if room < (len(f"\nand {left - 1} more") if left > 1 else 0):
                 more = f"and {left} more"
@@ -99,14 +101,10 @@ class ActionPlan(Immutable):
         counts = Counter(action.verb for action in self.actions)
         return ", ".join(f"{counts[verb]} to {verb}" for verb in SIGNS if counts[verb])
 
-    def _render(self) -> str:
-        if not self.actions:
-            return ""
-        kept = [f"= keep {ref} (no longer desired, but protected)" for ref in self.kept]
-        return "\n\n".join([*map(str, self.actions), *kept, f"Plan: {self._counts()}."])
-
     def __str__(self) -> str:
-        return self._text
+        if self._text is None:
+            self._set(_text=plan_text(self))
+        return self._text or ""
 
     def __repr__(self) -> str:
         return f"<ActionPlan: {self._counts() or 'nothing to do'}>"
@@ -114,21 +112,38 @@ class ActionPlan(Immutable):
     def __len__(self) -> int:
         return len(self.actions)
 
+    def __iter__(self) -> Iterator[Action]:
+        return iter(self.actions)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ActionPlan) and (self.actions, self.kept) == (other.actions, other.kept)
 
     def __hash__(self) -> int:
-        return hash(self._text)
+        return hash((self.actions, self.kept))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return public_class(ActionPlan), (self.actions, self.kept)
 
 
-def _summary_line(action: Action) -> str:
+def plan_text(plan: ActionPlan, *, full: bool = False, values: bool = True) -> str:
+    """`full` cuts nothing. Without `values`, each action is one line that names its first fields."""
+    if not plan:
+        return ""
+    actions = [
+        action_text(action, full=full)
+        if values
+        else f"{SIGNS[action.verb]} {_summary_line(action, action_title(action))}"
+        for action in plan
+    ]
+    kept = [f"= keep {ref} (no longer desired, but protected)" for ref in plan.kept]
+    return ("\n\n" if values else "\n").join([*actions, *kept, f"Plan: {plan._counts()}."])
+
+
+def _summary_line(action: Action, title: str) -> str:
     if action.verb == "create" or not action.changes:
-        return action.headline
+        return title
     paths = [clip(change.path, 120) for change in action.changes[:_FIELDS_IN_SUMMARY]]
-    return f"{action.headline}: {', '.join(paths)}{', …' if len(action.changes) > len(paths) else ''}"
+    return f"{title}: {', '.join(paths)}{', …' if len(action.changes) > len(paths) else ''}"
 
 
 Status = Literal["done", "failed", "skipped", "deferred"]
@@ -229,11 +244,6 @@ class NotReadyError(_WithResult):
     """The set was applied, and did not become ready in time. See `result.waiting`."""
 
 
-def dumps(document: Obj) -> str:
-    # JSON escapes are what `inert` writes, so the text is safe on a terminal and means the same.
-    return inert(orjson.dumps({"version": VERSION, **document}).decode())
-
-
 def plan_document(plan: ActionPlan) -> Obj:
     actions = [action_document(action) for action in plan.actions]
     return {"actions": actions, "kept": [ref._asdict() for ref in plan.kept]}
@@ -251,17 +261,6 @@ def action_document(action: Action) -> Obj:
         "changes": [change_document(change) for change in action.changes],
         **({"rollsPods": True} if action.rolls_pods else {}),
     }
-
-
-def change_document(change: Change) -> Obj:
-    document: Obj = {"path": change.path, "op": change.op}
-    if change.hidden:
-        return document | {"hidden": True}
-    if change.op != "add":
-        document["before"] = thaw(change.before)
-    if change.op != "remove":
-        document["after"] = thaw(change.after)
-    return document
 
 
 def _read_plan(text: str | bytes) -> tuple[list[Action], list[ObjectRef]]:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
-from reconcilekit._diff.changes import change_lines
+from reconcilekit._diff.changes import change_line
 from reconcilekit._objects.errors import RunawayError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.plain import canonical
@@ -203,7 +203,7 @@ def _describe_fight(step: Step, intent: Intent, fought: list[str], mends: _Write
     if action.verb == "create":
         return f"it was created again {mends.total} times, and someone keeps deleting it"
     changes = [change for change in action.changes if not fought or clip(change.path, 256) in fought]
-    values = "; ".join(next(change_lines(change))[2:] for change in changes[:3]) or "its ownership"
+    values = "; ".join(change_line(change)[2:] for change in changes[:3]) or "its ownership"
     rival = ", ".join(action.managers) or "a writer that managedFields does not record"
     if action.reason == "intent":
         rival = f"another process named {intent.set.manager}, which wants something else"
@@ -243,7 +243,7 @@ def _count_creation(streak: Streak | None, outcome: Outcome, intent: Intent, now
         if streak.suspect_passes >= SUSPECT_PASSES:
             _lengthen(streak.hold, now)
     if len(streak.created) < _CHILDREN_TRACKED:
-        rewrite = next((line[2:] for change in outcome.rewritten for line in change_lines(change)), "")
+        rewrite = next((change_line(change)[2:] for change in outcome.rewritten), "")
         streak.created[intent.ref] = (_content(intent), rewrite)
 
 

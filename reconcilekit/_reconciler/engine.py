@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -19,6 +19,7 @@ from reconcilekit._reconciler.executor import Executor, Progress
 from reconcilekit._reconciler.gate import Gate, left_alone, why_it_lingers
 from reconcilekit._reconciler.memory import Memory, SetMemory
 from reconcilekit._reconciler.planner import Planner, read_desired
+from reconcilekit._reconciler.policy_paths import PolicyPaths
 from reconcilekit._reconciler.pruner import Pruner
 from reconcilekit._reconciler.reader import Reader
 from reconcilekit._reconciler.records import Records
@@ -52,6 +53,7 @@ class Engine:
             Records(api, self.cache, gate, self.breaker),
         )
         self._planner = Planner(self.cache, reader, writer, gate, memory, self.breaker, width)
+        self._policy_paths = PolicyPaths(api)
         self._pruner = Pruner(self.cache, reader, records, gate, self.discovery, kinds, width)
         self._executor = Executor(api, self.cache, writer, gate, records, memory, self.breaker, kinds, width)
 
@@ -68,6 +70,7 @@ class Engine:
         dry_run: bool = False,
         wait: float | None = None,
         progress: Progress | None = None,
+        on_wait: Callable[[Result], None] | None = None,
     ) -> Result:
         began, outcome, polls = time.monotonic(), "failed", 0
         try:
@@ -78,6 +81,8 @@ class Engine:
                     raise _not_ready(result, f"{request.set} will not become ready")
                 if remaining <= 0:
                     raise _not_ready(result, f"{request.set} is not ready after {wait:g} s")
+                if on_wait:
+                    on_wait(result)
                 pause(min(backoff(polls, 0.05, 2, factor=1.5), remaining))
                 result, was_free = self._until_not_stale(objects, request, result, dry_run, progress)
                 polls = 0 if was_free else polls + 1
@@ -140,6 +145,7 @@ class Engine:
         if request.owner_is_going and objects:
             return _nothing_to_do(work, OwnerState.DELETING)
         self._planner.plan_writes(work)
+        self._policy_paths.check(work)
         if not request.in_loop and any(step.action.verb == "create" for step in work.writes):
             work.owner_state = state = self._gate.owner_state(request.set.owner)
             if state in (OwnerState.DELETING, OwnerState.ORPHANING):

@@ -233,7 +233,12 @@ class _Run:
             self._outcomes[action.ref] = outcome
             if self._progress:
                 total = len(self._work.writes) + len(self._work.deletions)
-                self._progress(outcome, len(self._outcomes), total)
+                try:
+                    self._progress(outcome, len(self._outcomes), total)
+                except Exception as error:  # a broken progress bar must not leave the set half applied
+                    self._progress, name = None, type(error).__name__
+                    self._work.warn(f"the progress callback raised {name}, and got no further outcomes")
+                    log("warning", "progress.failed", error=name)
 
     def _has_failed(self, ref: ObjectRef) -> bool:
         return ref in self._outcomes and self._outcomes[ref].status in ("failed", "skipped")

@@ -110,7 +110,8 @@ class Reconciler:
         """Carry out every action that does not depend on a failed one, then raise ApplyError if any failed.
 
         An action fails with StalePlanError if its object was created, replaced or given a newer intent since.
-        `progress` gets each outcome, how many are done and how many there are.
+        `progress` gets each outcome, how many are done and how many there are. If it raises, the
+        apply goes on without it, and the result has a warning.
         """
         work = plan._work if isinstance(plan, ActionPlan) else None
         if not isinstance(work, Work):

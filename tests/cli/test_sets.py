@@ -1,12 +1,15 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 
 import pytest
 import yaml
 
+import reconcilekit as rk
+from reconcilekit._cli.main import parser
 from reconcilekit.testing import ControlPlane
 from tests.generated import corpus_or_generated
 from tests.support import config_map, deployment, secret
@@ -158,3 +161,38 @@ def test_help_imports_nothing_heavy_and_plan_does_not_import_the_official_client
 
     assert imported(*COMMAND, "--help") == set()
     assert imported(*command, "plan", "-f", "-", "--name", "set") == {"urllib3", "yaml", "orjson"}
+
+
+def test_diff_is_plan_and_the_detail_can_be_chosen(run):
+    desired = [rk.with_policy(config_map(a="x" * 999), ignore=["dta"])]
+    full, summary = run("diff", desired, "--full"), run("apply", desired, "--summary")
+    assert (full.returncode, "x" * 999 in full.stdout) == (1, True)
+    assert full.stderr.count("Did you mean data?") == full.stderr.count("\n") == 1
+    assert summary.returncode == 0
+    for verb in ("plan", "apply"):
+        shown = run(verb, [config_map(a="new value")], "--summary").stdout
+        assert ("update" in shown, "new value" in shown) == (True, False)
+
+
+def test_wait_says_what_it_waits_for_and_ctrl_c_what_was_done(command, namespace, tmp_path):
+    (tmp_path / "all.json").write_text(json.dumps([deployment(), rk.with_policy(config_map(), stage=1)]))
+    with subprocess.Popen(
+        [*command, "apply", "-f", tmp_path / "all.json", "--name", "set", "--timeout", "60s"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    ) as process:
+        waiting = next(line for line in process.stderr if line.startswith("waiting"))
+        process.send_signal(signal.SIGINT)
+        shown, notes = process.communicate()
+    assert waiting.startswith(f"waiting for Deployment {namespace}/demo: ")
+    assert (process.returncode, "Interrupted, with 1 done." in notes) == (130, True)
+    assert shown.startswith(f"+ created Deployment {namespace}/demo\ndeferred: create ConfigMap")
+
+
+def test_every_flag_has_help():
+    root = parser()
+    commands = root._subparsers._group_actions[0].choices.values()
+    flags = [action for each in (root, *commands) for action in each._actions if action.option_strings]
+    assert [flag.option_strings for flag in flags if not flag.help] == []

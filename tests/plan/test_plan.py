@@ -38,7 +38,8 @@ def test_the_text_gives_each_objects_verb_reason_and_fields():
     desired = [deployment(image="new", env=[{"name": "B"}, {"name": "A"}]), secret(key="hunter2")]
     assert str(between(previous, desired, namespace="shop")) == (
         "+ create Secret shop/demo (does not exist)\n"
-        "    + data.key: (hidden)\n\n"
+        "    + data:\n"
+        "    +   key: (hidden)\n\n"
         "~ update Deployment shop/demo (intent changed), which replaces its pods\n"
         '    - spec.template.spec.containers[name=main].args: ["a"]\n'
         '    ~ spec.template.spec.containers[name=main].env (order): ["A", "B"] -> ["B", "A"]\n'
@@ -143,13 +144,14 @@ def test_a_summary_says_what_it_left_out():
 
 def test_a_long_value_is_cut_and_a_change_deep_inside_it_shows():
     lines = [f"line {i}" for i in range(50_000)]
-    before, after = "\n".join(lines), "\n".join(lines).replace("line 31337\n", "changed\n")
+    before, after = " ".join(lines), " ".join(lines).replace("line 31337 ", "changed ")
     [line] = [
         line
         for line in str(between([config_map(t=before)], [config_map(t=after)])).splitlines()
         if "data.t" in line
     ]
-    old, new = line.removeprefix("    ~ data.t: ").removesuffix(" (at line 31338)").split(" -> ")
+    where = f" (at character {before.index('line 31337') + 1})"
+    old, new = line.removeprefix("    ~ data.t: ").removesuffix(where).split(" -> ")
     assert (len(old), len(new)) == (256, 256)
     assert "line 31337" in old
     assert "changed" in new
@@ -161,7 +163,7 @@ def test_users_text_stays_inert(text, name):
     plan = between([], [config_map(name + "\x07", **{text: text})])
     for shown in (str(plan), plan.summary(), plan.to_json()):
         assert not set(shown) & set("\x1b\x9b\r\x07\u202e")
-    assert str(plan).count("\n") == 3
+    assert sum(not line.startswith("    + ") for line in str(plan).split("\n")) == 3
 
 
 def test_secret_values_never_show_wherever_the_secret_stands():
@@ -264,7 +266,7 @@ class TestDiff:
         after = {"shards": [{"name": "new"}, {"name": "a", "size": 2}], "hosts": [99, *range(20)]}
         assert (
             str(rk.diff(before, after))
-            == '+ hosts[0]: 99\n+ shards[name=new]: {"name": "new"}\n~ shards[name=a].size: 1 -> 2'
+            == "+ hosts[0]: 99\n+ shards[name=new]:\n+   name: new\n~ shards[name=a].size: 1 -> 2"
         )
 
     @pytest.mark.parametrize(
