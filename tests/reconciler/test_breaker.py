@@ -18,7 +18,7 @@ class VirtualTime:
 def clock(direct):
     """The breaker of `direct` runs on this."""
     clock = VirtualTime()
-    direct._engine._breaker._now = lambda: clock.seconds
+    direct._engine.breaker._now = lambda: clock.seconds
     return clock
 
 
