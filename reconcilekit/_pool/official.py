@@ -46,12 +46,12 @@ def _during_call(name: str) -> property:
 class WebSocketConfiguration(Configuration):  # type: ignore[misc]
     """Holds credentials only for the thread that opens a websocket, and only while it does."""
 
+    _call = _Call()  # always empty: a configuration gets its own with its first call
     ssl_ca_cert = _during_call("ssl_ca_cert")
     cert_file = _during_call("cert_file")
     key_file = _during_call("key_file")
 
     def __init__(self, transport: Transport) -> None:
-        self._call = _Call()
         self._transport = transport
         cluster, proxy = transport.identity.cluster, transport.route.proxy
         super().__init__(host=cluster.host)
@@ -75,7 +75,7 @@ class WebSocketConfiguration(Configuration):  # type: ignore[misc]
         if self._transport.route.proxy and not self.proxy:
             raise CredentialsError("kubernetes.stream can use an http:// proxy, and no other kind.")
         auth = self._transport.authenticator.current()
-        material, call = auth.material, self._call
+        material, call = auth.material, self.__dict__.setdefault("_call", _Call())
         self._end_call()
         call.method, call.authorization, call.cleanup = method, auth.authorization, contextlib.ExitStack()
         files = {"ssl_ca_cert": material.ca, "cert_file": material.certificate, "key_file": material.key}
@@ -111,21 +111,26 @@ class PerThreadMethod:
 
 
 _ASYNC_THREADS = 4
-_CONTAINERS = frozenset({dict, list, set})
 _LONG_RUNNING = re.compile(r"[?&](?:watch|follow)=(?:true|1)(?:&|$)", re.IGNORECASE)
 _SERVER_TIMEOUT = re.compile(r"[?&]timeoutSeconds=([1-9]\d{0,8})(?:&|$)")
 
 
-def own_copy(original: T, **attributes: Any) -> T:
-    """A shallow copy with dicts and lists of its own. `copy.copy` trips over a dynamic resource's __getattr__."""
-    twin = object.__new__(type(original))
-    state = vars(twin)
-    state.update(vars(original))
-    for name, value in vars(original).items():
-        if type(value) in _CONTAINERS:
-            state[name] = value.copy()
-    state.update(attributes)
-    return twin
+def copier(original: T) -> Callable[..., T]:
+    """Makes shallow copies that have dicts and lists of their own. Its keywords replace attributes.
+
+    `copy.copy` costs several times as much, and trips over a dynamic resource's __getattr__.
+    """
+    kind, state = type(original), vars(original)
+    containers = [name for name, value in state.items() if isinstance(value, dict | list | set)]
+
+    def copy(**attributes: Any) -> T:
+        twin, own = object.__new__(kind), state | attributes
+        for name in containers:
+            own[name] = own[name].copy()
+        object.__setattr__(twin, "__dict__", own)
+        return twin
+
+    return copy
 
 
 class _AsyncThreads:
@@ -156,13 +161,18 @@ class SharedApiClient(ApiClient):  # type: ignore[misc]
         self.rest_client = _RestClient(self.configuration, _Sender(transport, timeout))
         self._identity = transport.identity  # for Credentials.from_client
         self._threads = _AsyncThreads()
+        self._copiers: tuple[Callable[..., Any], ...] = tuple(
+            map(copier, (self, self.configuration, self.rest_client, self.rest_client.pool_manager))
+        )
 
     def for_lease(self) -> Self:
         """A copy with settings of its own. A new ApiClient would cost as much as a request."""
-        configuration = own_copy(self.configuration, _call=_Call())
-        sender = own_copy(self.rest_client.pool_manager)
-        rest_client = own_copy(self.rest_client, configuration=configuration, pool_manager=sender)
-        return own_copy(self, configuration=configuration, rest_client=rest_client)
+        client, configuration, rest_client, sender = self._copiers
+        own = configuration()
+        copy: Self = client(
+            configuration=own, rest_client=rest_client(configuration=own, pool_manager=sender())
+        )
+        return copy
 
     def close(self) -> None:
         """Does nothing, since other leases may be using the connections."""
@@ -219,14 +229,16 @@ class _Sender(RequestMethods):
         if not url.startswith(f"{self._host}/"):
             raise InputError(f"This client's credentials are for {self._host}, and go nowhere else.")
         target = url[len(self._host) :]
-        headers = headers or {}
-        if (
-            method == "GET"
-            and not _LONG_RUNNING.search(target)
-            and "accept-encoding" not in map(str.lower, headers)
-        ):
+        headers, is_long = headers or {}, bool(_LONG_RUNNING.search(target))
+        if method == "GET" and not is_long and "accept-encoding" not in map(str.lower, headers):
             headers = {**headers, **COMPRESSED}
-        request = method, target, headers, body, timeout or self._default_timeout(target)
+        request = (
+            method,
+            target,
+            headers,
+            body,
+            timeout or (self._long_timeout(target) if is_long else self._timeout),
+        )
         try:
             response = self._transport.send(*request)
         except UnreachableError as error:
@@ -244,9 +256,7 @@ class _Sender(RequestMethods):
     def clear(self) -> None:
         """The transport owns the connections."""
 
-    def _default_timeout(self, target: str) -> Timeout:
-        if not _LONG_RUNNING.search(target):
-            return self._timeout
+    def _long_timeout(self, target: str) -> Timeout:
         # Silence is normal here, until the time at which the server promised to end it.
         promised = _SERVER_TIMEOUT.search(target)
         return Timeout(connect=self._seconds, read=int(promised[1]) + self._seconds if promised else None)

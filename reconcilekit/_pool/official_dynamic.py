@@ -11,7 +11,7 @@ from kubernetes.client import ApiClient
 from kubernetes.dynamic import DynamicClient, LazyDiscoverer
 from kubernetes.dynamic.resource import ResourceList
 
-from reconcilekit._pool.official import own_copy
+from reconcilekit._pool.official import copier
 
 
 class SharedDiscovery:
@@ -74,7 +74,7 @@ class _LeaseDiscoverer(LazyDiscoverer):  # type: ignore[misc]
 
     def _own(self, resource: Any) -> Any:
         if isinstance(resource, ResourceList):  # which remembers the resource of its items
-            return own_copy(resource, client=self.client, _ResourceList__base_resource=None)
-        own = own_copy(resource, client=self.client)
-        own.subresources = {name: own_copy(each, parent=own) for name, each in own.subresources.items()}
+            return copier(resource)(client=self.client, _ResourceList__base_resource=None)
+        own = copier(resource)(client=self.client)
+        own.subresources = {name: copier(each)(parent=own) for name, each in own.subresources.items()}
         return own
