@@ -12,6 +12,7 @@ import time
 import uuid
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import hypothesis
@@ -27,8 +28,10 @@ from hypothesis.stateful import (
 )
 
 import reconcilekit as rk
+from reconcilekit._controller.cleanup import loop_request
 from reconcilekit._sets.marks import Scope
 from reconcilekit.testing import FaultyProxy
+from tests.shops import conditions
 from tests.support import Other, config_map, eventually, manifest, secret, unique
 
 SPEC, OWNER_UID = "example.com/spec", "reconcilekit/owner-uid"
@@ -41,6 +44,11 @@ REFERENCED = frozenset({"settings", "extra", "password"})  # the garbage collect
 OUTSIDE = frozenset({"role", "remote"})  # only our finalizer takes these
 PRUNABLE = OUTSIDE | {"extra"}
 EVERYTHING = KEPT | REFERENCED | OUTSIDE
+EARLY = frozenset({"extra", "archive"})  # yielded before the function reads its source, for which it may wait
+FINALIZE_NEEDS = (
+    "backup",
+    "permit",
+)  # a Pod that it yields must succeed, and a ConfigMap that it reads must exist
 
 
 class Lost(AssertionError):
@@ -51,18 +59,36 @@ class Stuck(AssertionError):
     """Something was never created, or never deleted."""
 
 
-def children(owner):
-    return list(named_children(owner["metadata"]["namespace"], **spec_of(owner)).values())
+def children(owner, ctx, wants=None):
+    home, spec = owner["metadata"]["namespace"], spec_of(owner)
+    wants = set(wants or spec["wants"])
+    yield from named_children(home, spec["away"], wants & EARLY, {}).values()
+    source = ctx.require("v1", "ConfigMap", spec["source"], namespace=spec["away"])
+    settings = source["data"] | {"revision": str(spec["revision"])}
+    yield from named_children(home, spec["away"], wants - EARLY, settings).values()
+
+
+def finalize(owner, ctx):
+    metadata, away = owner["metadata"], spec_of(owner)["away"]
+    # A terminating namespace takes no record of new objects.
+    if "deletionTimestamp" not in ctx.require("v1", "Namespace", metadata["namespace"])["metadata"]:
+        yield backup(away, metadata["uid"])
+        ctx.require("v1", "ConfigMap", f"permit-{metadata['uid']}", namespace=away)
+
+
+def backup(away, uid):
+    spec = {"containers": [{"name": "dump", "image": "example.invalid/dump"}]}
+    return within(away, manifest("v1", "Pod", f"backup-{uid}", spec=spec))
 
 
 def spec_of(owner):
     return json.loads(owner["metadata"]["annotations"][SPEC])
 
 
-def named_children(home, away, wants, revision):
+def named_children(home, away, wants, settings):
     storage = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     possible = {
-        "settings": within(home, config_map("settings", revision=str(revision))),
+        "settings": within(home, config_map("settings", **settings)),
         "extra": within(home, config_map("extra")),
         "password": rk.generated_secret("password", namespace=home),
         "claim": within(home, manifest("v1", "PersistentVolumeClaim", "claim", spec=storage)),
@@ -88,8 +114,8 @@ def owners_of(live):
 class Operator:
     """One run of an operator's process, which can be paused in a visit and killed at a write."""
 
-    def __init__(self, plane, manager, function=children):
-        self._manager, self._function = manager, function
+    def __init__(self, plane, manager, function=children, finalize=None):
+        self._manager, self._function, self._finalize = manager, function, finalize
         self._stack, self._lock = contextlib.ExitStack(), threading.Lock()
         self._proxy = self._stack.enter_context(FaultyProxy(plane))
         self._proxy.fault = self._intercept
@@ -101,7 +127,7 @@ class Operator:
         reconciler = self._stack.enter_context(rk.Reconciler(self._proxy.credentials, manager=self._manager))
         # The garbage collector takes up to 30 s to learn of a new kind. A Service has conditions too.
         self._controller = rk.Controller(
-            reconciler, "v1", "Service", self._visit, selector={"run": self._manager}
+            reconciler, "v1", "Service", self._visit, selector={"run": self._manager}, finalize=self._finalize
         )
         self._stack.enter_context(self._controller)
         self.last_request = time.monotonic()
@@ -121,11 +147,11 @@ class Operator:
             self._trap, self.last_request = None, time.monotonic()
             self._resumed.set()
 
-    def _visit(self, owner):
+    def _visit(self, owner, ctx):
         if self._trap == IN_FUNCTION:
             self.is_trapped = True
             self._resumed.wait(PATIENCE)
-        return self._function(owner)
+        return self._function(owner, ctx)
 
     def _intercept(self, request):
         with self._lock:
@@ -176,6 +202,22 @@ class Life:
     mishaps: set = field(default_factory=set)  # each comes once in a life, or they would crowd out the rest
     was_served: bool = False
     left_witness: bool = False  # whether a child shows that it was orphaned
+    awaited: frozenset | None = None  # while its source is missing: what it will want once that exists
+    finalize_needs: list = field(default_factory=list)
+    is_finalized_by_us: bool = False  # whether it had our finalizer when it was deleted
+    has_backup: bool = False
+
+    @property
+    def is_finalizing(self):
+        return self.is_finalized_by_us and bool(self.finalize_needs)
+
+    @property
+    def is_held_up(self):
+        return self.is_held or self.is_finalizing
+
+    @property
+    def yielded(self):
+        return self.wants if self.awaited is None else self.awaited & EARLY
 
 
 class Ledger:
@@ -209,7 +251,9 @@ class Lives(RuleBasedStateMachine):
         self.away = self.other.new_namespace()
         self.operator = self.life = None
         self.revision, self.has_moved = 0, False
-        self.strangers = {}
+        self.strangers, self.finalize = {}, None
+        self.source = self.new_source()
+        self.other.create(self.source)
         self.move_in()
 
     def move_in(self):
@@ -217,16 +261,20 @@ class Lives(RuleBasedStateMachine):
         self.owner = manifest(
             "v1", "Service", "shop", spec={"type": "ExternalName", "externalName": "a.invalid"}
         )
-        self.possible = named_children(self.home, self.away, EVERYTHING, 0)
+        self.possible = named_children(self.home, self.away, EVERYTHING, {})
         self.ledger, self.life = Ledger(), None
 
     def is_alive(self):
         return self.life is not None and not self.life.ending
 
+    def is_served(self):
+        return self.is_alive() and self.life.awaited is None
+
     # What people do
 
-    @initialize(wants=wishes, is_held=st.booleans(), moment=st.just(UP) | kills)
-    def begin(self, wants, is_held, moment):
+    @initialize(wants=wishes, is_held=st.booleans(), moment=st.just(UP) | kills, finalizes=st.booleans())
+    def begin(self, wants, is_held, moment, finalizes):
+        self.finalize = finalize if finalizes else None
         self.create(wants, is_held, moment)
 
     @precondition(lambda self: not self.is_alive())
@@ -252,6 +300,42 @@ class Lives(RuleBasedStateMachine):
     def edit(self, wants, moment):
         with self.step("edit", moment):
             self.state(wants)
+
+    @precondition(is_served)
+    @rule(moment=moments)
+    def edit_source(self, moment):
+        with self.step("edit what it reads", moment):
+            self.source["data"] = {"colour": unique("colour")}
+            self.other.patch(self.source, {"data": self.source["data"]})
+
+    @precondition(is_served)
+    @rule(wants=wishes, moment=moments)
+    def name_a_missing_source(self, wants, moment):
+        life, ledger = self.life, self.ledger
+        with self.step("name a missing source", moment):
+            # Nothing is let go, and a prune that was due may wait as well.
+            life.awaited, self.missing = wants, self.new_source()
+            life.wants |= life.yielded | (ledger.must_go & PRUNABLE)
+            life.claimed |= life.yielded
+            ledger.must_go -= life.wants
+            self.other.patch(self.owner, {"metadata": {"annotations": self.next_spec(wants, self.missing)}})
+
+    @precondition(lambda self: self.is_alive() and not self.is_served())
+    @rule(moment=moments)
+    def supply_source(self, moment):
+        with self.step("supply the source", moment):
+            self.source = self.missing
+            self.note_wish(self.life.awaited)
+            self.other.create(self.source)
+
+    @precondition(lambda self: self.life and self.life.finalize_needs)
+    @rule(index=st.sampled_from([0, -1]), moment=moments)
+    def help_finalize(self, index, moment):
+        life = self.life
+        if life.is_finalizing and not life.has_backup:
+            self.settle()
+        with self.step(f"give finalize its {life.finalize_needs[index]}", moment):
+            self.give(life.finalize_needs[index])
 
     @precondition(is_alive)
     @rule(cascade=cascades, moment=moments)
@@ -300,12 +384,9 @@ class Lives(RuleBasedStateMachine):
         self.end_life()
         self.move_in()
 
-    @precondition(lambda self: self.is_alive() and "two versions" not in self.life.mishaps)
+    @precondition(lambda self: self.is_served() and "two versions" not in self.life.mishaps)
     @rule(theirs=wishes)
     def run_two_versions(self, theirs):
-        def other_version(owner):
-            return list(named_children(self.home, self.away, theirs, spec_of(owner)["revision"]).values())
-
         life, ours = self.life, self.life.wants
         with self.step("run two versions", UP):
             life.mishaps.add("two versions")
@@ -313,7 +394,7 @@ class Lives(RuleBasedStateMachine):
             self.ledger.may_go |= (ours ^ theirs) & PRUNABLE
             self.ledger.let_go((theirs - ours) & PRUNABLE, life.inherited)
             self.start_operator()
-            rival = Operator(self.plane, self.manager, other_version)
+            rival = Operator(self.plane, self.manager, partial(children, wants=theirs), self.finalize)
             try:
                 rival.start()
                 eventually(lambda: rival.writes > 8 or time.monotonic() - rival.last_request > 2 * LULL)
@@ -325,7 +406,14 @@ class Lives(RuleBasedStateMachine):
 
     @invariant()
     def nothing_is_lost(self):
+        has_backup = self.life and self.life.is_finalized_by_us and self.other.get(self.backup())
         self.ledger.check(self.present())
+        if has_backup:
+            self.life.has_backup = True
+        elif self.life and self.life.has_backup:
+            left = self.ledger.must_go & self.ledger.seen.keys() & OUTSIDE
+            if self.life.is_finalizing or left:
+                raise Lost("the backup was deleted before the children")
         for stranger in self.strangers.values():
             if self.other.get(stranger) != stranger:
                 raise Lost(f"a stranger's {stranger['kind']} was deleted or changed")
@@ -339,17 +427,35 @@ class Lives(RuleBasedStateMachine):
         life, present = self.life, self.present()
         todo = [f"delete {name}" for name in sorted(self.ledger.must_go & present.keys())]
         if not life.ending:
-            for name in sorted(life.wants):
+            if life.awaited is not None:
+                ready = conditions(self.other.get(self.owner)).get("Ready", {})
+                if (
+                    ready.get("reason") != "Waiting"
+                    or self.missing["metadata"]["name"] not in ready["message"]
+                ):
+                    todo.append("report the missing source")
+            for name in sorted(life.yielded):
                 live = present.get(name)
                 if not live or live["metadata"]["annotations"].get(OWNER_UID) != life.uid:
                     todo.append(f"create or take {name}")
                 elif owners_of(live) != ([life.uid] if name in REFERENCED else []):
                     todo.append(f"mend the references of {name}")
-                elif name == "settings" and live["data"] != {"revision": str(self.revision)}:
+                elif name == "settings" and live["data"] != self.source["data"] | {
+                    "revision": str(self.revision)
+                }:
                     todo.append("update settings")
+        elif life.is_finalizing:
+            if not life.has_backup:
+                todo.append("create the backup")
         elif not life.is_held:
             if self.other.get(self.owner):
                 todo.append("release the owner")
+            if self.other.get(self.backup()):
+                todo.append("delete the backup")
+            if self.finalize and any(
+                OWNER_UID not in each["metadata"]["annotations"] for each in self.records()
+            ):
+                todo.append("delete the backup's record")
             todo += [f"collect {name}" for name, live in present.items() if owners_of(live)]
             if life.was_served and life.ending != "Orphan" and not present and self.records():
                 todo.append("delete the record")
@@ -367,9 +473,10 @@ class Lives(RuleBasedStateMachine):
 
     # Telling the ledger
 
-    def next_spec(self, wants):
+    def next_spec(self, wants, source=None):
         self.revision += 1
-        return {SPEC: json.dumps({"away": self.away, "wants": sorted(wants), "revision": self.revision})}
+        spec = {"away": self.away, "wants": sorted(wants), "revision": self.revision}
+        return {SPEC: json.dumps(spec | {"source": (source or self.source)["metadata"]["name"]})}
 
     def state(self, wants):
         self.note_wish(wants)
@@ -379,7 +486,7 @@ class Lives(RuleBasedStateMachine):
         life = self.life
         self.ledger.let_go((life.wants - wants) & PRUNABLE, life.inherited)
         self.ledger.must_go -= wants
-        life.wants = wants
+        life.wants, life.awaited = wants, None
         life.claimed |= wants
 
     def delete_owner(self, cascade):
@@ -395,14 +502,20 @@ class Lives(RuleBasedStateMachine):
                 ledger.may_go |= life.claimed & OUTSIDE
         elif cascade == "Foreground":
             ledger.may_go |= life.claimed & REFERENCED
-        self.note_ending()
         self.other.delete(self.owner, propagationPolicy=cascade)
+        if self.finalize:
+            life.finalize_needs = list(FINALIZE_NEEDS)
+            life.is_finalized_by_us = any(name.startswith("reconcilekit/") for name in self.finalizers())
+            makers = {live["metadata"]["annotations"].get(OWNER_UID) for live in ledger.seen.values()}
+            if life.uid in makers and not life.is_finalized_by_us:
+                raise Lost("a child was made before our finalizer was on its owner")
+        self.note_ending()
         if cascade == "Orphan":
             eventually(lambda: "orphan" not in self.finalizers())
 
     def note_ending(self):
         life = self.life
-        if life.is_held:
+        if life.is_held_up:
             self.ledger.must_go.clear()  # a prune that was due may wait as well
         elif life.ending != "Orphan":
             self.ledger.let_go(life.claimed - KEPT, life.inherited)
@@ -421,8 +534,24 @@ class Lives(RuleBasedStateMachine):
         self.note_ending()
         eventually(removed)
 
+    def give(self, need):
+        life = self.life
+        self.nothing_is_lost()
+        life.finalize_needs.remove(need)
+        if not life.is_finalized_by_us:
+            return
+        self.note_ending()
+        if need == "backup":
+            self.other.patch(self.backup(), {"status": {"phase": "Succeeded"}}, subresource="status")
+        else:
+            self.other.create(within(self.away, config_map(f"permit-{life.uid}")))
+
     def end_life(self):
         self.settle()
+        if self.life.finalize_needs:
+            for need in list(self.life.finalize_needs):
+                self.give(need)
+            self.settle()
         if self.life.is_held:
             self.lift()
             self.settle()
@@ -452,7 +581,7 @@ class Lives(RuleBasedStateMachine):
 
     def start_operator(self):
         if self.operator is None:
-            self.operator = Operator(self.plane, self.manager)
+            self.operator = Operator(self.plane, self.manager, finalize=self.finalize)
             self.operator.set_trap(self.trap)
             self.operator.start()
 
@@ -474,11 +603,11 @@ class Lives(RuleBasedStateMachine):
         ledger.must_go.clear()
         if not life.ending:
             life.was_served = True
-            life.inherited -= life.wants
+            life.inherited -= life.yielded
             life.claimed &= ledger.seen.keys()
             ledger.may_go &= ledger.seen.keys() - life.wants
             self.copy_marks()
-        elif not life.is_held:
+        elif not life.is_held_up:
             ledger.may_go.clear()
             life.claimed.clear()
 
@@ -511,6 +640,12 @@ class Lives(RuleBasedStateMachine):
 
     def present(self):
         return {name: live for name, child in self.possible.items() if (live := self.other.get(child))}
+
+    def new_source(self):
+        return within(self.away, config_map(unique("source")))
+
+    def backup(self):
+        return backup(self.away, self.life.uid)
 
     def records(self):
         listed = self.other.list("v1", "ConfigMap", labelSelector="applyset.kubernetes.io/id")
@@ -554,14 +689,16 @@ def test_whole_lives_lose_nothing_and_leak_nothing(plane, pytestconfig):
 # Short runs of the same machine, each of which depends on a rule. A random run may take minutes to reach one.
 
 
-def drop_what_is_kept(lives):
-    lives.create(KEPT | {"settings"}, False, UP)
-    lives.edit({"settings"}, UP)
+def drop_everything_while_waiting(lives):
+    lives.create(EVERYTHING, False, UP)
+    lives.name_a_missing_source({"settings", "extra"}, UP)
+    lives.supply_source(UP)
 
 
-def drop_the_password(lives):
-    lives.create(REFERENCED, False, UP)
-    lives.edit({"settings"}, UP)
+def delete_with_a_backup(lives):
+    lives.begin(EVERYTHING, False, UP, finalizes=True)
+    lives.delete("Background", DOWN)
+    lives.help_finalize(-1, UP)  # it has returned, and its Pod is not ready
 
 
 def orphan_and_create_a_namesake(lives):
@@ -596,9 +733,18 @@ def claim_blindly(gate, object_set, resource, live, write, *, dry_run):
     return write()
 
 
+def prune_regardless(*arguments, **flags):
+    return loop_request(*arguments, **flags | {"prune": True, "allow_empty": True, "is_partial": False})
+
+
 # Each rule: the code that states it, a stand-in without it, the run that depends on it, and how that then fails.
 RULES = {
-    "what is kept stays": ("_reconciler.gate.Gate.keeps", lambda *_: False, drop_what_is_kept, Lost),
+    "what is kept stays": (
+        "_reconciler.gate.Gate.keeps",
+        lambda *_: False,
+        drop_everything_while_waiting,
+        Lost,
+    ),
     "an owner is its UID": (
         "_reconciler.gate.Gate.is_inherited",
         lambda *_: False,
@@ -620,7 +766,7 @@ RULES = {
     "a generated value is made once": (
         "_reconciler.gate.Gate.goes_with_owner",
         lambda *_: False,
-        drop_the_password,
+        drop_everything_while_waiting,
         Lost,
     ),
     "an orphaning outlasts the process": (
@@ -635,6 +781,30 @@ RULES = {
         lose_the_record_and_delete,
         Stuck,
     ),
+    "nothing is deleted while waiting": (
+        "_controller.visit.loop_request",
+        prune_regardless,
+        drop_everything_while_waiting,
+        Lost,
+    ),
+    "what was read wakes its owner": (
+        "_controller.reads.Reads._notify",
+        lambda *_: None,
+        drop_everything_while_waiting,
+        Stuck,
+    ),
+    "finalize comes first": (
+        "_controller.cleanup.Cleanup._finalize",
+        lambda *_: None,
+        delete_with_a_backup,
+        Lost,
+    ),
+    "what finalize made goes too": (
+        "_controller.cleanup.Cleanup._delete_finalizes_objects",
+        lambda *_: None,
+        delete_with_a_backup,
+        Stuck,
+    ),
 }
 
 
@@ -646,7 +816,7 @@ def play(plane, run):
         lives.teardown()
 
 
-@pytest.mark.parametrize("run", [run for _, _, run, _ in RULES.values()])
+@pytest.mark.parametrize("run", dict.fromkeys(run for _, _, run, _ in RULES.values()))
 def test_a_life_that_depends_on_a_rule(plane, run):
     play(plane, run)
 
@@ -656,6 +826,6 @@ def test_a_life_that_depends_on_a_rule(plane, run):
 def test_the_machine_fails_without_a_rule(plane, monkeypatch, taken_out):
     target, stand_in, run, failure = RULES[taken_out]
     monkeypatch.setattr(f"reconcilekit.{target}", stand_in)
-    with pytest.raises(failure, match=r"was deleted|delete role") as caught:
+    with pytest.raises(failure, match=r"was deleted|delete (role|remote|the backup)") as caught:
         play(plane, run)
     print(f"without the rule that {taken_out}: {caught.value}")
