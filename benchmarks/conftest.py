@@ -1,42 +1,52 @@
 """Comparisons of one run, and the report that is written from them."""
 
-import json
 import statistics
 import time
 from pathlib import Path
 
 import pytest
 
-from benchmarks.report import write_report
+from benchmarks.report import table, write_report
 
 _ROWS = []
 
 
 def pytest_addoption(parser):
-    parser.addoption("--report", type=Path, help="a folder for the table and the chart")
+    parser.addoption("--report", type=Path, help="a folder for the results file and the chart")
+    parser.addoption("--fail-on-miss", action="store_true", help="exit with 1 if a target is missed")
+
+
+def pytest_sessionfinish(session):
+    has_missed = not all(row["met"] for row in _ROWS)
+    if has_missed and session.config.getoption("--fail-on-miss") and session.exitstatus == pytest.ExitCode.OK:
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if _ROWS and (folder := config.getoption("--report", None)):
-        corpus = config.getoption("--corpus")
-        terminalreporter.write(write_report(_ROWS, folder, corpus.name if corpus else "generated"))
+    if not _ROWS:
+        return
+    terminalreporter.write(table(_ROWS))
+    if missed := sum(not row["met"] for row in _ROWS):
+        terminalreporter.write_line(f"Targets missed: {missed}", red=True)
+    if folder := config.getoption("--report"):
+        write_report(_ROWS, folder, "corpus" if config.getoption("--corpus") else "generated")
 
 
 @pytest.fixture
 def race(benchmark):
     """The median seconds of each way. They take turns, so that a busy machine slows them alike."""
 
-    def run(ways, rounds, repeats=None, before=lambda name: None):
+    def run(ways, rounds, repeats=None, before=lambda name: None, clock=time.perf_counter):
         times = {name: [] for name in ways}
 
         def one_round():
             for name in ways if len(times[next(iter(ways))]) % 2 == 0 else reversed(ways):
                 before(name)
                 way, count = ways[name], (repeats or {}).get(name, 1)
-                began = time.perf_counter()
+                began = clock()
                 for _ in range(count):
                     way()
-                times[name].append((time.perf_counter() - began) / count)
+                times[name].append((clock() - began) / count)
 
         benchmark.pedantic(one_round, rounds=rounds)
         medians = {name: statistics.median(seconds) for name, seconds in times.items()}
@@ -48,8 +58,7 @@ def race(benchmark):
 
 @pytest.fixture
 def compare():
-    """Adds a row to the report. A missed target fails the benchmark, after all of its rows are in."""
-    missed = []
+    """Adds a row to the report. A wrong answer fails a benchmark, but a missed target is only reported."""
 
     def add(work, beside, ours, theirs, *, at_least=None, at_most=None, unit="s"):
         """`at_least` is how many times better we must be, and `at_most` how many times worse we may be."""
@@ -58,8 +67,5 @@ def compare():
         )
         row = {"work": work, "beside": beside, "ours": ours, "theirs": theirs, "unit": unit}
         _ROWS.append(row | {"at_least": at_least, "at_most": at_most, "met": met})
-        if not met:
-            missed.append(json.dumps(_ROWS[-1]))
 
-    yield add
-    assert not missed
+    return add

@@ -1,5 +1,6 @@
-"""The table and the chart."""
+"""The results file of a run, and the table and the chart that are made from it."""
 
+import json
 import os
 import platform
 
@@ -20,8 +21,8 @@ def figure(value):
 
 
 def ratio(row):
-    if row["at_most"]:
-        return f"{figure(row['ours'] / row['theirs'])} times the cost"
+    if row["at_most"] or row["ours"] > row["theirs"] or not row["ours"]:
+        return f"{figure(row['ours'] / row['theirs'])} times the cost" if row["theirs"] else ""
     return f"{figure(row['theirs'] / row['ours'])} times as fast"
 
 
@@ -36,13 +37,8 @@ def target(row):
     return bound if row["met"] else f"**missed**: {bound}"
 
 
-def write_report(rows, folder, name):
-    lines = [
-        f"Objects: {name}. {os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}.",
-        "",
-        "| Work | Beside | Ours | Theirs | Ratio | Target |",
-        "|---|---|--:|--:|---|---|",
-    ]
+def table(rows):
+    lines = ["| Work | Beside | Ours | Theirs | Ratio | Target |", "|---|---|--:|--:|---|---|"]
     for row in rows:
         cells = [
             row["work"],
@@ -51,16 +47,28 @@ def write_report(rows, folder, name):
             amount(row["theirs"], row["unit"]),
         ]
         lines.append(f"| {' | '.join([*cells, ratio(row), target(row)])} |")
-    table = "\n".join(lines) + "\n"
+    return "\n".join(lines) + "\n"
+
+
+def write_report(rows, folder, name):
+    machine = {
+        "cores": os.cpu_count(),
+        "load": round(os.getloadavg()[1], 1),
+        "architecture": platform.machine(),
+        "python": platform.python_version(),
+    }
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"{name}.md").write_text(
-        f"{table}\n![The ratios against peers]({name}.svg)\n", encoding="utf-8"
-    )
-    draw([row for row in rows if not row["at_most"]][::-1], folder / f"{name}.svg")
-    return table
+    results = folder / f"{name}.json"
+    results.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n", encoding="utf-8")
+    draw(results)
 
 
-def draw(rows, path):
+def draw(results):
+    """Chart the times in a results file that stand beside a peer's. An `at_most` row is a limit, not a race."""
+    rows = json.loads(results.read_text(encoding="utf-8"))["rows"]
+    rows = [row for row in reversed(rows) if row["unit"] == "s" and not row["at_most"]]
+    if not rows:
+        return
     import matplotlib
 
     matplotlib.use("svg")
@@ -69,11 +77,13 @@ def draw(rows, path):
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "reconcilekit"})
     _, axes = pyplot.subplots(figsize=(10, 0.9 + 0.33 * len(rows)), layout="constrained")
     speeds = [row["theirs"] / row["ours"] for row in rows]
-    colours = ["#2b7bba" if row["met"] else "#c0392b" for row in rows]
+    colours = ["#2b7bba" if row["met"] and row["ours"] < row["theirs"] else "#c0392b" for row in rows]
     bars = axes.barh([f"{row['work']}: {row['beside']}" for row in rows], speeds, color=colours, log=True)
     axes.bar_label(bars, list(map(figure, speeds)), padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlim(0.5, max(speeds, default=1) * 5)
-    axes.set_xlabel("times as fast (log scale)")
+    axes.set_xlim(min(1, *speeds) / 2, max(speeds) * 5)
+    axes.minorticks_off()
+    axes.margins(y=0.01)
+    axes.set_xlabel("times as fast (log scale); red is a loss or a missed target")
     axes.spines[["top", "right"]].set_visible(False)
-    pyplot.savefig(path, metadata={"Date": None, "Creator": None})
+    pyplot.savefig(results.with_suffix(".svg"), metadata={"Date": None, "Creator": None})
