@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._controller.context import Context as Context
     from reconcilekit._controller.context import Wait as Wait
     from reconcilekit._controller.controller import Controller as Controller
+    from reconcilekit._controller.preview_report import Preview as Preview
     from reconcilekit._controller.status import StatusWriter as StatusWriter
     from reconcilekit._diff.changes import Change as Change
     from reconcilekit._diff.changes import Diff as Diff
@@ -94,6 +95,7 @@ _MODULES = {
     "_controller.conditions": ("Condition",),
     "_controller.context": ("Context", "Wait"),
     "_controller.controller": ("Controller",),
+    "_controller.preview_report": ("Preview",),
     "_controller.status": ("StatusWriter",),
     "_process.run": ("run",),
     "_reconciler.reconciler": ("Reconciler",),

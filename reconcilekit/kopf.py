@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
+from reconcilekit._controller.controller import Runtime, is_disarmed
 from reconcilekit._controller.functions import Functions, TryLaterError
 from reconcilekit._controller.loop import Loop
 from reconcilekit._controller.options import LoopOptions, Settings, check_function, read_options
@@ -61,6 +62,11 @@ def children(
 
     def register(function: _Function) -> _Function:
         check_function("the decorated function", function)
+        if is_disarmed():  # `reconcilekit preview` is importing the function, and finds it by its Runtime
+            bridged = replace(settings, bridge=lambda *args: _call(runtime.event_loop, *args))
+            using = reconciler or Reconciler(manager=manager or "")
+            runtime: Runtime = Runtime(using, api_version, kind, function, None, selector, bridged)
+            return function
         operator = _Operator(api_version, kind, function, settings, wanted, manager, reconciler)
         name = f"reconcilekit-{kind}-{getattr(function, '__name__', 'children')}-{id(operator):x}"
         group, _, version = api_version.rpartition("/")

@@ -168,6 +168,11 @@ def _forbids_version(error: ApiError) -> bool:
     return "resourceVersion should not be set" in str(error)
 
 
+def is_not_permitted(error: BaseException | None) -> bool:
+    """The authorizer's 403, which is about who asks. Admission's are about the object."""
+    return is_forbidden(error) and bool(re.search(r'forbidden: User ".*" cannot ', str(error)))
+
+
 def is_retired_version(error: ApiError) -> bool:
     """The object's managedFields name a version that its CRD no longer has."""
     return "request to convert CR to an invalid group/version" in str(error)

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _EXEC_TIMEOUT = 60.0
+_chosen: Credentials | None = None
 
 
 class Credentials:
@@ -116,6 +117,8 @@ class Credentials:
     @classmethod
     def in_cluster(cls) -> Self:
         """The service account of the pod that this process runs in."""
+        if _chosen is not None:
+            return cls._of(_chosen._identity, _chosen._namespace)
         if problem := _why_not_in_cluster():
             raise CredentialsError(f"There is no service account to use: {problem}.")
         host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
@@ -126,6 +129,8 @@ class Credentials:
     @classmethod
     def default(cls, context: str | None = None) -> Self:
         """The files in KUBECONFIG, or ~/.kube/config if it is unset; failing those, the service account."""
+        if _chosen is not None and not context:
+            return cls.in_cluster()
         listed = os.environ.get("KUBECONFIG")
         paths = _split(listed) if listed else [Path(os.path.expanduser("~/.kube/config"))]  # noqa: PTH111
         configs = _load_existing(paths)
@@ -287,3 +292,13 @@ def _names(values: Iterable[str]) -> tuple[str, ...]:
     if isinstance(values, str):
         raise CredentialsError("Impersonated groups and extra values are lists of names, not one string.")
     return tuple(values)
+
+
+def make_default(credentials: Credentials) -> None:
+    """For the command's flags, which stand in for whatever an imported operator would find around it."""
+    global _chosen
+    _chosen = credentials
+
+
+def in_namespace(credentials: Credentials, namespace: str | None) -> Credentials:
+    return Credentials._of(credentials._identity, namespace or credentials.namespace)

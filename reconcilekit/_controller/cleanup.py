@@ -17,6 +17,7 @@ from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Children, Obj
 from reconcilekit._plan.plan import ActionPlan, Result, Waiting
+from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.gate import foreign_finalizers
 from reconcilekit._reconciler.work import Request
 from reconcilekit._sets.marks import Scope
@@ -88,10 +89,7 @@ class Cleanup:
         return self._owners.engine.reconcile([], request) if result.changed and result.ready else result
 
     def _childrens_set(self, owner: Obj, call: Call) -> Request:
-        engine, request = (
-            self._owners.engine,
-            loop_request(self._owners, self._settings, self._finalizer, owner, **_DELETES),
-        )
+        engine, request = self._owners.engine, self._request(owner, **_DELETES)
         if request.on_owner is not None or engine.api.get(CONFIG_MAPS, request.set.record):
             return request
         # The first release listed nothing on the owner, and the record is lost. The function knows where to look.
@@ -105,10 +103,14 @@ class Cleanup:
 
     def _finalizes_set(self, owner: Obj, **flags: bool) -> Request:
         """A set with no owner, whose members the garbage collector therefore leaves alone."""
-        request = loop_request(self._owners, self._settings, self._finalizer, owner, **flags)
+        request = self._request(owner, **flags)
         name = f"{request.set.name}-finalize-{owner['metadata']['uid']}"
         object_set = replace(request.set, name=name, owner=None, finalizes=ref_of(owner))
         return replace(request, set=object_set, owner_is_going=False, adopt=False)
+
+    def _request(self, owner: Obj, **flags: bool) -> Request:
+        request = _loop_request(self._owners.engine, self._settings, owner, **flags)
+        return replace(request, on_owner=self._finalizer.state(owner).scope)
 
     def _give_up(self, owner: Obj, finalizers: list[str], call: Call) -> None:
         left = "whatever the garbage collector cannot reach"
@@ -132,12 +134,15 @@ class Cleanup:
 _DELETES = {"prune": True, "allow_empty": True, "deletes_set": True}
 
 
-def loop_request(
-    owners: OwnerClient, settings: Settings, finalizer: Finalizer, owner: Obj, **flags: Any
-) -> Request:
+def childrens_request(engine: Engine, settings: Settings, owner: Obj, wait: Wait | None) -> Request:
+    """For a living owner. A function that waits has not dropped its other children."""
+    flags = {"prune": settings.prune and wait is None, "is_partial": wait is not None}
+    return _loop_request(engine, settings, owner, allow_empty=settings.allow_empty, **flags)
+
+
+def _loop_request(engine: Engine, settings: Settings, owner: Obj, **flags: Any) -> Request:
     flags |= {"adopt": settings.adopt, "delete_protected": settings.delete_protected}
-    request = owners.engine.request(owner, in_loop=True, **flags)
-    return replace(request, on_owner=finalizer.state(owner).scope)
+    return engine.request(owner, in_loop=True, **flags)
 
 
 def waiting_on(owner: Obj, reason: str, result: Result | None = None) -> Result:

@@ -116,6 +116,7 @@ class AssessedError(Exception):
     def __init__(self, assessment: Assessment, retry_after: float = 0, *, is_timed: bool = False) -> None:
         super().__init__(assessment.message)
         self.assessment, self.retry_after, self.is_timed = assessment, retry_after, is_timed
+        self.original: BaseException | None = None
 
 
 def result_in(outcome: Result | Exception) -> Result | None:

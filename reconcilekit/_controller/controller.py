@@ -2,6 +2,7 @@
 
 import contextvars
 import inspect
+import itertools
 import threading
 from collections.abc import Mapping
 from math import inf
@@ -10,10 +11,13 @@ from typing import Any, Self, Unpack
 from reconcilekit._controller.functions import Functions
 from reconcilekit._controller.loop import Loop
 from reconcilekit._controller.options import LoopOptions, Settings, check_function, read_options
+from reconcilekit._controller.preview import Progress, survey
+from reconcilekit._controller.preview_report import Preview
 from reconcilekit._objects.errors import ClosedError, InputError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, check_name, ref_of
 from reconcilekit._objects.paths import Children
 from reconcilekit._objects.selectors import Selector
+from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 from reconcilekit._telemetry import log
 from reconcilekit._watch.machine import WatchMachine
@@ -66,6 +70,10 @@ class Controller:
     def enqueue(self, name: str, namespace: str = "") -> bool:
         """Visit an owner soon, because something changed that no Context reads. False if the owner is unknown."""
         return self._runtime.enqueue(name, namespace)
+
+    def preview(self) -> Preview:
+        """What a visit to every live owner would do. It writes nothing, and needs no running loop."""
+        return self._runtime.preview(engine_of(self._runtime.reconciler))
 
     def __enter__(self) -> Self:
         if not is_disarmed():
@@ -171,6 +179,19 @@ class Runtime:
 
     def enqueue(self, name: str, namespace: str) -> bool:
         return self.loop.enqueue(ObjectRef(self.loop.group, self.loop.kind, namespace, name))
+
+    def preview(
+        self, engine: Engine, namespace: str | None = None, progress: Progress | None = None
+    ) -> Preview:
+        """`namespace` narrows the Controller's own."""
+        resource = engine.discovery.require(*self.type)
+        is_elsewhere = resource.namespaced and namespace and self.namespace not in ("", namespace)
+        pages = (
+            ()
+            if is_elsewhere
+            else engine.api.pages(resource, namespace or self.namespace, self.selector.text)
+        )
+        return survey(engine, self.functions, itertools.chain.from_iterable(pages), progress)
 
     def _watch(self, machine: WatchMachine) -> None:
         try:

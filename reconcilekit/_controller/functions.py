@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from reconcilekit._api.client import requeueing
@@ -150,7 +151,21 @@ def contained(event: str, error: BaseException) -> AssessedError:
         with suppress(BaseException):
             trace = scrub("".join(traceback.format_exception(error))[-16000:])[-8000:]
         log("error", event, error=type(error).__name__, traceback=inert(trace))
-    return AssessedError(assess_error(error, text), retry_after(error), is_timed=is_timed(error))
+    stand_in = AssessedError(assess_error(error, text), retry_after(error), is_timed=is_timed(error))
+    stand_in.original = error
+    return stand_in
+
+
+def described(error: BaseException) -> str:
+    """For the operator's author, who unlike the readers of a status may see any error's text."""
+    error = getattr(error, "original", None) or error
+    if isinstance(error, ReconcileKitError | AssessedError):
+        return scrub(str(error))
+    frames = [
+        f" (at {Path(each.filename).name}:{each.lineno})"
+        for each in traceback.extract_tb(error.__traceback__)
+    ]
+    return scrub("".join(traceback.format_exception_only(error)).strip()[:8000]) + "".join(frames[-1:])
 
 
 def retry_after(error: BaseException | None) -> float:

@@ -17,13 +17,13 @@ import orjson
 from reconcilekit._api.client import requeueing
 from reconcilekit._controller.conditions import result_in
 from reconcilekit._controller.functions import Functions, contained, is_timed, retry_after
-from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, input_digest
+from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, as_offered, input_digest
 from reconcilekit._controller.queue import Urgency, WorkQueue
 from reconcilekit._controller.reads import Reads
 from reconcilekit._controller.visit import Visited, Visitor
 from reconcilekit._objects.errors import ClosedError
 from reconcilekit._objects.identity import ObjectRef, group_of, ref_of
-from reconcilekit._objects.limits import shallow, was_cut
+from reconcilekit._objects.limits import was_cut
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.text import inert
@@ -122,8 +122,7 @@ class Loop:
 
     def offer(self, owner: Obj, *, is_listed: bool) -> None:
         """`is_listed` says that it comes from a list, such as the first, and not from an event."""
-        metadata = {key: value for key, value in owner["metadata"].items() if key != "managedFields"}
-        owner = shallow(owner | {"metadata": metadata})
+        owner, metadata = as_offered(owner), owner["metadata"]
         ref, stated, body = ref_of(owner), input_digest(owner), canonical(owner)
         with self._lock:
             if self._stopped:

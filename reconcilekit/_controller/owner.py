@@ -6,8 +6,9 @@ from typing import Any
 
 from reconcilekit._api.errors import is_failed_test, is_not_found
 from reconcilekit._api.wire import Resource
-from reconcilekit._objects.errors import ApiError, StalePlanError
+from reconcilekit._objects.errors import ApiError, InputError, StalePlanError
 from reconcilekit._objects.identity import ref_of
+from reconcilekit._objects.limits import shallow
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import canonical
 from reconcilekit._reconciler.engine import Engine
@@ -16,6 +17,7 @@ from reconcilekit._sets.marks import OWNER_MARKS, annotation
 
 PAUSED_ANNOTATION = "reconcilekit/paused"
 RELEASE_ANNOTATION = "reconcilekit/release"
+PAUSED = f"paused by the annotation {PAUSED_ANNOTATION}"
 # What changes when we, or anyone, merely report on an owner.
 _BOOKKEEPING = ("resourceVersion", "generation", "managedFields", "finalizers")
 
@@ -50,6 +52,17 @@ def _without(owner: Obj, prefixes: tuple[str, ...]) -> Obj:
     given = metadata.pop("annotations", None) or {}
     rest = {key: value for key, value in given.items() if not key.startswith(prefixes)}
     return owner | {"metadata": metadata | ({"annotations": rest} if rest else {})}
+
+
+def as_offered(owner: Obj) -> Obj:
+    """What the loop keeps of an owner: no managedFields, and nothing past the limit on nesting."""
+    metadata = {key: value for key, value in owner["metadata"].items() if key != "managedFields"}
+    return shallow(owner | {"metadata": metadata})
+
+
+def check_whole(is_cut: bool) -> None:
+    if is_cut:
+        raise InputError("the owner is nested deeper than the limit of 250 levels")
 
 
 def is_paused(owner: Obj) -> bool:

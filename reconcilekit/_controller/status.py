@@ -20,8 +20,9 @@ from reconcilekit._controller.conditions import (
 from reconcilekit._controller.events import EventHistory, record_event
 from reconcilekit._controller.owner import OwnerClient, digest
 from reconcilekit._controller.status_patch import StatusKeeper, Wanted
+from reconcilekit._kinds.table import BUILT_IN_KINDS, NAMESPACE
 from reconcilekit._objects.errors import InputError
-from reconcilekit._objects.identity import ObjectRef, check_text
+from reconcilekit._objects.identity import ObjectRef, check_text, ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import to_plain
 from reconcilekit._objects.reading import read_object
@@ -137,20 +138,22 @@ class Reporter:
         conditions: Iterable[Any],
         fields: Mapping[str, Any] | None,
     ) -> bool:
-        result = result_in(outcome)
-        wanted = _wanted(owner, [*found.conditions, *checked_conditions(conditions)], fields)
-        written = None
+        result, takes_ours = result_in(outcome), _takes_our_conditions(owner)
+        ours = found.conditions if takes_ours else ()
+        wanted = _wanted(owner, [*ours, *checked_conditions(conditions)], fields)
+        about_plan, written = {} if _is_built_in(owner) else wanted.fields, None
         try:
             if result and result.plan and self._plan_place == "status":
-                wanted.fields.setdefault("plan", scrub(result.plan.summary()))
+                about_plan.setdefault("plan", scrub(result.plan.summary()))
             try:
                 if result and result.plan and self._plan_place == "configmap":
-                    wanted.fields.setdefault("planConfigMap", self.store_plan(owner, result.plan))
+                    about_plan.setdefault("planConfigMap", self.store_plan(owner, result.plan))
             finally:  # the conditions matter more than the plan
-                written = self.write(owner, wanted)
+                if wanted.conditions or wanted.fields:
+                    written = self.write(owner, wanted)
         finally:
-            self.announce(owner, outcome, found, written)
-        return written
+            self.announce(owner, outcome, found, written if takes_ours else None)
+        return bool(written)
 
     def store_plan(self, owner: Obj, plan: ActionPlan) -> str:
         api, manager, metadata = self._owners.engine.api, self._owners.manager, owner["metadata"]
@@ -224,4 +227,15 @@ def _wanted(owner: Obj, conditions: Iterable[Any], fields: Mapping[str, Any] | N
         raise InputError("fields: may not hold conditions, which would erase those of others")
     plain = dict.fromkeys(map(str, fields or ())) | to_plain(dict(fields or {}))
     by_type = {condition.type: condition for condition in given}
-    return Wanted(tuple(by_type.values()), plain, owner["metadata"].get("generation"))
+    generation = None if _is_built_in(owner) else owner["metadata"].get("generation")
+    return Wanted(tuple(by_type.values()), plain, generation)
+
+
+def _is_built_in(owner: Obj) -> bool:
+    """Then `observedGeneration` is the word of one of Kubernetes' own controllers."""
+    return BUILT_IN_KINDS.of(*ref_of(owner)[:2]).built_in
+
+
+def _takes_our_conditions(owner: Obj) -> bool:
+    """A Node's or a Pod's Ready is the kubelet's. These two kinds keep others' conditions, and use neither of ours."""
+    return not _is_built_in(owner) or ref_of(owner)[:2] in (("", "Service"), NAMESPACE)

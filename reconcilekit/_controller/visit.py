@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from reconcilekit._api.errors import is_forbidden, is_passing
-from reconcilekit._controller.cleanup import Cleanup, loop_request, waiting_on
+from reconcilekit._controller.cleanup import Cleanup, childrens_request, waiting_on
 from reconcilekit._controller.conditions import (
     AssessedError,
     Assessment,
@@ -19,10 +19,11 @@ from reconcilekit._controller.context import Context, Inputs, Wait
 from reconcilekit._controller.finalizer import BehindError, Finalizer, finalizer_of, released
 from reconcilekit._controller.functions import Caller, Functions, checked_status, contained
 from reconcilekit._controller.owner import (
-    PAUSED_ANNOTATION,
+    PAUSED,
     RELEASE_ANNOTATION,
     OwnerClient,
     OwnerGoneError,
+    check_whole,
     input_digest,
     is_paused,
 )
@@ -129,10 +130,9 @@ class Visitor:
             if is_deleted:
                 outcome = self._cleanup.run(owner, partial(self._call, visit))
             elif is_paused(owner):
-                outcome = waiting_on(owner, f"paused by the annotation {PAUSED_ANNOTATION}")
-            elif is_cut:
-                raise InputError("the owner is nested deeper than the limit of 250 levels")
+                outcome = waiting_on(owner, PAUSED)
             else:
+                check_whole(is_cut)
                 outcome = self._reconcile(visit)
         except OwnerGoneError:
             raise
@@ -153,28 +153,26 @@ class Visitor:
 
     def _reconcile(self, visit: _Visit) -> Result:
         owner, settings, manager = visit.owner, self._settings, self._owners.manager
-        new_request = partial(loop_request, self._owners, settings, self._finalizer, owner)
+        engine = self._owners.engine
         if settings.finalize is not None and not self._finalizer.state(owner).is_held:
             # Before the function runs, since that may itself make what `finalize` is to clean up.
-            self._finalizer.add(owner, new_request().set, Scope())
+            self._finalizer.add(owner, engine.request(owner).set, Scope())
         desired, wait = self._call(visit, self._children)
         if self._is_halted:
             raise BehindError
         if retired := released(owner, manager):
             self._finalizer.remove(owner, retired)
-        prunes = settings.prune and wait is None
-        request = new_request(prune=prunes, allow_empty=settings.allow_empty, is_partial=wait is not None)
+        request = childrens_request(engine, settings, owner, wait)
         request = replace(
             request,
+            on_owner=self._finalizer.state(owner).scope,
             add_finalizer=partial(self._finalizer.add, owner, request.set),
             input_version=("read", self._origin) if visit.inputs.queries else request.input_version,
             origin=self._origin,
             is_echo=self._is_echo(visit),
         )
-        result = (
-            self._owners.engine.reconcile(desired, request) if desired or not wait else Result(ActionPlan())
-        )
-        is_pruned = prunes and all(outcome.status == "done" for outcome in result.outcomes)
+        result = engine.reconcile(desired, request) if desired or not wait else Result(ActionPlan())
+        is_pruned = request.prune and all(outcome.status == "done" for outcome in result.outcomes)
         if (
             is_pruned
             and not (result.needs_cleanup or settings.finalize)

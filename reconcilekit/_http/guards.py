@@ -51,6 +51,11 @@ def guarding(guard: Guard) -> Iterator[None]:
         _of_context.reset(token)
 
 
+def is_asked_again() -> bool:
+    """For a guard that counts writes."""
+    return _current.get() is not None
+
+
 def is_write_under_way() -> bool:
     """Whether a write still waits for its reply."""
     return bool(_under_way)

@@ -1,6 +1,5 @@
 """`rk.run`: stand by, lead, and shut down in an order that never leaves two writers."""
 
-import asyncio
 import contextvars
 import math
 import re
@@ -22,6 +21,7 @@ from reconcilekit._process.lease import Lease
 from reconcilekit._process.probes import serving
 from reconcilekit._reconciler.reconciler import engine_of
 from reconcilekit._telemetry import log, measure
+from reconcilekit.aio._bridge import EventLoop
 
 if TYPE_CHECKING:
     from reconcilekit import aio
@@ -97,7 +97,7 @@ class _Process:
         self.signals: list[int] = []
         self._failure: BaseException | None = None
         self._election: threading.Thread | None = None
-        self._event_loop: _EventLoop | None = None
+        self._event_loop: EventLoop | None = None
         self._refused_since: dict[Runtime, float] = {}
         self._is_leading = self._is_lost = self._is_ending = False
 
@@ -140,7 +140,7 @@ class _Process:
 
     def _work(self) -> None:
         if bridged := [runtime for runtime in self._runtimes if runtime.functions.settings.bridge]:
-            self._event_loop = _EventLoop()
+            self._event_loop = EventLoop()
             for runtime in bridged:
                 runtime.event_loop = self._event_loop.loop
         for runtime in self._runtimes:
@@ -242,34 +242,6 @@ class _Process:
         )
         thread.start()
         return thread
-
-
-class _EventLoop:
-    """Where async functions run. It has its own thread, so that one that blocks holds up no signal or probe."""
-
-    def __init__(self) -> None:
-        self.loop = asyncio.new_event_loop()
-        self._closed = asyncio.Event()
-        self._ran_at = time.monotonic()
-        self._thread = threading.Thread(target=self._run, name="reconcilekit-event-loop", daemon=True)
-        self._thread.start()
-
-    @property
-    def is_blocked(self) -> bool:
-        return time.monotonic() - self._ran_at > HUNG_AFTER
-
-    def close(self) -> None:
-        self.loop.call_soon_threadsafe(self._closed.set)
-        self._thread.join(_CANCEL_SECONDS)
-
-    def _run(self) -> None:
-        self.loop.call_soon(self._beat)
-        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-            runner.run(self._closed.wait())
-
-    def _beat(self) -> None:
-        self._ran_at = time.monotonic()
-        self.loop.call_later(HUNG_AFTER / 10, self._beat)
 
 
 @contextmanager

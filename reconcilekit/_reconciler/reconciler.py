@@ -1,5 +1,6 @@
 """The Reconciler: desired objects in, a settled cluster out."""
 
+import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -193,3 +194,21 @@ def engine_of(reconciler: Reconciler) -> Engine:
     if reconciler._engine.pid != os.getpid():  # a fork has none of the watch threads
         reconciler._engine = reconciler._new_engine()
     return reconciler._engine
+
+
+def credentials_of(reconciler: Reconciler) -> Credentials:
+    return reconciler._api.credentials
+
+
+def twin_of(
+    reconciler: Reconciler,
+    credentials: Credentials,
+    kinds: Kinds | None = None,
+    pool: ClientPool | None = None,
+) -> Reconciler:
+    """A new Reconciler with the same options, as after a restart. The first may be closed already."""
+    twin, (api, manager, own_kinds, *options) = copy.copy(reconciler), reconciler._new_engine.args
+    twin._api = Api(credentials, pool, api.timeout)
+    twin._new_engine = partial(Engine, twin._api, manager, kinds or own_kinds, *options)
+    twin._engine = twin._new_engine()
+    return twin

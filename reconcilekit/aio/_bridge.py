@@ -7,10 +7,12 @@ import contextvars
 import inspect
 import signal
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from reconcilekit._controller.context import Wait
+from reconcilekit._controller.loop import HUNG_AFTER
 from reconcilekit._objects.errors import ClosedError
 from reconcilekit._objects.reading import Tally
 from reconcilekit._waiting import cancellation, pause
@@ -19,6 +21,7 @@ _Value = TypeVar("_Value")
 _Arguments = ParamSpec("_Arguments")
 
 CALLS_AT_ONCE = 64
+_CANCEL_SECONDS = 1.0
 
 
 class Threads:
@@ -157,3 +160,31 @@ def _wait(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, _Value
     finally:
         with contextlib.suppress(RuntimeError):  # the loop is closed
             future.cancel()
+
+
+class EventLoop:
+    """Where async functions run. It has its own thread, so that one that blocks holds up no signal or probe."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self._closed = asyncio.Event()
+        self._ran_at = time.monotonic()
+        self._thread = threading.Thread(target=self._run, name="reconcilekit-event-loop", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_blocked(self) -> bool:
+        return time.monotonic() - self._ran_at > HUNG_AFTER
+
+    def close(self) -> None:
+        self.loop.call_soon_threadsafe(self._closed.set)
+        self._thread.join(_CANCEL_SECONDS)
+
+    def _run(self) -> None:
+        self.loop.call_soon(self._beat)
+        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+            runner.run(self._closed.wait())
+
+    def _beat(self) -> None:
+        self._ran_at = time.monotonic()
+        self.loop.call_later(HUNG_AFTER / 10, self._beat)

@@ -7,6 +7,7 @@ import queue
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 
@@ -14,11 +15,13 @@ from reconcilekit._auth.credentials import Credentials
 from reconcilekit._controller import status
 from reconcilekit._controller.controller import Runtime
 from reconcilekit._controller.options import LoopOptions, read_options
+from reconcilekit._controller.preview_report import Preview
 from reconcilekit._kinds.table import KindRule
 from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.paths import Children
 from reconcilekit._pool.client_pool import ClientPool
 from reconcilekit._reconciler import reconciler as core
+from reconcilekit._reconciler.reconciler import engine_of
 from reconcilekit._runs import runner
 from reconcilekit._watch import machine, subscription
 from reconcilekit._watch.machine import Clock, WatchEvent, WatchState
@@ -289,6 +292,14 @@ class Controller:
     def enqueue(self, name: str, namespace: str = "") -> bool:
         """Visit an owner soon, because something changed that no Context reads. False if the owner is unknown."""
         return self._runtime.enqueue(name, namespace)
+
+    async def preview(self) -> Preview:
+        """What a visit to every live owner would do. It writes nothing, and needs no running loop."""
+        runtime = self._runtime
+        if runtime.event_loop is None or runtime.event_loop.is_closed():
+            runtime.event_loop = asyncio.get_running_loop()
+        with closing(Threads(1)) as threads:
+            return await threads.run(lambda: runtime.preview(engine_of(runtime.reconciler)))
 
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
         return call_sync_or_async(self._runtime.event_loop, function, *args)

@@ -1,7 +1,7 @@
 """The test kit: a real control plane on loopback. Install it with `reconcilekit[testing]`.
 
 `ControlPlane` runs the servers and counts requests. `Kubelet`, `Webhook` and `FaultyProxy` attach to one.
-`assert_settles` and `assert_idempotent` check an operator and a mutator for loops.
+`assert_converges` and `assert_settles` check an operator, and `assert_idempotent` a mutator.
 """
 
 from importlib import import_module
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from reconcilekit.testing._control_plane import AuditLog as AuditLog
     from reconcilekit.testing._control_plane import ControlPlane as ControlPlane
     from reconcilekit.testing._control_plane import Request as Request
+    from reconcilekit.testing._converges import assert_converges as assert_converges
     from reconcilekit.testing._key_pair import KeyPair as KeyPair
     from reconcilekit.testing._kubelet import Fate as Fate
     from reconcilekit.testing._kubelet import Kubelet as Kubelet
@@ -33,6 +34,7 @@ _MODULE_OF = {
     "ProxiedRequest": "_proxy",
     "Request": "_control_plane",
     "Webhook": "_webhook",
+    "assert_converges": "_converges",
     "assert_idempotent": "_assertions",
     "assert_settles": "_assertions",
 }

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import reconcilekit as rk
-from reconcilekit.testing import Webhook
+from reconcilekit.testing import FaultyProxy, Webhook
 from tests.lives import (
     annotate,
     lift_finalizer,
@@ -53,7 +53,7 @@ def finalizers(other, owner):
     return other.get(owner)["metadata"].get("finalizers", [])
 
 
-def test_an_orphaning_during_a_visit_puts_no_reference_back(start, direct, new_owner, other):
+def test_an_orphaning_during_a_visit_puts_no_reference_back(start, new_reconciler, new_owner, other, plane):
     login, entered, orphaned = rk.generated_secret("login"), threading.Event(), threading.Event()
 
     def children(owner):
@@ -62,15 +62,17 @@ def test_an_orphaning_during_a_visit_puts_no_reference_back(start, direct, new_o
             orphaned.wait(30)
         return [login, config_map(colour=owner["spec"]["colour"])]
 
-    controller, owner = start(children, direct), new_owner()
-    await_reason(other, owner)
-    other.patch(owner, {"spec": {"colour": "red"}})
-    assert entered.wait(30)
-    orphan(other, owner, finish=False)
-    orphaned.set()
-    # The visit ends with its status write.
-    eventually(lambda: other.get(owner)["status"]["observedGeneration"] > 1, 15)
-    controller.stop()
+    with FaultyProxy(plane) as proxy:
+        controller, owner = start(children, new_reconciler(using=proxy.credentials, cache=False)), new_owner()
+        await_reason(other, owner)
+        other.patch(owner, {"spec": {"colour": "red"}})
+        assert entered.wait(30)
+        proxy.silence_watches()  # or the visit would hear of the orphaning, and end early
+        orphan(other, owner, finish=False)
+        orphaned.set()
+        # The visit ends with its status write.
+        eventually(lambda: other.get(owner)["status"]["observedGeneration"] > 1, 15)
+        controller.stop()
     assert [references(other, each) for each in (login, config_map(), record(other))] == [[], [], []]
 
 

@@ -1,0 +1,47 @@
+"""Importing an operator's code without starting it."""
+
+import asyncio
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from reconcilekit._controller.controller import Runtime, disarm
+from reconcilekit._controller.preview import refuse_writes
+from reconcilekit._http.guards import add_guard
+
+
+def load_safely(*, may_use_kopf: bool = True) -> list[Runtime]:
+    """For the rest of the process, refuse every write, and make every way of running an operator return at once.
+
+    The list grows by what is imported from now on.
+    """
+    add_guard(refuse_writes)
+    if may_use_kopf and importlib.util.find_spec("kopf"):  # a module may call kopf.run() with no guard
+        vars(importlib.import_module("kopf")).update(
+            run=lambda *_, **__: None, operator=lambda *_, **__: asyncio.sleep(0)
+        )
+    return disarm()
+
+
+def import_file(path: Path) -> ModuleType:
+    """With its folder on the path, as when it is run. A file in a package is imported as a part of that."""
+    path, folder = path.absolute(), path.absolute().parent
+    names = [] if path.stem == "__init__" else [path.stem]
+    sys.path.insert(0, str(folder))
+    while (folder / "__init__.py").is_file():
+        names.insert(0, folder.name)
+        folder = folder.parent
+    if folder != path.parent:
+        sys.path.insert(0, str(folder))
+        return importlib.import_module(".".join(names))
+    # Under a name of its own: operator.py is a likely file, and a module of the standard library.
+    name = "reconcilekit_operator"
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec is not None
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module

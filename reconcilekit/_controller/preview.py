@@ -1,0 +1,190 @@
+"""Running an operator's function for every live owner, and planning what it returns."""
+
+import contextvars
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent import futures
+from concurrent.futures import CancelledError
+from contextlib import closing
+from dataclasses import replace
+from math import inf
+from typing import Any, NoReturn
+
+import orjson
+
+from reconcilekit._api.errors import is_not_permitted
+from reconcilekit._controller.cleanup import childrens_request
+from reconcilekit._controller.context import Context, Inputs, Wait
+from reconcilekit._controller.functions import Caller, Functions, described
+from reconcilekit._controller.owner import PAUSED, as_offered, check_whole, is_paused
+from reconcilekit._controller.preview_report import OwnerPreview, Preview
+from reconcilekit._controller.reads import Reads
+from reconcilekit._diff.changes import Change
+from reconcilekit._http.guards import guarding
+from reconcilekit._objects.errors import RefusedError
+from reconcilekit._objects.frozen import FrozenMap
+from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.limits import was_cut
+from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.plain import canonical
+from reconcilekit._objects.text import concealing, inert, scrub
+from reconcilekit._plan.action import Action
+from reconcilekit._plan.plan import ActionPlan, ApplyError
+from reconcilekit._reconciler.engine import Engine, apply_error, plan_of
+from reconcilekit._reconciler.work import Request, Work
+from reconcilekit._waiting import map_parallel
+
+Progress = Callable[[int, int], None]
+
+
+_refused: contextvars.ContextVar[list[Exception]] = contextvars.ContextVar("reconcilekit_refused")
+
+
+class WriteRefusedError(RefusedError):
+    """A preview writes nothing."""
+
+
+def refuse_writes(method: str, target: str) -> NoReturn:
+    path = target.partition("?")[0]
+    error = WriteRefusedError(inert(f"a preview writes nothing, so this was refused: {method} {path}"))
+    _refused.get([]).append(error)
+    raise error
+
+
+def survey(engine: Engine, functions: Functions, owners: Iterable[Obj], progress: Progress | None) -> Preview:
+    with guarding(refuse_writes), closing(Reads(engine, lambda owner: None)) as reads:
+        # As JSON, because a fleet's owners are many, and each is needed only for a moment.
+        listed = [
+            canonical(as_offered(owner)) for owner in owners if "deletionTimestamp" not in owner["metadata"]
+        ]
+        found: list[OwnerPreview] = []
+
+        def preview_one(body: bytes) -> None:
+            found.append(_preview(engine, reads, functions, body))
+            if progress:
+                progress(len(found), len(listed))
+
+        map_parallel(preview_one, listed, functions.settings.workers)
+    return Preview([engine.api.credentials.host], found)
+
+
+def _preview(engine: Engine, reads: Reads, functions: Functions, body: bytes) -> OwnerPreview:
+    owner = orjson.loads(body)
+    found, inputs, settings = OwnerPreview(ref_of(owner)), Inputs(engine, reads, owner), functions.settings
+    if is_paused(owner):
+        return replace(found, waiting=PAUSED)
+    with concealing(inputs.secrets):
+        try:
+            check_whole(was_cut(body))
+            desired, wait = contextvars.copy_context().run(_call, functions, owner, inputs)
+            found.waiting = None if wait is None else scrub(wait.message)
+            if desired or wait is None:
+                _plan(found, engine, desired, childrens_request(engine, settings, owner, wait))
+        except CancelledError:
+            raise
+        except Exception as error:
+            original = getattr(error, "original", None)
+            found.error = original if isinstance(original, Exception) else error
+        if found.error is not None:
+            found.error_text = described(found.error)
+        if inputs.secrets:
+            found.plan = ActionPlan(map(_without_secrets, found.plan.actions), found.plan.kept)
+            found.warnings = list(map(scrub, found.warnings))
+    return found
+
+
+def _call(functions: Functions, owner: Obj, inputs: Inputs) -> tuple[list[Any], Wait | None]:
+    """A write is reported even if the function swallows its refusal."""
+    caller = Caller(functions)
+    refused: list[Exception] = []
+    _refused.set(refused)
+
+    def call() -> None:
+        try:
+            outcome.set_result(caller.objects(functions.children, owner, Context(inputs)))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    outcome: futures.Future[tuple[list[Any], Wait | None]] = futures.Future()
+    if functions.settings.timeout is None:
+        call()
+    else:  # in a thread that can be left behind
+        threading.Thread(target=contextvars.copy_context().run, args=[call], daemon=True).start()
+    while not futures.wait([outcome], 0.05).done:
+        if (overrun := caller.overrun()) is not None:
+            caller.interrupt()
+            raise overrun
+    if refused:
+        raise refused[0]
+    return outcome.result()
+
+
+def _plan(found: OwnerPreview, engine: Engine, desired: list[Any], request: Request) -> None:
+    with engine.locked(request):
+        work = engine.plan(desired, request)
+        if work.record_error:
+            found.error, work.record_error = work.record_error, None
+        try:
+            result = engine.apply(work, plan_of(work), dry_run=True, progress=None)
+        except ApplyError as error:
+            result = error.result
+    refused = [
+        each
+        for each in result.failures
+        if not is_not_permitted(each.error) or each.action not in result.plan.actions
+    ]
+    found.is_checked, found.warnings = len(refused) == len(result.failures), result.warnings
+    if refused:
+        errors = replace(result, outcomes=tuple(refused))
+        found.error = refused[0].error if len(refused) == 1 else apply_error(errors)
+    # What is skipped only because we may not ask the server would still be done.
+    left_out = [
+        *refused,
+        *(each for each in result.outcomes if each.status == "skipped" and found.is_checked),
+    ]
+    left_out_refs = {each.action.ref for each in left_out}
+    found.plan = ActionPlan(
+        (each for each in result.plan.actions if each.ref not in left_out_refs), result.plan.kept
+    )
+    found.later = _later(work) | {o.action.ref: o.note for o in result.outcomes if o.status == "deferred"}
+
+
+def _later(work: Work) -> dict[ObjectRef, str]:
+    """A dry run waits for nothing, so work out what the loop would wait for."""
+    unready = (intent.policy.stage for ref, intent in work.intents.items() if not work.readiness[ref])
+    first = min(unready, default=inf)
+    later = {
+        step.action.ref: f"it is in stage {step.intent.policy.stage}, and waits until the earlier stages are ready"
+        for step in work.writes
+        if step.intent and step.intent.policy.stage > first
+    }
+    after_stages = "once every stage is applied" if later else ""
+    for step in work.deletions:
+        why = f"once {step.awaits[0]} is ready" if step.awaits else after_stages
+        if why and step.action.verb == "delete" and not step.is_due:
+            later[step.action.ref] = why
+    return later
+
+
+def _without_secrets(action: Action) -> Action:
+    """A function may have copied what it read from a Secret into any field."""
+
+    def scrubbed(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return FrozenMap({key: scrubbed(item) for key, item in value.items()})
+        if isinstance(value, tuple):
+            return tuple(map(scrubbed, value))
+        return scrub(value) if isinstance(value, str) else value
+
+    def hidden(change: Change) -> Change:
+        before, after = scrubbed(change.before), scrubbed(change.after)
+        if (before, after) == (change.before, change.after):
+            return change
+        # The other side of a changed value is most likely the Secret's earlier value.
+        return (
+            Change(change.path, change.op, None, after)
+            if change.op == "add"
+            else Change(change.path, change.op, hidden=True)
+        )
+
+    return replace(action, changes=tuple(map(hidden, action.changes)))

@@ -1,0 +1,190 @@
+"""The result of a preview, with what matters most at the top."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+
+import orjson
+
+from reconcilekit._objects.errors import RefusedError
+from reconcilekit._objects.frozen import Immutable
+from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.text import inert
+from reconcilekit._plan.action import Action
+from reconcilekit._plan.plan import ActionPlan, ApplyError, dumps
+
+_NAMED_AT_MOST = 10
+_VARIANTS_AT_MOST = 5
+
+
+@dataclass(slots=True)
+class OwnerPreview:
+    owner: ObjectRef
+    plan: ActionPlan = field(default_factory=ActionPlan)  # less what would be refused or skipped
+    later: dict[ObjectRef, str] = field(default_factory=dict)  # what an action would wait for
+    warnings: Sequence[str] = ()
+    error: Exception | None = None
+    error_text: str = ""  # with secret values hidden
+    waiting: str | None = None
+    is_checked: bool = True  # by the server
+
+
+class Preview(Immutable):
+    """What a Controller would do if it ran now. True in an `if` when any owner would change or fails.
+
+    plans: the ActionPlan of each owner that would change.
+    errors: the error of each owner that fails, also where the server would refuse a change.
+    rolls: the workloads whose pods would be replaced.
+    deletes: the objects that would be deleted or recreated.
+    """
+
+    __slots__ = ("_clusters", "_owners", "deletes", "errors", "plans", "rolls")
+    plans: Mapping[ObjectRef, ActionPlan]
+    errors: Mapping[ObjectRef, Exception]
+    rolls: tuple[ObjectRef, ...]
+    deletes: tuple[ObjectRef, ...]
+    _clusters: tuple[str, ...]
+    _owners: tuple[OwnerPreview, ...]
+
+    def __init__(self, clusters: Iterable[str], owners: Iterable[OwnerPreview]) -> None:
+        owners = tuple(sorted(owners, key=lambda each: each.owner))
+        actions = [action for each in owners for action in each.plan.actions]
+        self._set(
+            _clusters=tuple(dict.fromkeys(clusters)),
+            _owners=owners,
+            plans=MappingProxyType({each.owner: each.plan for each in owners if each.plan}),
+            errors=MappingProxyType({each.owner: each.error for each in owners if each.error}),
+            rolls=tuple(sorted({action.ref for action in actions if action.rolls_pods})),
+            deletes=tuple(
+                sorted({action.ref for action in actions if action.verb in ("delete", "recreate")})
+            ),
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.plans or self.errors)
+
+    def __repr__(self) -> str:
+        return f"<Preview: {len(self.plans)} of {len(self._owners)} owners change, {len(self.errors)} fail>"
+
+    def __str__(self) -> str:
+        return "\n\n".join(
+            filter(None, ["\n".join(self._summary()), *self._sections(), *_changes(self._owners)])
+        )
+
+    def to_json(self) -> str:
+        """Every owner that changes, fails or waits, each with its whole plan."""
+        owners = [
+            {
+                **each.owner._asdict(),
+                "plan": orjson.loads(each.plan.to_json()),
+                "later": [{**ref._asdict(), "reason": why} for ref, why in each.later.items()],
+                "warnings": list(each.warnings),
+                "error": each.error_text or None,
+                "waiting": each.waiting,
+            }
+            for each in self._owners
+            if each.plan or each.error or each.waiting is not None
+        ]
+        return dumps(
+            {
+                "clusters": self._clusters,
+                "total": len(self._owners),
+                "checked": all(each.is_checked for each in self._owners),
+                "rolls": [ref._asdict() for ref in self.rolls],
+                "deletes": [ref._asdict() for ref in self.deletes],
+                "owners": owners,
+            }
+        )
+
+    def _summary(self) -> Iterator[str]:
+        where = inert(", ".join(self._clusters))
+        yield f"{len(self.plans)} of {_counted(len(self._owners), 'owner')} would change, on {where}."
+        for refs, noun, what in (
+            (self.rolls, "workload", "restart"),
+            (self.deletes, "object", "be deleted or recreated"),
+        ):
+            if refs:
+                yield f"{_counted(len(refs), noun)} would {what}: {_named(refs)}"
+        if self.plans and not (self.rolls or self.deletes):
+            yield "No workload would restart, and nothing would be deleted."
+        if not all(each.is_checked for each in self._owners):
+            yield "The server has not checked the plans, because these credentials may not write. It may refuse some."
+
+    def _sections(self) -> Iterator[str]:
+        refused = [
+            (e.owner, e.error_text) for e in self._owners if isinstance(e.error, RefusedError | ApplyError)
+        ]
+        failed = [
+            (e.owner, e.error_text)
+            for e in self._owners
+            if e.error and (e.owner, e.error_text) not in refused
+        ]
+        waiting = [(each.owner, each.waiting) for each in self._owners if each.waiting is not None]
+        warned = [(each.owner, warning) for each in self._owners for warning in each.warnings]
+        titles = ("Would be refused", "Failed", "Waiting, so there may be more to come", "Warnings")
+        for title, texts in zip(titles, (refused, failed, waiting, warned), strict=True):
+            groups: dict[str, list[tuple[ObjectRef, str]]] = {}
+            for owner, text in texts:
+                groups.setdefault(_anonymous(text, owner), []).append((owner, text))
+            lines = [f"{title}:"]
+            for (owner, text), *rest in groups.values():
+                lines.append(f"  {owner}: " + "\n    ".join(inert(line.strip()) for line in text.split("\n")))
+                lines += (
+                    [f"    and the same for {len(rest)} more: {_named([o for o, _ in rest])}"] if rest else []
+                )
+            yield "\n".join(lines) if groups else ""
+
+
+def joined(previews: Iterable[Preview]) -> Preview:
+    previews = list(previews)
+    return Preview(
+        (c for each in previews for c in each._clusters), (o for each in previews for o in each._owners)
+    )
+
+
+def _changes(owners: Sequence[OwnerPreview]) -> Iterator[str]:
+    """Each change once, with a count. Those that delete or restart come first."""
+    by_fields: dict[tuple[object, ...], dict[str, list[tuple[ObjectRef, Action]]]] = {}
+    for each in owners:
+        for action in each.plan.actions:
+            later = _anonymous(each.later.get(action.ref, ""), each.owner)
+            paths = tuple(_anonymous(change.path, each.owner) for change in action.changes)
+            is_calm = action.verb in ("create", "update") and not action.rolls_pods
+            key = (is_calm, action.verb, action.ref.kind, action.reason, action.rolls_pods, later, paths)
+            variants, values = by_fields.setdefault(key, {}), repr(action.changes)
+            # A value that holds the owner's name is the same change as the next owner's.
+            alike = variants.get(values) or variants.setdefault(_anonymous(values, each.owner), [])
+            alike.append((each.owner, action))
+    later_of = {(each.owner, ref): why for each in owners for ref, why in each.later.items()}
+    for _, variants in sorted(by_fields.items(), key=lambda item: bool(item[0][0])):
+        groups = sorted(variants.values(), key=len, reverse=True)
+        for group in groups[:_VARIANTS_AT_MOST]:
+            (owner, action), lines = group[0], []
+            if why := later_of.get((owner, action.ref)):
+                lines.append(f"= later: {why}")
+            if len(group) > 1:
+                count = _counted(len({owner for owner, _ in group}), "owner")
+                lines.append(
+                    f"= the same in {len(group)} objects of {count}: {_named([a.ref for _, a in group])}"
+                )
+            yield "\n    ".join([str(action), *lines])
+        if rest := [action.ref for group in groups[_VARIANTS_AT_MOST:] for _, action in group]:
+            yield f"= and the same fields, with other values, in {len(rest)} more: {_named(rest)}"
+
+
+def _anonymous(text: str, owner: ObjectRef) -> str:
+    for name in filter(
+        text.__contains__, filter(None, sorted((owner.name, owner.namespace), key=len, reverse=True))
+    ):
+        text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(name)}(?![A-Za-z0-9])", "\0", text)
+    return text
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _named(refs: Sequence[ObjectRef]) -> str:
+    more = f" and {len(refs) - _NAMED_AT_MOST:,} more" if len(refs) > _NAMED_AT_MOST else ""
+    return ", ".join(map(str, refs[:_NAMED_AT_MOST])) + more

@@ -1,0 +1,110 @@
+"""For each check of assert_converges, a small operator that it catches."""
+
+import time
+
+import pytest
+
+import reconcilekit as rk
+from reconcilekit.testing import assert_converges
+from tests.shops import install_kind
+from tests.support import config_map, deployment, manifest, secret, unique
+
+
+@pytest.fixture
+def versions(other):
+    return [manifest(*install_kind(other), "shop", spec={"colour": colour}) for colour in ("blue", "red")]
+
+
+@pytest.fixture
+def complaint(plane, versions):
+    def check(function, **options):
+        with pytest.raises(AssertionError) as failure:
+            assert_converges(plane, function, versions, **options)
+        return str(failure.value)
+
+    return check
+
+
+def test_what_is_kept_generated_history_or_left_to_others_may_differ(plane, versions):
+    def children(owner, ctx):
+        colour = owner["spec"]["colour"]
+        yield rk.generated_secret("password")
+        yield rk.revision(config_map("settings", colour=colour))
+        yield rk.policy(config_map(f"kept-{colour}"), keep=True)
+        yield rk.policy(config_map("first", colour=colour), initial=["data.colour"])
+        yield config_map("read", login=ctx.require("v1", "Secret", "login")["metadata"]["name"])
+        if not (ctx.get("apps/v1", "Deployment", "demo") or {}).get("status", {}).get("readyReplicas"):
+            yield deployment()
+            raise rk.Wait("starting")
+        yield deployment()
+
+    assert assert_converges(plane, children, versions, given=[secret("login")], reverse=False) is None
+
+
+def test_an_operator_that_does_not_settle(complaint):
+    def children(owner, ctx):
+        live = ctx.get("v1", "ConfigMap", "demo") or {"metadata": {}}
+        return [config_map(seen=live["metadata"].get("resourceVersion", ""))]
+
+    said = complaint(children)
+    assert "installing version 1" in said and "ConfigMap" in said and "data.seen" in said
+
+
+def test_a_step_that_is_refused(complaint):
+    said = complaint(lambda owner: [config_map(colour=owner["spec"]["colour"]) | {"immutable": True}])
+    assert "going from version 1 to version 2" in said and "refused" in said and "data.colour" in said
+
+
+def test_a_way_back_that_ends_elsewhere_than_a_fresh_install(plane, versions, complaint):
+    def children(owner, ctx):
+        was_red = "warm" in (ctx.get("v1", "ConfigMap", "demo") or {}).get("data", {})
+        return [config_map(**{"warm": "yes"} if was_red or owner["spec"]["colour"] == "red" else {})]
+
+    assert_converges(plane, children, versions, reverse=False)
+    said = complaint(children)
+    assert "going from version 2 to version 1" in said and "ConfigMap" in said and "warm" in said
+
+
+def test_an_operator_that_cannot_go_on_after_a_stop(complaint):
+    def children(owner, ctx):
+        is_installed = ctx.get("v1", "ConfigMap", "a")
+        return [config_map("a"), *[config_map("b")] * (not is_installed)]
+
+    said = complaint(children, prune=False)
+    assert "stopped before write" in said and "/b: a fresh install has it" in said
+
+
+def test_children_that_depend_on_the_time(complaint):
+    said = complaint(lambda _: [config_map(year=time.strftime("%Y"))])
+    assert "depend on the time" in said and "data.year" in said
+
+
+def joins_a_set(owner):
+    return [config_map(hosts=",".join({"ant", "bee", "cat", "dog", "eel"}))]
+
+
+def test_children_that_depend_on_the_hash_seed(complaint):
+    said = complaint(joins_a_set)
+    assert "hash seed" in said and "data.hosts" in said
+
+
+def test_what_a_deletion_leaves_behind(complaint, direct):
+    name = unique("aside")
+
+    def children(owner):
+        direct.reconcile([config_map(name)], name=name)
+        return [config_map()]
+
+    said = complaint(children)
+    assert "deleting version 1" in said and "left behind" in said and name in said
+
+
+def test_a_wait_for_what_was_not_given(complaint):
+    said = complaint(lambda owner, ctx: [ctx.require("v1", "Secret", "login")])
+    assert "Secret login does not exist" in said and "given=" in said
+
+
+@pytest.mark.parametrize("given", [[], [config_map("a"), config_map("b")]])
+def test_the_versions_are_of_one_owner(plane, given):
+    with pytest.raises(rk.InputError, match="versions"):
+        assert_converges(plane, joins_a_set, given)
