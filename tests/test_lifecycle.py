@@ -5,6 +5,7 @@ a new feature, give it a field in the owner's spec, act on that in `children`, a
 """
 
 import contextlib
+import dataclasses
 import json
 import sys
 import threading
@@ -28,7 +29,7 @@ from hypothesis.stateful import (
 )
 
 import reconcilekit as rk
-from reconcilekit._controller.cleanup import loop_request
+from reconcilekit._controller.cleanup import childrens_request
 from reconcilekit._sets.marks import Scope
 from reconcilekit.testing import FaultyProxy
 from tests.shops import conditions
@@ -733,8 +734,8 @@ def claim_blindly(gate, object_set, resource, live, write, *, dry_run):
     return write()
 
 
-def prune_regardless(*arguments, **flags):
-    return loop_request(*arguments, **flags | {"prune": True, "allow_empty": True, "is_partial": False})
+def prune_regardless(engine, settings, owner, wait):
+    return childrens_request(engine, dataclasses.replace(settings, allow_empty=True), owner, None)
 
 
 # Each rule: the code that states it, a stand-in without it, the run that depends on it, and how that then fails.
@@ -782,7 +783,7 @@ RULES = {
         Stuck,
     ),
     "nothing is deleted while waiting": (
-        "_controller.visit.loop_request",
+        "_controller.visit.childrens_request",
         prune_regardless,
         drop_everything_while_waiting,
         Lost,

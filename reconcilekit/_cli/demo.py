@@ -1,4 +1,4 @@
-"""The command `demo`: the main job, then five faults beside their fixes, on a control plane of its own."""
+"""The command `demo`: the main job, five faults beside their fixes, and a preview, on a control plane of its own."""
 
 import logging
 import runpy
@@ -31,6 +31,8 @@ def run(_: Namespace) -> int:
         for number, (name, fault) in enumerate(_FAULTS.items(), 1):
             _heading(f"Fault {number} of {len(_FAULTS)}. {fault} (examples/{name}.py)")
             runpy.run_path(str(_EXAMPLES / f"{name}.py"))["demonstrate"](plane)
+        _heading("Preview an operator's upgrade before it ships (examples/upgrade.py)")
+        runpy.run_path(str(_EXAMPLES / "upgrade.py"))["demonstrate"](plane)
     finally:
         plane.stop()
     return 0

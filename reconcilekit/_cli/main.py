@@ -20,6 +20,13 @@ def duration(text: str) -> float:
     return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_PART, spelt))
 
 
+def _dangers(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if not set(names) <= {"rolls", "deletes"}:
+        raise argparse.ArgumentTypeError(f"{text!r} is not rolls, deletes, or both with a comma between")
+    return names
+
+
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         from importlib.metadata import version
@@ -85,6 +92,23 @@ def parser() -> argparse.ArgumentParser:
     )
     apply.add_argument(
         "--timeout", type=duration, metavar="DURATION", help="how long to wait (default: 5m); implies --wait"
+    )
+
+    preview = command(
+        "preview",
+        "preview",
+        "show what an operator would do to every owner, without starting it",
+        "Exits 0 with nothing to do, 1 with changes, 2 on an error.",
+    )
+    preview.add_argument(
+        "operator", metavar="FILE_OR_MODULE", help="where its Controllers or kopf functions are"
+    )
+    preview.add_argument(
+        "--fail-on",
+        type=_dangers,
+        action="extend",
+        metavar="rolls,deletes",
+        help="exit with 1 only if pods would restart, or objects would be deleted or recreated",
     )
 
     doctor = command(

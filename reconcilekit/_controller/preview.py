@@ -128,23 +128,19 @@ def _plan(found: OwnerPreview, engine: Engine, desired: list[Any], request: Requ
             result = engine.apply(work, plan_of(work), dry_run=True, progress=None)
         except ApplyError as error:
             result = error.result
+    planned = {action.ref for action in result.plan.actions}  # a read that is forbidden leaves no action
     refused = [
-        each
-        for each in result.failures
-        if not is_not_permitted(each.error) or each.action not in result.plan.actions
+        each for each in result.failures if not (is_not_permitted(each.error) and each.action.ref in planned)
     ]
     found.is_checked, found.warnings = len(refused) == len(result.failures), result.warnings
     if refused:
         errors = replace(result, outcomes=tuple(refused))
         found.error = refused[0].error if len(refused) == 1 else apply_error(errors)
     # What is skipped only because we may not ask the server would still be done.
-    left_out = [
-        *refused,
-        *(each for each in result.outcomes if each.status == "skipped" and found.is_checked),
-    ]
-    left_out_refs = {each.action.ref for each in left_out}
+    left_out = {"skipped"} if found.is_checked else set()
+    outcomes = [each for each in result.outcomes if each.status not in left_out and each not in refused]
     found.plan = ActionPlan(
-        (each for each in result.plan.actions if each.ref not in left_out_refs), result.plan.kept
+        (each.action for each in outcomes if each.action.ref in planned), result.plan.kept
     )
     found.later = _later(work) | {o.action.ref: o.note for o in result.outcomes if o.status == "deferred"}
 

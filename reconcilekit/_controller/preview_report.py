@@ -7,15 +7,18 @@ from types import MappingProxyType
 
 import orjson
 
+from reconcilekit._diff.changes import dumps
 from reconcilekit._objects.errors import RefusedError
 from reconcilekit._objects.frozen import Immutable
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.text import inert
 from reconcilekit._plan.action import Action
-from reconcilekit._plan.plan import ActionPlan, ApplyError, dumps
+from reconcilekit._plan.plan import ActionPlan, ApplyError
 
 _NAMED_AT_MOST = 10
 _VARIANTS_AT_MOST = 5
+# The hashes in the name and the value of a pod template's checksum, which differ from owner to owner.
+_CHECKSUM = re.compile(r'-[0-9a-f]{8}(?="\])|v1:[0-9a-f]{32}')
 
 
 @dataclass(slots=True)
@@ -174,6 +177,7 @@ def _changes(owners: Sequence[OwnerPreview]) -> Iterator[str]:
 
 
 def _anonymous(text: str, owner: ObjectRef) -> str:
+    text = _CHECKSUM.sub("", text)
     for name in filter(
         text.__contains__, filter(None, sorted((owner.name, owner.namespace), key=len, reverse=True))
     ):

@@ -37,11 +37,19 @@ _LINES_IN_MESSAGE = 50
 
 class Engine:
     def __init__(
-        self, api: Api, manager: str, kinds: Kinds, cached: CacheLimits, width: int, breaker: bool
+        self,
+        api: Api,
+        manager: str,
+        kinds: Kinds,
+        cached: CacheLimits,
+        width: int,
+        breaker: bool,
+        *,
+        discovery: Discovery | None = None,
     ) -> None:
         self.pid = os.getpid()
         self.api, self.manager, self._kinds = api, manager, kinds
-        self.discovery = Discovery(api)
+        self.discovery = discovery or Discovery(api)
         self._memory = memory = Memory()
         self.subscribers = Subscribers(memory.set_with_id)
         self.cache = Cache(api, manager, kinds, self.subscribers, cached)

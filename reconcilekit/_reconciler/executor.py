@@ -26,6 +26,7 @@ from reconcilekit._ownership.reply import happened, rewritten
 from reconcilekit._ownership.verdict import judge
 from reconcilekit._plan.action import object_changes
 from reconcilekit._plan.plan import Outcome, Status
+from reconcilekit._plan.rollout import update_rolls
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.gate import Gate, Withheld, goes_first, why_it_lingers
 from reconcilekit._reconciler.memory import Memory
@@ -262,6 +263,8 @@ class _Run:
         changes = action.changes
         if step.live and step.verdict and action.verb == "update":
             changes = object_changes(happened(step.live, reply), action.ref.kind, action.reason)
+            if self._dry_run and self._work.request.in_loop:  # a preview: admission may undo or add a change
+                action = replace(action, rolls_pods=update_rolls(action.ref, step.live, reply))
         elif step.live and step.verdict is None:
             changes = ()  # someone else did it for us
         outcome = Outcome(

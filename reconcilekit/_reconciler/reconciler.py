@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Self
 
 from reconcilekit._api.client import Api
+from reconcilekit._api.discovery import Discovery
 from reconcilekit._auth.credentials import Credentials
 from reconcilekit._kinds.table import KindRule, Kinds
 from reconcilekit._objects.errors import ClosedError, InputError
@@ -205,10 +206,11 @@ def twin_of(
     credentials: Credentials,
     kinds: Kinds | None = None,
     pool: ClientPool | None = None,
+    discovery: Discovery | None = None,
 ) -> Reconciler:
     """A new Reconciler with the same options, as after a restart. The first may be closed already."""
     twin, (api, manager, own_kinds, *options) = copy.copy(reconciler), reconciler._new_engine.args
     twin._api = Api(credentials, pool, api.timeout)
-    twin._new_engine = partial(Engine, twin._api, manager, kinds or own_kinds, *options)
+    twin._new_engine = partial(Engine, twin._api, manager, kinds or own_kinds, *options, discovery=discovery)
     twin._engine = twin._new_engine()
     return twin

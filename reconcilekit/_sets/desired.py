@@ -4,6 +4,7 @@ import base64
 import secrets
 import string
 from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from reconcilekit._kinds import normalise
@@ -25,6 +26,8 @@ from reconcilekit._sets.policy import (
 )
 
 _ALPHABET = string.ascii_letters + string.digits
+# Set by `assert_converges`, so that what a function derives from a generated value is alike in every install.
+repeated_values: ContextVar[dict[tuple[str, str], str]] = ContextVar("reconcilekit_repeated_values")
 
 
 class Desired:
@@ -89,12 +92,14 @@ class Desired:
         if not self.policy.generate:
             return body
         present = {**(body.get("data") or {}), **((live or {}).get("data") or {})}
-        missing = {key: self._random_value() for key in self.policy.generate if key not in present}
+        missing = {key: self._random_value(key) for key in self.policy.generate if key not in present}
         return {**body, "data": {**body.get("data", {}), **missing}} if missing else body
 
-    def _random_value(self) -> str:
+    def _random_value(self, key: str) -> str:
         text = "".join(secrets.choice(_ALPHABET) for _ in range(self.policy.generate_length))
-        return base64.b64encode(text.encode()).decode()
+        return repeated_values.get({}).setdefault(
+            (self.ref.name, key), base64.b64encode(text.encode()).decode()
+        )
 
     def without_alias(self, obj: Obj) -> Obj:
         """`obj` as a plan shows it: without a pod's `serviceAccount`, which only an apply needs."""

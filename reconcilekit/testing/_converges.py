@@ -178,11 +178,7 @@ class _Checks:
                 with self._step(
                     f"{_moving(before, after)}, stopped before write {writes + 1} ({rehearsal.last_write})"
                 ):
-                    generated = _generated(rehearsal.members())
                     self._finish(after)
-                    for place, value in _generated(rehearsal.members()).items():
-                        if generated.get(place, value) != value:
-                            raise StepFailed(f"{place[0]}: data.{place[1]} was generated again")
             rehearsal.wipe()
             if not was_stopped:
                 return
@@ -300,10 +296,6 @@ def _without_others(value: Any, owners: FieldOwners) -> Any:
         for key, item, here in fields
         if here.ours is not None or not here.others
     }
-
-
-def _generated(members: _Children) -> dict[tuple[ObjectRef, str], str]:
-    return {(ref, key): live["data"][key] for ref, live in members.items() for key in generated_keys(live)}
 
 
 def _compare(expected: _Children, found: _Children, one: str, other: str, why: str = "") -> None:

@@ -23,6 +23,7 @@ from reconcilekit._plan.plan import ActionPlan, Result
 from reconcilekit._pool.client_pool import ClientPool
 from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of, twin_of
+from reconcilekit._sets.desired import repeated_values
 from reconcilekit._sets.marks import MANAGER_LABEL, MEMBER_ANNOTATION, annotation, label
 from reconcilekit._waiting import backoff, cancellation, pause, wait_until
 from reconcilekit.testing._control_plane import ControlPlane
@@ -65,6 +66,7 @@ class Rehearsal:
         )
         self.credentials = in_namespace(plane.credentials, namespace)
         self._closing = ExitStack()
+        self._closing.callback(repeated_values.reset, repeated_values.set({}))
         self._pool = self._closing.enter_context(ClientPool())
         self._reconciler = self._closing.enter_context(
             Reconciler(self.credentials, manager=manager, pool=self._pool, cache=False, parallelism=1)
@@ -180,7 +182,9 @@ class Rehearsal:
     def _operator(self) -> Iterator[tuple[OwnerClient, Reads]]:
         """As after a restart. One write at a time, so that they have an order."""
         with (
-            twin_of(self._reconciler, self.credentials, self.kinds, self._pool) as reconciler,
+            twin_of(
+                self._reconciler, self.credentials, self.kinds, self._pool, self._discovery
+            ) as reconciler,
             closing(Reads(engine_of(reconciler), lambda owner: None)) as reads,
         ):
             yield OwnerClient(reconciler), reads

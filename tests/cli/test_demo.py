@@ -8,3 +8,4 @@ def test_the_demo_shows_the_main_job_and_five_faults(tmp_path):
     assert "~ spec.replicas: 9 -> 2" in shown
     assert "0 changes and 0 requests" in shown
     assert re.findall(r"== Fault (\d) of 5", shown) == list("12345")
+    assert "2 workloads would restart" in shown.rpartition("\n== ")[2]

@@ -48,8 +48,8 @@ def test_the_replicator_converges(load, control_plane):
     )
 
 
-def test_the_multi_cluster_operator_converges(load, control_plane, control_plane_with_controllers):
+def test_the_multi_cluster_operator_converges(load, control_plane):
     operator, versions, given = load("clusters", control_plane, settings={"LANGUAGE": "fr"})
-    remote = secret("edge", kubeconfig=json.dumps(control_plane_with_controllers.kubeconfig_for("edge")))
+    remote = secret("edge", kubeconfig=json.dumps(control_plane.kubeconfig_for("edge")))
     options = {"given": [*given, remote], "finalize": operator["take_down"], "reverse": False}
     assert assert_converges(control_plane, operator["remote_app"], versions, **options) is None

@@ -118,3 +118,22 @@ def test_a_deep_owner_and_an_endless_generator_fail_alone(run_kopf, reconciler, 
 def test_the_decorator_needs_one_source_of_a_reconciler():
     with pytest.raises(rk.InputError, match="manager= or reconciler="):
         reconcilekit.kopf.children("v1", "Pod", registry=kopf.OperatorRegistry())
+
+
+def test_a_function_reads_waits_and_finalizes_under_kopf(run_kopf, reconciler, new_owner, other):
+    kind, finalized = install_kind(other), []
+
+    def finalize(owner, ctx):
+        finalized.append(ctx.get("v1", "ConfigMap", "copy")["data"])
+
+    def register(registry):
+        @reconcilekit.kopf.children(*kind, reconciler=reconciler, registry=registry, finalize=finalize)
+        async def shop(owner, ctx):
+            yield config_map("copy", **(await ctx.require("v1", "ConfigMap", "source"))["data"])
+
+    with run_kopf(register, standalone=True):
+        owner = await_reason(other, new_owner(), "Waiting")
+        other.create(config_map("source", colour="green"))
+        other.delete(await_reason(other, owner))
+        eventually(lambda: other.get(owner) is None)
+    assert finalized == [{"colour": "green"}] and other.get(config_map("copy")) is None

@@ -30,8 +30,8 @@ def test_what_is_kept_generated_history_or_left_to_others_may_differ(plane, vers
         colour = owner["spec"]["colour"]
         yield rk.generated_secret("password")
         yield rk.revision(config_map("settings", colour=colour))
-        yield rk.policy(config_map(f"kept-{colour}"), keep=True)
-        yield rk.policy(config_map("first", colour=colour), initial=["data.colour"])
+        yield rk.with_policy(config_map(f"kept-{colour}"), keep=True)
+        yield rk.with_policy(config_map("first", colour=colour), initial=["data.colour"])
         yield config_map("read", login=ctx.require("v1", "Secret", "login")["metadata"]["name"])
         if not (ctx.get("apps/v1", "Deployment", "demo") or {}).get("status", {}).get("readyReplicas"):
             yield deployment()
