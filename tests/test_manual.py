@@ -32,10 +32,9 @@ def test_the_code_of_a_page_runs_in_order(
             exec(code, names)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/operators.md"])
-def test_the_shop_is_shown_as_it_is_tested(page):
+def test_the_shop_is_shown_as_it_is_tested():
     source = (ROOT / "examples/shop/shop.py").read_text()
-    assert source[source.index("from manifests") :] in (ROOT / page).read_text()
+    assert source[source.index("from manifests") :] in (ROOT / "docs/kopf-and-asyncio.md").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
