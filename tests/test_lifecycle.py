@@ -2,6 +2,10 @@
 
 `Lives` changes the cluster, and tells a `Ledger` which children that change lets go. All others must stay. To cover
 a new feature, give it a field in the owner's spec, act on that in `children`, and add a rule that tells the ledger.
+
+A failure prints its steps, unshrunk. To replay them, call them from a function that you pass to `play`. A seed
+repeats the steps, but not the timing of races. `make soak` also repeats each fixed run with its rule taken out of
+the library, and expects it to fail.
 """
 
 import contextlib

@@ -1,4 +1,7 @@
-"""What a release lets users write and store must keep working. Add to these files; change nothing in them."""
+"""What a release lets users write and store must keep working. Add to these files; change nothing in them.
+
+Some tests take release 47cfe8a from git and run it in a subprocess. Without git history, they are skipped.
+"""
 
 import ast
 import json

@@ -39,6 +39,20 @@ class Credentials:
     `ca`, `certificate` and `key` are PEM, or a `Path` to it. `token` is text, a `Path`, or a function
     that returns a token or `(token, expiry)`. Files and functions are asked again as tokens rotate.
     Functions are compared as Python compares them: a new lambda is a new identity, with a new client.
+
+    The pool's key is all of this but `namespace`. A file counts by its path, so a token that rotates keeps its
+    client.
+
+    - Files, and an ApiClient that refreshes its token, are asked on use, at most once a second. While a file is
+      missing or half written, its last good content serves. A kubeconfig's `token` serves until its `tokenFile` has
+      held one.
+    - An exec plugin or a token function is asked at most 10 s before its expiry, and a function that gave none
+      after 60 s. A plugin has `exec_timeout`, 60 s, and `interactiveMode: Always` is refused.
+    - One thread asks and the others wait. A 401 asks at once, and the request is repeated once if the answer is
+      new. A source that fails raises CredentialsError, as does a server that is not trusted.
+    - On Linux, private keys reach OpenSSL through memory. Elsewhere they pass through a private temporary file.
+    - A proxy may be http, https or socks5. Without one, HTTPS_PROXY, HTTP_PROXY and NO_PROXY apply as in Go. As
+      with kubectl, a kubeconfig's credentials are not sent to an http:// server.
     """
 
     __slots__ = ("_identity", "_namespace")

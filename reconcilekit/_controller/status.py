@@ -45,6 +45,14 @@ class StatusWriter:
 
     plan: where `report` keeps the last plan that had something to do.
     events: whether `report` records Events.
+
+    - A write is one read and one JSON patch of our own conditions and fields. It carries no resourceVersion, so
+      writes by others are no conflict, and their conditions stay, whether the CRD's list is keyed or atomic.
+    - It compares with the newer of your copy and what it last saw, and cannot know of a change that neither shows.
+    - `lastTransitionTime` moves only with the condition's status. Messages are cut to 4 KiB, and those of Events to
+      1 KiB.
+    - Without a status subresource, each write raises the generation, and `observedGeneration` allows for that. Two
+      such writers on one object stop following each other after three rounds, and then one of them lags.
     """
 
     def __init__(self, reconciler: Reconciler, *, plan: PlanPlace = "status", events: bool = True) -> None:

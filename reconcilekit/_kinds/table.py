@@ -23,6 +23,10 @@ class KindRule:
     appended: paths of atomic lists to which the platform adds entries, which are then kept. `[*]` is allowed.
     protected: pruning keeps such objects unless the caller asks.
     order: when it is applied. Namespaces are 0, config 30, workloads 40, custom resources 50, webhooks 60.
+
+    Under `appended`, your own entries are still mended and removed, and the platform's stay even where you state no
+    such list. With `[*]`, each item keeps a list of its own. Items are told apart by name, or else by content and
+    order. A ServiceAccount's `imagePullSecrets` and a Pod's `tolerations` need no rule.
     """
 
     group: str

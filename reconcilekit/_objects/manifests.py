@@ -19,6 +19,8 @@ def load_manifests(*paths: str | os.PathLike[str], recursive: bool = False) -> l
     """The objects in YAML or JSON files, as kubectl would read them. The path "-" is standard input.
 
     A folder gives its .yaml, .yml and .json files. Later errors about an object name its file and line.
+
+    It takes List kinds, streams of JSON, anchors and merges, CRLF, a byte order mark and UTF-16.
     """
     objects: list[dict[str, Any]] = []
     for path in paths:

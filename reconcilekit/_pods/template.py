@@ -66,6 +66,10 @@ class PodTemplate(Immutable, Mapping[str, Any]):
     The source is a Pod, a pod template, a pod spec or a workload: a dict, a model, YAML text or the
     Path of a file. Each `with_...` method returns a new template: keep the result. `container` may be left
     out when there is one container, or an annotation kubectl.kubernetes.io/default-container.
+
+    A pod that was read from a cluster loses its status, its node, its owners and its controller's labels. A
+    template is a picklable, read-only mapping, and changing any part raises FrozenError. It checks the fields that
+    it works on, and leaves the rest to the server. `container` may also name an init container.
     """
 
     __slots__ = ("_json", "_view")
@@ -211,6 +215,9 @@ class PodTemplate(Immutable, Mapping[str, Any]):
 
         A Secret needs a `key` of at least 16 random bytes that readers of the pod cannot get, and a namespace:
         its own or `namespace`. A new key rolls the pods. Pass a `generated_secret` as read from the cluster.
+
+        Only the key's length is checked. Metadata, the order of keys and `data` versus `stringData` make no
+        difference. A salt would not stop a reader from testing guesses, and a slow hash would only delay it.
         """
         return self.with_annotations(mutations.checksums(objects, key, namespace))
 
@@ -225,13 +232,20 @@ class PodTemplate(Immutable, Mapping[str, Any]):
     def as_job(
         self, name: str | None = None, *, namespace: str | None = None, spec: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
-        """Named as by `as_pod`. `spec` is such as {"backoffLimit": 0}. restartPolicy Always becomes Never."""
+        """Named as by `as_pod`. `spec` is such as {"backoffLimit": 0}. restartPolicy Always becomes Never.
+
+        The name of an indexed Job is cut to 52 characters.
+        """
         return convert.job_of(self.clone(), name, namespace, mutations.as_map("spec", spec or {}))
 
     def as_model(
         self, model: type[_Model], name: str | None = None, *, namespace: str | None = None
     ) -> _Model:
-        """`model` is the official client's V1Pod, V1Job, V1PodTemplateSpec or V1PodSpec."""
+        """`model` is the official client's V1Pod, V1Job, V1PodTemplateSpec or V1PodSpec.
+
+        Use it inside another official model: it also spells quantities as text. A field that the installed client
+        lacks is an error.
+        """
         shapes: dict[str, Callable[[], Obj]] = {
             "V1Pod": lambda: self.as_pod(name, namespace=namespace),
             "V1Job": lambda: self.as_job(name, namespace=namespace),

@@ -29,6 +29,8 @@ class ClientPool:
 
     `max_size` bounds the clients that are kept, and `idle_ttl` is in seconds. `timeout` is the seconds
     that a request waits for the server, unless it has a `_request_timeout` or is a watch or a log follow.
+
+    Each client keeps up to 32 connections.
     """
 
     def __init__(self, max_size: int = 256, idle_ttl: float = 120, timeout: float = 60) -> None:

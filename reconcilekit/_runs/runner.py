@@ -402,6 +402,9 @@ class PodRunner:
     manager: your controller's name. Keep it the same across restarts, or runs under way are not joined.
     cluster_wide: share one watch among all namespaces, which needs a ClusterRole. Otherwise each has one.
     timeout: seconds for each request.
+
+    A run costs one create and one delete. At most 16 requests are in flight, and a watch ends 60 s after its last
+    run. While the server is unreachable, retries can carry a call past its deadline.
     """
 
     def __init__(
@@ -449,6 +452,11 @@ class PodRunner:
         patience: seconds that a pod may stay unschedulable, or unable to pull its image or to start.
         cancel: set it to stop the pod and get the status "cancelled".
         keep: leave a pod that has finished, for its logs or until its result is recorded. See `clean_up`.
+
+        `namespace` defaults to the source's, then the owner's, then the credentials'. An unset or Always restart
+        policy becomes Never. A joined run's deadline counts from its creation, by your clock. An invalid image name
+        ends the run at once, and `cancel` is noticed within 0.2 s or after the request in flight. We do not wait
+        for a deleted pod's grace period, but the next run of the same work does. A refused request raises ApiError.
         """
         if isinstance(patience, bool) or not isinstance(patience, int | float) or not patience >= 0:
             raise InputError("patience: must be a number of seconds, or 0")

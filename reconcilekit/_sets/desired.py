@@ -120,6 +120,9 @@ def revision(obj: Any, *, history: int = 2) -> dict[str, Any]:
 
     The hash is of what you want, never of what is live, so admission cannot cause a second child. The
     `history` newest earlier revisions stay as they are, still running; older ones are deleted.
+
+    Revisions are ordered by creation, and scaling an earlier one down is up to you. A name is cut to 63 characters:
+    52 for a CronJob or StatefulSet, and less the index for an indexed Job.
     """
     obj = read_object(obj)
     if ref_of(obj)[:2] == SECRET:

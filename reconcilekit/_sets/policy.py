@@ -71,6 +71,14 @@ def with_policy(
     create_only: never update the object.
     keep: never delete the object, and give it no owner reference.
     stage: apply the object only once every object of a lower stage is ready. The default is 0.
+
+    A path that neither the desired nor the live object has is checked against the server's OpenAPI schema, when the
+    object is created or its intent changes. If the schema cannot be read, nothing is said.
+
+    A child that copies its owner's annotations does not get the owner's policies, if the owner is itself a member
+    of a set. `keep` always stays, and so does `generate` on a Secret that states no value for those keys. So do the
+    policies from this function, `generated_secret` and `revision`, which list theirs in `reconcilekit/own-policy`;
+    that is never sent. An annotation that you write by hand looks like a copy if it equals the owner's.
     """
     lists = {"ignore": ignore, "initial": initial, "exclusive": exclusive, "nullable": nullable}
     settings = {name: paths if isinstance(paths, str) else ", ".join(paths) for name, paths in lists.items()}

@@ -421,6 +421,10 @@ class Watch:
     It resumes, lists again and backs off by itself, and makes at most 10 attempts a minute. Iteration
     raises only for a lasting refusal, such as 403 or 404; iterating again resumes, no faster than that.
     With no `namespace` it spans them all. It runs in the thread that iterates; `stop` works from any.
+
+    It lists in pages of 500. `current` is true while it is connected and has caught up; after a failure, that takes
+    a 2 s trial watch that ends in order. A longer `silence_timeout` renews the watch less often. `clock` is for
+    tests in virtual time.
     """
 
     def __init__(

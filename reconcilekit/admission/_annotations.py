@@ -36,6 +36,9 @@ def read_annotation(obj: Any, key: str, shape: Any, *, warn: _Warn = None) -> An
     keys are then skipped, and after any other problem the result is None.
 
     A shape is made of dataclasses, TypedDicts, list, dict, unions, Literal, Enum, Any and the JSON scalars.
+
+    The field `from_` reads the key "from", and `field(metadata={"key": "fieldPath"})` reads any other. A ValueError
+    from `__post_init__` counts as a problem, with its own text. Up to ten keys are named.
     """
     check_text("key", key)
     check_shape(shape)

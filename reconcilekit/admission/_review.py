@@ -52,6 +52,8 @@ def merge_patch(obj: Any, changed: Any) -> dict[str, Any]:
     """The JSON merge patch from an object to its changed copy, for kopf: `patch.update(merge_patch(...))`.
 
     In a merge patch None means "remove", so it cannot set a field to null.
+
+    kopf skips an empty map that a patch adds outside a list.
     """
     return _merge_patch(admitted(obj), admitted(changed, "changed"))
 
@@ -74,6 +76,10 @@ class Review(Immutable):
     """What the API server sent to a webhook: the request's body, or that body decoded.
 
     `allow` and `deny` return the whole reply. Send it as JSON with the status 200, even a denial.
+
+    A body that is no AdmissionReview, or is over 16 MiB, raises InputError: answer that with 400. `object` and
+    `old_object` are a new copy each time, and `request` is all that the server sent. Control characters in messages
+    and warnings are spelt out.
     """
 
     __slots__ = ("_request", "_version")

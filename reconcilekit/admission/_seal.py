@@ -54,6 +54,8 @@ class Seal(Immutable):
         """The fields that were changed or added since `apply`, by path, with their values; None if removed.
 
         With `old`, the object before an UPDATE, a field that the update does not touch is never broken.
+
+        List items go by name, so an injected sidecar breaks the seal for its own fields alone.
         """
         copy = admitted(obj)
         values, present, sealed = self._values(copy), self._digests(copy), self._record(copy)

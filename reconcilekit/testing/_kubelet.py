@@ -213,6 +213,9 @@ class Kubelet:
     pod once and returns its Fate (None for the default). The function must not block: return
     `Fate.pending()` or `Fate.running()`, and call `move` later. An error that it raises is raised again
     when the block ends. Pods get no node and no address. It acts as the user "reconcilekit-kubelet".
+
+    It runs no containers, so Services get no endpoints and DaemonSets no pods. Jobs need
+    `ControlPlane(controller_manager=True)`.
     """
 
     def __init__(
