@@ -2,12 +2,16 @@
 
 import json
 import re
+import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import reconcilekit as rk
 from tests.public_api import public_names
+from tests.support import eventually, manifest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -30,6 +34,38 @@ def test_the_code_of_a_page_runs_in_order(
         code = compile("\n" * text.count("\n", 0, block.start(2)) + block[2], str(page), "exec")
         if not block[1]:
             exec(code, names)
+
+
+def test_the_readmes_operator_is_checked_run_and_previewed_as_shown(
+    plane, kubeconfig, other, namespace, tmp_path, monkeypatch
+):
+    readme = PAGES[0].read_text()
+    for text, name in re.findall(r"```\w+\n(# (\w+\.\w+)\n.*?)```", readme, re.DOTALL):
+        (tmp_path / name).write_text(text)
+    (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+    def command(line):
+        arguments = [sys.executable, "-m", "reconcilekit", *line.split()]
+        return subprocess.run(arguments, capture_output=True, text=True, check=False)
+
+    runpy.run_path("test_sites.py")["test_it_converges"](plane)
+
+    # The check has left the CRD on this control plane.
+    assert command("apply -f sites.yaml --name samples --adopt").returncode == 0
+    with subprocess.Popen([sys.executable, "main.py"]) as operator:
+        try:
+            eventually(lambda: other.get(manifest("apps/v1", "Deployment", "blog")))
+        finally:
+            operator.terminate()
+
+    source = tmp_path / "sites.py"
+    source.write_text(source.read_text().replace(*re.search(r"change `(.*)` to `(.*)`", readme).groups()))
+    printed = command("preview main.py").stdout.replace(namespace, "default")
+    shown = re.search(r"\$ reconcilekit preview main.py\n(.*?)```", readme, re.DOTALL)[1]
+    assert re.sub(r":\d+", "", printed) == re.sub(r":\d+", "", shown)
 
 
 def test_the_shop_is_shown_as_it_is_tested():
