@@ -47,30 +47,31 @@ def display_key(path: Path, *lists: Sequence[Any]) -> Fields | None:
 
 def _identifies(fields: Fields, lists: Sequence[Sequence[Any]]) -> bool:
     for items in lists:
-        columns = [_column(items, field) for field in fields]
-        if any(None in column for column in columns) or len(set(_keys(columns))) < len(items):
+        keys = set(_keys(items, fields))
+        if len(keys) < len(items) or (None in keys if len(fields) == 1 else any(None in key for key in keys)):
             return False
     return True
 
 
-def _column(items: Sequence[Any], field: str) -> list[Any]:
+def _key_value(item: Any, field: str) -> Any:
     """None stands for a key field that an item leaves out."""
-    default = KEY_DEFAULTS.get(field)
-    values = [item.get(field, default) if hasattr(item, "get") else None for item in items]
-    return [value if type(value) in _KEY_TYPES else None for value in values]
+    value = item.get(field, KEY_DEFAULTS.get(field)) if hasattr(item, "get") else None
+    return value if type(value) in _KEY_TYPES else None
 
 
-def _keys(columns: list[list[Any]]) -> list[Any]:
+def _keys(items: Sequence[Any], fields: Fields) -> list[Any]:
     """A key of one field is the bare value: tuples would slow long lists by garbage collection."""
-    return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+    if len(fields) == 1:
+        return [_key_value(item, fields[0]) for item in items]
+    return [key_values(item, fields) for item in items]
 
 
 def key_values(item: Any, fields: Fields) -> tuple[Any, ...]:
-    return tuple([_column((item,), field)[0] for field in fields])
+    return tuple([_key_value(item, field) for field in fields])
 
 
 def item_key(item: Any, fields: Fields) -> ItemKey:
-    return tuple(pair for pair in zip(fields, key_values(item, fields), strict=True) if pair[1] is not None)
+    return tuple([(field, value) for field in fields if (value := _key_value(item, field)) is not None])
 
 
 def pair_items(wanted: Sequence[Any], present: Sequence[Any], fields: Fields) -> list[int | None]:
@@ -78,9 +79,11 @@ def pair_items(wanted: Sequence[Any], present: Sequence[Any], fields: Fields) ->
     if not fields:
         indexes = {item: index for index, item in enumerate(present) if isinstance(item, _KEY_TYPES)}
         return [indexes.pop(item, None) if isinstance(item, _KEY_TYPES) else None for item in wanted]
-    free = {key: index for index, key in enumerate(_keys([_column(present, field) for field in fields]))}
-    keys = _keys([_column(wanted, field) for field in fields])
+    free = {key: index for index, key in enumerate(_keys(present, fields))}
+    keys = _keys(wanted, fields)
     pairs = [free.pop(key, None) for key in keys]
+    if None not in pairs:
+        return pairs
     if len(fields) == 1:
         # With its only key field left to a default, an item can only be the one that nothing else claims.
         unclaimed = iter(free.values())

@@ -83,12 +83,16 @@ class FieldOwners:
 
     @property
     def theirs_whole(self) -> bool:
-        return any(not node for _, node in self.others)
+        return bool(self.others) and any(not node for _, node in self.others)
 
     @property
     def theirs_itself(self) -> bool:
         """Whether another manager owns this list item, and not just something in it."""
         return any(not node or "." in node for _, node in self.others)
+
+    def ours_among(self, names: Iterable[str]) -> list[str]:
+        ours = self.ours or {}
+        return [name for name in names if "f:" + name in ours]
 
     def except_our_scalars(self, values: Obj) -> list[str]:
         """The keys of this map, without those that hold a scalar which we own."""
@@ -108,7 +112,7 @@ class FieldOwners:
         keys = self._item_keys()
         if not keys:
             return [NOBODY] * len(values)
-        pairs = pair_items(values, [_parse(key) for key in keys], fields)
+        pairs = pair_items(values, list(map(_parse, keys)), fields)
         return [NOBODY if index is None else self._child(keys[index]) for index in pairs]
 
     def spread_over(self, value: Any) -> "FieldOwners":
@@ -126,6 +130,8 @@ class FieldOwners:
         return FieldOwners({key: {} for key in (".", *keys)}, self.others, self.key)
 
     def _item_keys(self) -> list[str]:
+        if not self.others:
+            return [key for key in self.ours or () if key[0] in "kv"]
         nodes = [self.ours or {}, *(node for _, node in self.others)]
         return list({key: None for node in nodes for key in node if key[0] in "kv"})
 
@@ -223,6 +229,8 @@ def transferred(
     The entry gains all that `alias` owns, and what predecessors own outside `spared`. No update goes on
     sharing a field with it. What was written through a subresource stays with its writer.
     """
+    if not is_predecessor and not any(e.get("manager") == alias or _is_update(e) for e in _entries(live)):
+        return live
     ours: _Paths = set()
     others: list[tuple[Obj, _Paths]] = []
     for entry in _entries(live):
@@ -247,7 +255,7 @@ def transferred(
     entries = []
     for entry, owned in others:
         # Two appliers may share a field on purpose. An update shares one only because it came first.
-        yields = entry in taken or (entry.get("operation") == "Update" and not entry.get("subresource"))
+        yields = entry in taken or _is_update(entry)
         if not yields or owned.isdisjoint(ours):
             entries.append(entry)
         elif owned - ours:
@@ -345,6 +353,10 @@ def _is_our_apply(entry: Obj, manager: str | None) -> bool:
     return (
         entry.get("manager") == manager and entry.get("operation") == "Apply" and not entry.get("subresource")
     )
+
+
+def _is_update(entry: Obj) -> bool:
+    return entry.get("operation") == "Update" and not entry.get("subresource")
 
 
 def _applies(live: Obj, manager: str) -> list[Obj]:

@@ -18,9 +18,9 @@ from reconcilekit._objects.paths import Obj, Path, dig, format_path, locate, map
 from reconcilekit._objects.plain import clone
 from reconcilekit._objects.text import clip, inert
 
-_SERVER_METADATA = (
-    *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
-    *("deletionTimestamp", "deletionGracePeriodSeconds", "generateName", "clusterName"),
+_SERVER_METADATA = frozenset(
+    {"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"}
+    | {"deletionTimestamp", "deletionGracePeriodSeconds", "generateName", "clusterName"}
 )
 # An exported object carries these annotations. If we applied them, their controllers would fight us.
 SERVER_ANNOTATIONS = (
@@ -64,8 +64,8 @@ _LABELS_OR_SELECTOR = ("selector", "nodeSelector")
 def strip_server_fields(obj: Obj) -> None:
     obj.pop("status", None)
     metadata = obj["metadata"]
-    for name in _SERVER_METADATA:
-        metadata.pop(name, None)
+    for name in _SERVER_METADATA.intersection(metadata):
+        del metadata[name]
     if not metadata.get("namespace"):
         metadata.pop("namespace", None)
     if isinstance(metadata.get("annotations"), dict):
@@ -77,9 +77,9 @@ def check_placement(obj: Obj, *, built_in: bool) -> None:
     """A line with a wrong indent is still valid YAML, and may put a Secret's value where it would be shown."""
     known = _TOP_LEVEL.get(obj["kind"]) if built_in else None
     misplaced = obj.keys() - known if known else obj.keys() & (_NEVER_AT_THE_TOP if built_in else ())
-    paths: list[Path] = [(name,) for name in misplaced]
-    paths += [("metadata", name) for name in obj["metadata"].keys() - _METADATA]
-    if paths:
+    if misplaced or not _METADATA.issuperset(obj["metadata"]):
+        paths: list[Path] = [(name,) for name in misplaced]
+        paths += [("metadata", name) for name in obj["metadata"].keys() - _METADATA]
         raise InputError(
             f"{clip(format_path(min(paths)), 200)}: no such field here. Check its spelling and indentation"
         )

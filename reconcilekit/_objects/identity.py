@@ -41,7 +41,7 @@ def checked_type(obj: Obj) -> tuple[str, str]:
         raise InputError("apiVersion: missing. Pass the model itself: its to_dict() has snake_case keys")
     check_text("kind", obj.get("kind"))
     check_text("apiVersion", api_version)
-    if not all(map(_is_path_segment, str(api_version).split("/", 1))):
+    if not _is_api_version(str(api_version)):
         raise InputError("apiVersion: must be a version, or a group and a version, such as apps/v1")
     return str(api_version), obj["kind"]
 
@@ -81,6 +81,11 @@ def not_text(field: str, value: Any) -> InputError:
     return InputError(
         f"{field}: must be text, not a {'map' if isinstance(value, dict) else type(value).__name__}"
     )
+
+
+def _is_api_version(text: str) -> bool:
+    first, slash, version = text.partition("/")
+    return _is_path_segment(first) and (not slash or _is_path_segment(version))
 
 
 def _is_path_segment(name: str) -> bool:

@@ -9,8 +9,6 @@ import pickle
 from collections.abc import Mapping
 from decimal import Decimal
 from enum import Enum
-from itertools import chain
-from operator import length_hint
 from typing import Any, TypeVar, cast
 
 import orjson
@@ -23,7 +21,7 @@ from reconcilekit._objects.text import clip
 from reconcilekit._objects.yaml_scalars import key_text
 
 _T = TypeVar("_T")
-_PLAIN_TYPES = frozenset({dict, list, str, int, bool, float, type(None)})
+_SIMPLE_TYPES = frozenset({int, bool, type(None)})
 # The server takes these only with six decimals.
 _MICRO_TIMES = ("acquireTime", "renewTime", "pingTime", "eventTime", "lastObservedTime")
 _TOO_LARGE = f"larger than the limit of {MAX_OBJECT_VALUES:,} values or {MAX_OBJECT_SIZE >> 20} MiB"
@@ -46,9 +44,14 @@ def clone(value: _T) -> _T:
 
 def to_plain(value: Any) -> Any:
     """A private copy in wire form, of dicts, lists, other libraries' models, or a mix of them."""
-    if is_plain(value):
+    return measured_copy(value)[0]
+
+
+def measured_copy(value: Any) -> tuple[Any, tuple[int, int] | None]:
+    """The result of `to_plain`, and its `extent`."""
+    if measures := extent(value):
         try:
-            return clone(value)
+            return clone(value), measures
         except orjson.JSONEncodeError:
             pass  # the slow way names the field
     return _Converter().convert(value, ())
@@ -61,23 +64,25 @@ def is_plain(value: Any) -> bool:
 def extent(value: Any) -> tuple[int, int] | None:
     """How many values a plain value holds, and its size. None if it is not plain, or past a limit.
 
-    It goes a level at a time, so that little Python code runs per value. A serialiser alone would not do:
-    shared lists can expand without bound, and NaN would become null.
+    It goes a level at a time, so that no call is made per value. A serialiser alone would not do: shared
+    lists can expand without bound, and NaN would become null.
     """
     level = [value]
     values = size = 0
     for _ in range(MAX_DEPTH):
-        types = set(map(type, level))
-        if not types <= _PLAIN_TYPES:
-            return None
-        if float in types and not all(math.isfinite(item) for item in level if type(item) is float):
-            return None
         values += len(level)
-        size += sum(map(length_hint, level))
-        if dict in types and size <= MAX_OBJECT_SIZE:
-            try:
-                size += sum(map(len, chain.from_iterable([item for item in level if type(item) is dict])))
-            except TypeError:  # a key that is not text
+        for item in level:
+            kind = type(item)
+            if kind is str or kind is list:
+                size += len(item)
+            elif kind is dict:
+                try:
+                    size += len(item) + len("".join(item))
+                except TypeError:  # a key that is not text
+                    return None
+                if size > MAX_OBJECT_SIZE:
+                    return None
+            elif not (math.isfinite(item) if kind is float else kind in _SIMPLE_TYPES):
                 return None
         if values > MAX_OBJECT_VALUES or size > MAX_OBJECT_SIZE:
             return None
@@ -137,11 +142,12 @@ class _Converter:
         self._done: dict[int, tuple[Any, Any, int, int]] = {}
         self._values = self._size = 0
 
-    def convert(self, value: Any, path: Path) -> Any:
+    def convert(self, value: Any, path: Path) -> tuple[Any, tuple[int, int] | None]:
         converted = self._value(value, path)
-        if self._done and not is_plain(converted):
+        measures = extent(converted)
+        if self._done and not measures:
             raise _error(path, f"nested deeper than the limit of {MAX_DEPTH} levels, or {_TOO_LARGE}")
-        return clone(converted)
+        return clone(converted), measures
 
     def _value(self, value: Any, path: Path) -> Any:
         self._count(1, len(value) + 1 if isinstance(value, str) else 1)

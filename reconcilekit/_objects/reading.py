@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from types import TracebackType
-from typing import Any
+from typing import Any, cast
 
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, checked_ref
 from reconcilekit._objects.limits import MAX_DEPTH, MAX_OBJECTS, MAX_TOTAL_SIZE, MAX_TOTAL_VALUES
 from reconcilekit._objects.models import declared_type, fields_of, is_model
 from reconcilekit._objects.paths import Obj, dig
-from reconcilekit._objects.plain import extent, quick_snapshot, snapshot, to_plain
+from reconcilekit._objects.plain import measured_copy, quick_snapshot, snapshot
 from reconcilekit._objects.text import clip, inert
 
 _KINDS_BY_GROUP = {
@@ -120,11 +120,11 @@ class Source:
         return self._ref
 
     def copy(self) -> Obj:
-        copied: Obj = to_plain(self.given)
+        copied, extent = measured_copy(self.given)
         if self._tally is not None:  # objects that share a value are small until they are copied
             tally, self._tally = self._tally, None
-            tally.add(0, *extent(copied) or ())
-        return copied
+            tally.add(0, *extent or ())
+        return cast(Obj, copied)
 
     @property
     def place(self) -> str:

@@ -68,7 +68,7 @@ class Intent:
         if parent and parent.can_own(self.ref.namespace) and not self.outlives_set:
             self._marks["ownerReferences"] = self._references(parent.reference())
         self._marks["annotations"] = {marks.MEMBER_ANNOTATION: marks.member_hash(object_set.id, self.ref)}
-        if entries := our_entries(desired.body, self.kind_info.appended):
+        if self.kind_info.appended and (entries := our_entries(desired.body, self.kind_info.appended)):
             self._marks["annotations"][marks.ENTRIES_ANNOTATION] = entries
 
         digested = self.marked(desired.body)
@@ -82,7 +82,7 @@ class Intent:
             self._marks["annotations"][marks.OWNER_ANNOTATION] = parent.uid
             self.token += parent.uid  # what is settled for one owner is not for its namesake
         self.body = self.marked(desired.body)
-        self._keeps_generated = self.is_secret and parent is not None and not delete_protected
+        self._keeps_generated = parent is not None and self.is_secret and not delete_protected
 
     @property
     def is_secret(self) -> bool:
@@ -94,9 +94,10 @@ class Intent:
         return "ownerReferences" in self._marks
 
     def marked(self, obj: Obj) -> Obj:
-        metadata = obj["metadata"] | self._marks
-        for field in ("labels", "annotations"):
-            metadata[field] = obj["metadata"].get(field, {}) | self._marks[field]
+        stated, ours = obj["metadata"], self._marks
+        metadata = stated | ours
+        metadata["labels"] = stated.get("labels", {}) | ours["labels"]
+        metadata["annotations"] = stated.get("annotations", {}) | ours["annotations"]
         return obj | {"metadata": metadata}
 
     def for_creation(self) -> Obj:

@@ -93,14 +93,16 @@ class Merge:
             value = live.get(key, ABSENT)
             if type(wanted) is str:
                 is_there = value == wanted
+            elif may_skip:
+                is_there = key not in NEVER_DEFAULTED and contains(value, wanted)
             else:
-                is_there = may_skip and key not in NEVER_DEFAULTED and contains(value, wanted)
+                is_there = value == wanted and identical(value, wanted)
             if not is_there:
                 value = self._value(value, wanted, owners.field(key), (*path, key), replaced)
             if value is not ABSENT:
                 merged[key] = value
         if owners.ours:
-            for key in live.keys() - desired.keys():
+            for key in owners.ours_among(live.keys() - desired.keys()):
                 self._give_up(merged, key, owners.field(key), (*path, key))
         return merged
 

@@ -5,7 +5,7 @@ from typing import Any
 from reconcilekit._diff.compare import find_edits
 from reconcilekit._kinds.normalise import pods_of_stateful_set
 from reconcilekit._objects.identity import ObjectRef
-from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._ownership.merge import Merge
 
 _DEPLOYMENT, _STATEFUL_SET, _DAEMON_SET = (
@@ -70,10 +70,16 @@ def _number(obj: Obj, *names: str, default: int = 0) -> int:
 def _templates_differ(before: Any, after: Any) -> bool:
     if before == after:
         return False
+    if any(old and new and old != new for old, new in zip(_images(before), _images(after), strict=False)):
+        return True  # the usual change, and no default can explain it
     before, after = _defaulted(before, "template"), _defaulted(after, "template")
     # A merge knows which empty values the server drops, and keeps what only its first side has.
     merge = Merge(built_in=True)
     return any(find_edits(one, merge(one, other)) for one, other in ((before, after), (after, before)))
+
+
+def _images(template: Any) -> list[Any]:
+    return [container.get("image") for container in maps_in(dig(template, "spec", "containers"))]
 
 
 _CONTAINER = {
@@ -110,7 +116,7 @@ def _defaulted(value: Any, name: str) -> Any:
         return [_defaulted(item, name) for item in value]
     if not isinstance(value, dict):
         return value
-    filled = {key: _defaulted(item, key) for key, item in value.items()}
+    filled = {key: item if type(item) is str else _defaulted(item, key) for key, item in value.items()}
     defaults = _DEFAULTS.get(name, {})
     if defaults is _CONTAINER:
         defaults = defaults | {"imagePullPolicy": _pull_policy(str(value.get("image")))}

@@ -33,7 +33,7 @@ repeated_values: ContextVar[dict[tuple[str, str], str]] = ContextVar("reconcilek
 class Desired:
     """`body` is what we keep true. `at_creation` also has the fields that we set only once."""
 
-    __slots__ = ("at_creation", "body", "kind_info", "left_to_others", "policy", "source")
+    __slots__ = ("_ref", "at_creation", "body", "kind_info", "left_to_others", "policy", "source")
 
     def __init__(
         self, source: Source, kinds: Kinds, *, owner_annotations: Mapping[str, str] | None = None
@@ -61,6 +61,7 @@ class Desired:
                 selector = lookup(obj, (*kind_info.pod[:-1], "selector"))
                 normalise.check_texts(selector, "matchLabels", ("spec", "selector"))
         self.source = source
+        self._ref: ObjectRef | None = None
         for path in (*kind_info.ignore, *policy.ignore):
             remove(obj, path)
         once: tuple[Path, ...] = (*policy.initial, *(("data", key) for key in policy.generate))
@@ -74,13 +75,16 @@ class Desired:
 
     @property
     def ref(self) -> ObjectRef:
-        return ref_of(self.body)
+        if self._ref is None:
+            self._ref = ref_of(self.body)
+        return self._ref
 
     @property
     def api_version(self) -> str:
         return str(self.body["apiVersion"])
 
     def place_in(self, namespace: str) -> None:
+        self._ref = None
         for obj in (self.body, self.at_creation):
             if namespace:
                 obj["metadata"]["namespace"] = namespace

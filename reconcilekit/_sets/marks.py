@@ -89,8 +89,9 @@ def strip_marks(obj: Obj) -> None:
     for field, names in (("labels", LABELS), ("annotations", ANNOTATIONS)):
         marks = obj["metadata"].get(field)
         if marks is not None:
-            for name in [name for name in marks if name in names or name.startswith(OWNER_MARKS)]:
-                del marks[name]
+            for name in list(marks):
+                if name in names or name.startswith(OWNER_MARKS):
+                    del marks[name]
             if not marks:
                 del obj["metadata"][field]
 

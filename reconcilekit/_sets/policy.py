@@ -124,7 +124,9 @@ def _own_settings(annotations: Mapping[str, str]) -> dict[str, str]:
 
 def drop_inherited(obj: Obj, owner_annotations: Mapping[str, str]) -> None:
     """Take out the policies that came with a copy of the owner's annotations. Call it before `strip_marks`."""
-    annotations = obj["metadata"].get("annotations", {})
+    annotations = obj["metadata"].get("annotations")
+    if not annotations:
+        return
     own = _prefixed(_own_settings(annotations))
     if annotations.pop(_OWN_ANNOTATION, None) == owner_annotations.get(_OWN_ANNOTATION):
         own = {}
