@@ -73,7 +73,7 @@ def test_ten_thousand_objects(race, compare):
                 }
                 ways = {" ".join(name): way for name, way in ways.items()}
                 assert not ways["small reconcile"]().changed
-                seconds = race(ways, rounds=41, repeats=dict.fromkeys(ways, 50))
+                seconds = race(ways, rounds=41, repeats=dict.fromkeys(ways, 50), clock=time.thread_time)
 
     for index, unit in enumerate(("threads", "sockets")):
         compare(

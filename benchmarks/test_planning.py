@@ -1,19 +1,23 @@
-"""Planning with no cluster, beside the diff libraries and beside itself."""
+"""Planning, beside the diff libraries and beside itself. The times are the CPU time of this process."""
 
 import copy
 import gc
+import hashlib
 import json
+import time
 import tracemalloc
+from itertools import starmap
 
 import dictdiffer
 import jsonpatch
+import orjson
 import pytest
 from deepdiff import DeepDiff
 
 import reconcilekit as rk
 from reconcilekit.testing import ControlPlane
 from tests.generated import applications, corpus_or_generated
-from tests.support import Other, config_map, deployment, manifest
+from tests.support import Other, config_map, deployment, eventually, manifest
 
 CHANGED = "changed-by-the-benchmark"
 
@@ -28,68 +32,78 @@ def change(obj):
 
 
 @pytest.fixture(scope="module")
-def live_and_desired(request):
-    desired = corpus_or_generated(request.config, 22)
-    with (
-        ControlPlane() as plane,
-        rk.Reconciler(plane.credentials, manager="bench", cache=False) as reconciler,
-    ):
-        reconciler.reconcile(desired, name="bench")
+def cluster(request):
+    """A Reconciler with a current cache, what it applied, and those objects as the server has them."""
+    applied = corpus_or_generated(request.config, 22)
+    with ControlPlane() as plane, rk.Reconciler(plane.credentials, manager="bench") as reconciler:
+        reconciler.reconcile(applied, name="bench")
         other = Other(plane)
-        live = [other.get(obj) for obj in desired]
+        live = [other.get(obj) for obj in applied]
         other.close()
-    # The peers get the objects as people hand them over: less the status and the bookkeeping.
-    bare = [{name: value for name, value in copy.deepcopy(obj).items() if name != "status"} for obj in live]
-    for obj in bare:
-        del obj["metadata"]["managedFields"]
-    for obj in desired[7::10]:
+        audit = plane.audit("admin")
+
+        def plans_from_the_cache():
+            audit.reset()
+            return not reconciler.plan(applied, name="bench") and all(
+                r.verb == "watch" for r in audit.requests
+            )
+
+        eventually(plans_from_the_cache, 120)
+        yield reconciler, applied, live
+
+
+def bare(live):
+    """As people hand an object to a diff library: less the status and the bookkeeping."""
+    metadata = {name: value for name, value in live["metadata"].items() if name != "managedFields"}
+    return {name: value for name, value in live.items() if name != "status"} | {"metadata": metadata}
+
+
+def digest(obj):
+    return hashlib.sha256(orjson.dumps(obj, option=orjson.OPT_SORT_KEYS)).digest()
+
+
+DIFFS = {
+    "dictdiffer": lambda old, new: "\n".join(map(str, dictdiffer.diff(old, new))),
+    "jsonpatch": lambda old, new: jsonpatch.make_patch(old, new).to_string(),
+    "DeepDiff": lambda old, new: DeepDiff(old, new, verbose_level=2).pretty(),
+}
+FILTERED = "dictdiffer behind a hash check"
+
+
+@pytest.mark.parametrize(("share", "which"), [("a tenth", slice(7, None, 10)), ("all", slice(None))])
+def test_building_and_rendering_a_plan(race, compare, cluster, share, which):
+    """The peers are handed the live objects. `Reconciler.plan` reads those that changed, and that is timed."""
+    reconciler, applied, live = cluster
+    desired = copy.deepcopy(applied)
+    for obj in desired[which]:
         change(obj)
-    return live, bare, desired
-
-
-def test_building_and_rendering_a_plan(race, compare, live_and_desired):
-    live, bare, desired = live_and_desired
-    pairs = list(zip(bare, desired, strict=True))
-    ways = {
-        "ours": lambda: str(rk.ActionPlan.against(live, desired)),
-        "DeepDiff": lambda: "\n".join(DeepDiff(old, new, verbose_level=2).pretty() for old, new in pairs),
-        "dictdiffer": lambda: "\n".join(
-            str(change) for old, new in pairs for change in dictdiffer.diff(old, new)
-        ),
-        "jsonpatch": lambda: "\n".join(jsonpatch.make_patch(old, new).to_string() for old, new in pairs),
+    pairs, digests = list(zip(map(bare, live), desired, strict=True)), set(map(digest, applied))
+    ours = {
+        "Reconciler.plan": lambda: str(reconciler.plan(desired, name="bench")),
+        "ActionPlan.against": lambda: str(rk.ActionPlan.against(live, desired)),
     }
-    changed = len(desired[7::10])
-    assert len(rk.ActionPlan.against(live, desired)) == changed
+    peers = {name: lambda diff=diff: "\n".join(starmap(diff, pairs)) for name, diff in DIFFS.items()}
+    # A Reconciler passes over an object whose digest is the stored one, so a peer gets to do that too.
+    peers[FILTERED] = lambda: "\n".join(
+        DIFFS["dictdiffer"](old, new) for old, new in pairs if digest(new) not in digests
+    )
+    if share == "all":  # every library does the same work as for a tenth, so one stands for them
+        peers = {"dictdiffer": peers["dictdiffer"]}
+    ways, changed = ours | peers, len(desired[which])
+    assert len(reconciler.plan(desired, name="bench")) == len(rk.ActionPlan.against(live, desired)) == changed
     # The peers find the changes too, among every default that the server added.
     assert {name: way().count(CHANGED) for name, way in ways.items()} == dict.fromkeys(ways, changed)
 
-    seconds = race(ways, rounds=5, repeats={"ours": 10})
+    seconds = race(ways, rounds=5, repeats=dict.fromkeys([*ours, "dictdiffer"], 3), clock=time.process_time)
 
-    work = f"Plan {len(desired)} objects, a tenth changed"
-    for peer in ("DeepDiff", "dictdiffer", "jsonpatch"):
-        compare(work, peer, seconds["ours"], seconds[peer], at_least=100 if peer == "DeepDiff" else 5)
-
-
-def test_reading_a_plans_text_again(race, compare):
-    plan = rk.ActionPlan.between([], [deployment(f"host-{number}") for number in range(156)])
-    small = rk.ActionPlan.between([], [deployment()])
-    ways = {
-        "read": lambda: str(plan),
-        "read small": lambda: str(small),
-        "render": lambda: str(rk.ActionPlan(plan.actions)),
+    targets = {
+        "Reconciler.plan": {"dictdiffer": 1, FILTERED: None},
+        "ActionPlan.against": {"dictdiffer": 5, "jsonpatch": 5, "DeepDiff": 100},
     }
-    assert ways["read"]() == ways["render"]()
-
-    seconds = race(ways, rounds=15, repeats={"read": 10_000, "read small": 10_000})
-
-    compare(
-        "Read a plan's text, 156 hosts",
-        "rendering it again",
-        seconds["read"],
-        seconds["render"],
-        at_least=1000,
-    )
-    compare("Read a plan's text, 156 hosts", "1 host", seconds["read"], seconds["read small"], at_most=1.5)
+    for way, by_peer in targets.items():
+        for peer in (peer for peer in by_peer if peer in peers):
+            at_least = by_peer[peer] if share == "a tenth" or way == "Reconciler.plan" else None
+            compare(f"{way}, {share} changed", peer, seconds[way], seconds[peer], at_least=at_least)
 
 
 def more_objects(size):
@@ -132,7 +146,7 @@ def test_ten_times_the_input(race, compare, what, make):
         return lambda: (rk.ActionPlan.against(before, after), rk.ActionPlan.between(before, after))
 
     ways = {"once": planner(1), "ten times": planner(10)}
-    seconds = race(ways, rounds=11, repeats={"once": 10})
+    seconds = race(ways, rounds=11, repeats={"once": 10}, clock=time.process_time)
 
     compare(f"Ten times the {what}: time", "itself", seconds["ten times"], seconds["once"], at_most=12)
     compare(

@@ -3,6 +3,7 @@
 import compileall
 import hashlib
 import json
+import resource
 import subprocess
 import sys
 import time
@@ -44,6 +45,12 @@ def folder(request, desired, tmp_path_factory):
     for number, obj in enumerate(desired):
         (made / f"{number:03}.yaml").write_text(yaml.safe_dump(obj))
     return made
+
+
+def cpu_seconds():
+    """Of this process and the commands that it has run. The API server's work is left out, which favours the peers."""
+    ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + ended.ru_utime + ended.ru_stime
 
 
 def kubectl(plane, *arguments):
@@ -95,10 +102,10 @@ def test_a_settled_reconcile(race, compare, desired, folder, tmp_path):
         models = [from_dict(json.loads(json.dumps(obj))) for obj in desired]
 
         def with_official():
-            for resource, obj in zip(resources, desired, strict=True):
+            for served, obj in zip(resources, desired, strict=True):
                 namespace = obj["metadata"].get("namespace", "default")
                 official.server_side_apply(
-                    resource, obj, namespace=namespace, field_manager="official", force_conflicts=True
+                    served, obj, namespace=namespace, field_manager="official", force_conflicts=True
                 )
 
         peers = {
@@ -121,12 +128,17 @@ def test_a_settled_reconcile(race, compare, desired, folder, tmp_path):
         def floor():
             hashlib.sha256(orjson.dumps(desired)).digest()
 
+        def restarted():
+            with rk.Reconciler(plane.credentials, manager="bench") as new:
+                assert not new.reconcile(desired, name="bench").outcomes
+
         # Before our turn, one pass takes in whatever the peers' writes did to managedFields.
         seconds = race(
-            {"ours": settled, "floor": floor, **peers},
+            {"ours": settled, "floor": floor, "restarted": restarted, **peers},
             rounds=3,
             repeats={"ours": 100, "floor": 100},
             before=lambda name: name == "ours" and reconciler.reconcile(desired, name="bench"),
+            clock=cpu_seconds,
         )
         reconciler.reconcile(desired, name="bench")
         audit.reset()
@@ -134,9 +146,16 @@ def test_a_settled_reconcile(race, compare, desired, folder, tmp_path):
             settled()
         assert [request for request in audit.requests if request.verb != "watch"] == []
 
+    repeated = "Settled, same input again"
     for peer in peers:
-        compare("A settled reconcile", f"applying with {peer}", seconds["ours"], seconds[peer], at_least=100)
-    compare("A settled reconcile", "orjson and SHA-256", seconds["ours"], seconds["floor"], at_most=3)
+        compare(repeated, f"applying with {peer}", seconds["ours"], seconds[peer], at_least=100)
+    compare(repeated, "orjson and SHA-256", seconds["ours"], seconds["floor"], at_most=3)
+    compare(
+        "Settled, first pass after a restart",
+        "applying with lightkube",
+        seconds["restarted"],
+        seconds["lightkube"],
+    )
 
 
 def test_the_first_apply(race, compare, desired, folder, tmp_path):
