@@ -12,6 +12,9 @@ from typing import TypeVar
 
 # The asyncio API and the controller set this, to stop synchronous work between two requests.
 cancellation: ContextVar[threading.Event | None] = ContextVar("reconcilekit_cancellation", default=None)
+# Set by a worker of the loop. Other owners are visited beside its own, so threads for a few requests gain little.
+among_workers: ContextVar[bool] = ContextVar("reconcilekit_among_workers", default=False)
+_FEW = 3
 
 
 def backoff(
@@ -62,7 +65,7 @@ _Value = TypeVar("_Value")
 
 def map_parallel(function: Callable[[_Item], _Value], items: Sequence[_Item], width: int) -> list[_Value]:
     """Map on at most `width` threads. Each gets the caller's context: log fields and cancellation."""
-    if len(items) < 2 or width < 2:
+    if width < 2 or len(items) <= (_FEW if among_workers.get() else 1):
         return [function(item) for item in items]
     threads = ThreadPoolExecutor(min(width, len(items)), thread_name_prefix="reconcilekit-request")
     try:

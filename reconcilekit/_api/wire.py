@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -57,8 +58,11 @@ def lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def target(path: str, query: Mapping[str, Any] | None) -> str:
-    given = {name: value for name, value in (query or {}).items() if value not in (None, "")}
-    return f"{path}?{urlencode(given)}" if given else path
+    given = tuple((name, str(value)) for name, value in (query or {}).items() if value not in (None, ""))
+    return f"{path}?{_query_text(given)}" if given else path
+
+
+_query_text = lru_cache(64)(urlencode)  # a manager's writes all have the same query
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,12 +84,13 @@ class Resource:
         parts += filter(None, (self.plural, name, subresource))
         for part in parts:
             check_name("a name in a URL", part)
-        return "/".join([version_path(self.api_version), *(quote(part, safe=":") for part in parts)])
+        return f"{version_path(self.api_version)}/{quote('/'.join(parts), safe='/:')}"
 
     def path_of(self, ref: ObjectRef, subresource: str = "") -> str:
         return self.path(ref.namespace, ref.name, subresource)
 
 
+@lru_cache(256)
 def version_path(api_version: str) -> str:
     parts = api_version.split("/", 1)
     for part in parts:

@@ -31,7 +31,7 @@ from reconcilekit._objects.versions import Version, is_newer, version_of
 from reconcilekit._plan.plan import Result
 from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._telemetry import bound, log, measure
-from reconcilekit._waiting import backoff, cancellation
+from reconcilekit._waiting import among_workers, backoff, cancellation
 
 FIRST_RETRY, LONGEST_RETRY = 0.5, 300.0
 FIRST_POLL, LONGEST_POLL = 1.0, 30.0
@@ -236,6 +236,7 @@ class Loop:
 
     def _work(self) -> None:
         requeueing.set(True)
+        among_workers.set(True)
         while self._is_wanted() and (ref := self._queue.take()) is not None:
             try:
                 with bound(set=str(ref)):

@@ -92,4 +92,5 @@ class WorkQueue(Generic[_Key]):
             )
         else:
             heapq.heappush(heap, (due, next(self._order), key))
-        self._changed.notify()
+        if heap[0][0] >= due:  # else a worker wakes for an earlier key, and passes the turn on
+            self._changed.notify()

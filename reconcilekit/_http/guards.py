@@ -107,7 +107,7 @@ def _is_write(method: str, target: str, body: bytes | str | None) -> bool:
         with suppress(ValueError, TypeError, KeyError):
             return bool(orjson.loads(body)["dryRun"] != ["All"])
         return True
-    return parse_qs(target.partition("?")[2]).get("dryRun") != ["All"]
+    return "dryRun" not in target or parse_qs(target.partition("?")[2]).get("dryRun") != ["All"]
 
 
 @dataclass(eq=False, slots=True)

@@ -162,7 +162,10 @@ class Store(Informer):
         """Take in the reply to a read or a write, ahead of its event. Returns the entry if it is as `live` is."""
         if not self._selector.matches(live["metadata"].get("labels") or {}):
             return None
-        ref, entry = ref_of(live), self._make_entry(live)
+        ref = ref_of(live)
+        entry = self._entries.get(ref)  # the event often overtakes the reply, and a read often brings no news
+        if entry is None or entry.version != version_of(live) or entry.content != content_hash(live):
+            entry = self._make_entry(live)
         with self._lock:
             known = self._entries.get(ref)
             # If the watch is past this version, what it shows is newer, be that a deletion.
