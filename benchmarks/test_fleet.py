@@ -252,7 +252,8 @@ def at_scale(fleet):
         "restart": second["cpu"] / count,
         "memory": grown / count,
         "peak": first["imported"] + grown,
-        "wait": max(waits),
+        "first wait": waits[0],
+        "later wait": max(waits[1:]),
     }
 
 
@@ -267,7 +268,11 @@ def test_ten_times_the_owners(cluster, compare):
         compare(
             f"{work}, for each of {fleet}", "each of 1,000", large[key], small[key], at_most=1.2, unit=unit
         )
-    work = f"Slowest of five changes to reach its child while {fleet} restart"
-    compare(work, "a limit of 2 s", large["wait"], 2, at_most=1)
+    for key, when in [
+        ("first wait", "made at the first visit, while owners are still being listed"),
+        ("later wait", "the slowest of the next four, made during the backlog"),
+    ]:
+        work = f"A change reaching its child as {fleet} restart: {when}"
+        compare(work, "a limit of 2 s", large[key], 2, at_most=1)
     work = f"Peak memory of the process, for {fleet}"
     compare(work, "a limit of 400 MiB", large["peak"], 400 * MIB, at_most=1, unit="B")

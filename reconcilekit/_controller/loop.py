@@ -32,6 +32,7 @@ from reconcilekit._plan.plan import Result
 from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._telemetry import bound, log, measure
 from reconcilekit._waiting import among_workers, backoff, cancellation
+from reconcilekit._watch.informers import in_a_hurry
 
 FIRST_RETRY, LONGEST_RETRY = 0.5, 300.0
 FIRST_POLL, LONGEST_POLL = 1.0, 30.0
@@ -238,6 +239,7 @@ class Loop:
         requeueing.set(True)
         among_workers.set(True)
         while self._is_wanted() and (ref := self._queue.take()) is not None:
+            in_a_hurry.set(partial(self._queue.holds_up_an_edit, ref))
             try:
                 with bound(set=str(ref)):
                     self._visit(ref)

@@ -31,7 +31,7 @@ class WorkQueue(Generic[_Key]):
         # A heap for each urgency. Entries that `_queued` does not confirm are void.
         self._heaps: dict[Urgency, list[tuple[float, int, _Key]]] = {urgency: [] for urgency in Urgency}
         self._order = itertools.count()
-        self._busy: set[_Key] = set()
+        self._busy: dict[_Key, Urgency] = {}
         self._closed = False
 
     def add(self, key: _Key, delay: float = 0, urgency: Urgency = Urgency.ROUTINE) -> None:
@@ -55,17 +55,22 @@ class WorkQueue(Generic[_Key]):
                 now, heads = time.monotonic(), [head for urgency in Urgency if (head := self._head(urgency))]
                 if ready := [(due + urgency, due, key) for due, urgency, key in heads if due <= now]:
                     _, due, key = min(ready, key=lambda each: each[0])
-                    del self._queued[key]
-                    self._busy.add(key)
+                    self._busy[key] = self._queued.pop(key)[1]
                     self._changed.notify()  # another worker must now wait for the next key
                     measure("queue_wait_seconds", now - due, kind=self._kind)
                     return key
                 self._changed.wait(min([due - now for due, _, _ in heads] + [threading.TIMEOUT_MAX]))
         return None
 
+    def holds_up_an_edit(self, key: _Key) -> bool:
+        """Whether the worker that has `key` serves an edit, or keeps one waiting."""
+        with self._changed:
+            urgencies = self._busy.get(key), self._queued.get(key, (0, None))[1]
+            return Urgency.EDITED in urgencies or self._head(Urgency.EDITED) is not None
+
     def done(self, key: _Key) -> None:
         with self._changed:
-            self._busy.discard(key)
+            self._busy.pop(key, None)
             if key in self._queued:
                 self._push(key)
 

@@ -3,8 +3,10 @@
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextvars import ContextVar
 from typing import Generic, NamedTuple, TypeVar
 
+from reconcilekit._api.client import PAGE_SIZE
 from reconcilekit._api.errors import is_not_found
 from reconcilekit._api.wire import Resource
 from reconcilekit._objects.errors import ReconcileKitError
@@ -17,6 +19,9 @@ Watched = tuple[Resource, str]  # a kind in a namespace, or in "" for all of the
 
 _ASK_AGAIN_AFTER = 300.0
 _FIRST_LIST_TIMEOUT = 15.0
+
+# Set by a worker of the loop. While it says yes, reading directly is better than waiting for a long first list.
+in_a_hurry: ContextVar[Callable[[], bool]] = ContextVar("reconcilekit_in_a_hurry", default=lambda: False)
 
 
 class CacheLimits(NamedTuple):
@@ -32,6 +37,7 @@ class Informer:
         self.resource, self.namespace = resource, namespace
         self._lock = threading.Condition()
         self._await_until = time.monotonic() + _FIRST_LIST_TIMEOUT
+        self._taken = 0
         self.ended = False
         self.failure: Exception | None = None
 
@@ -40,10 +46,14 @@ class Informer:
 
     def await_start(self) -> None:
         machine = self._machine
-        if not machine.current:
+        while not machine.current and (remaining := self._await_until - time.monotonic()) > 0:
+            if self._taken >= PAGE_SIZE and in_a_hurry.get()():
+                return
             with self._lock:
-                remaining = self._await_until - time.monotonic()
-                self._lock.wait_for(lambda: machine.current or self.ended or machine.error, remaining)
+                if self._lock.wait_for(
+                    lambda: machine.current or self.ended or machine.error, min(remaining, 0.1)
+                ):
+                    return
 
     def stop(self) -> None:
         self._machine.stop()
@@ -61,6 +71,7 @@ class Informer:
         try:
             for change, obj in events:
                 self._take(change == "DELETED", obj)
+                self._taken += 1
         except Exception as error:
             self.failure = error
             if not isinstance(error, ReconcileKitError):

@@ -294,6 +294,8 @@ class Store(Informer):
                 elif ref in self._shown and has_listed:
                     # A list skips versions, so the echo may never come. If the reply is the later, it will.
                     self._show(ref, self._shown[ref])
+            if has_listed:  # no echo could come during the list
+                self._unechoed = dict.fromkeys(self._unechoed, time.monotonic() + ECHO_TIMEOUT)
             self._lock.notify_all()
 
     def _announce(self, event: MemberEvent) -> None:
