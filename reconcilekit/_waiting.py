@@ -14,7 +14,7 @@ from typing import TypeVar
 cancellation: ContextVar[threading.Event | None] = ContextVar("reconcilekit_cancellation", default=None)
 # Set by a worker of the loop. Other owners are visited beside its own, so threads for a few requests gain little.
 among_workers: ContextVar[bool] = ContextVar("reconcilekit_among_workers", default=False)
-_FEW = 3
+_FEW = 4
 
 
 def backoff(
