@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
-from reconcilekit._api.errors import is_forbidden
+from reconcilekit._api.errors import is_conflict, is_forbidden
 from reconcilekit._api.wire import Resource
 from reconcilekit._controller.conditions import shown
 from reconcilekit._controller.owner import digest
 from reconcilekit._objects.errors import ApiError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj
+from reconcilekit._reconciler.creation import create
 from reconcilekit._reconciler.engine import Engine
 from reconcilekit._sets.marks import manager_mark, readable_name
 from reconcilekit._telemetry import log, measure
@@ -21,13 +22,15 @@ EVENTS = Resource("v1", "Event", "events", namespaced=True)
 BURST = 25
 SECONDS_PER_EVENT = 300
 _LONGEST_MESSAGE = 1024
+_TALLY = ("firstTimestamp", "count")
 
 
 @dataclass(slots=True)
 class EventHistory:
     """Of one owner."""
 
-    names: LRUCache[str, bool] = field(default_factory=lambda: LRUCache(BURST))
+    # Of each Event, by name, its `firstTimestamp` and `count`.
+    names: LRUCache[str, tuple[str, int]] = field(default_factory=lambda: LRUCache(BURST))
     paid_until: dict[str, float] = field(default_factory=dict)
 
     def admit(self, event_type: str) -> bool:
@@ -65,19 +68,35 @@ def record_event(
         return False
     # The server accepts Events about a cluster-scoped object in "default".
     ref = ObjectRef("", "Event", metadata.get("namespace") or "default", name)
+    body: Obj = _body(ref, owner, engine.manager) | content
+    known = history.names.get(name)
     try:
-        earlier = _earlier(engine, ref)
-        is_due = happened_again or not earlier
+        # What happened again takes a write in any case, so we try that before we look.
+        is_due = happened_again and known is None and _created(engine, body)
+        if not is_due:
+            earlier: Obj = dict(zip(_TALLY, known, strict=True)) if known else _earlier(engine, ref)
+            is_due = happened_again or not earlier
+            body["firstTimestamp"] = earlier.get("firstTimestamp") or body["firstTimestamp"]
+            body["count"] = earlier.get("count", 0) + is_due
+            if is_due:
+                engine.api.apply(EVENTS, body, engine.manager)
         if is_due:
-            body = _body(ref, owner, engine.manager, earlier) | content
-            engine.api.apply(EVENTS, body, engine.manager)
             measure("events", result="written")
     except ReconcileKitError as error:  # an Event is never worth failing a reconcile for
         measure("events", result="failed")
         log("warning", "event.failed", object=str(ref_of(owner)), reason=reason, error=str(error))
         return False
-    history.names[name] = True
+    history.names[name] = body["firstTimestamp"], body["count"]
     return is_due
+
+
+def _created(engine: Engine, body: Obj) -> bool:
+    try:
+        return bool(create(engine.api, EVENTS, body, engine.manager))
+    except ApiError as error:
+        if not is_conflict(error):
+            raise
+    return False
 
 
 def _earlier(engine: Engine, ref: ObjectRef) -> Obj:
@@ -89,7 +108,7 @@ def _earlier(engine: Engine, ref: ObjectRef) -> Obj:
     return {}
 
 
-def _body(ref: ObjectRef, owner: Obj, manager: str, earlier: Obj) -> Obj:
+def _body(ref: ObjectRef, owner: Obj, manager: str) -> Obj:
     about = {key: value for key in ("name", "namespace", "uid") if (value := owner["metadata"].get(key))}
     now = timestamp()
     return {
@@ -99,7 +118,7 @@ def _body(ref: ObjectRef, owner: Obj, manager: str, earlier: Obj) -> Obj:
         "involvedObject": {"apiVersion": owner["apiVersion"], "kind": owner["kind"], **about},
         "source": {"component": manager},
         "reportingComponent": f"reconcilekit/{manager_mark(manager)}",
-        "firstTimestamp": earlier.get("firstTimestamp") or now,
+        "firstTimestamp": now,
         "lastTimestamp": now,
-        "count": earlier.get("count", 0) + 1,
+        "count": 1,
     }

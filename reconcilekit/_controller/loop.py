@@ -33,6 +33,7 @@ from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._telemetry import bound, log, measure
 from reconcilekit._waiting import among_workers, backoff, cancellation
 from reconcilekit._watch.informers import in_a_hurry
+from reconcilekit._watch.subscription import OBJECTS_IN_NOTICE, Notice
 
 FIRST_RETRY, LONGEST_RETRY = 0.5, 300.0
 FIRST_POLL, LONGEST_POLL = 1.0, 30.0
@@ -188,7 +189,7 @@ class Loop:
             notice = self._notices.get(timeout=min(HUNG_AFTER, self._settings.timeout or HUNG_AFTER) / 10)
             if notice is not None and notice.owner is not None:
                 # A child may have vanished because its owner did, which our copy need not show yet.
-                self.enqueue(notice.owner, verify=notice.drifted)
+                self.enqueue(notice.owner, verify=notice.drifted and self._may_tell_of_a_loss(notice))
             with suppress(RuntimeError):  # no thread can be started now, so try again later
                 self._replace_hung_workers()
         was_stopped = self._stopped
@@ -197,6 +198,12 @@ class Loop:
         self._reads.close()
         if not was_stopped:
             self._on_closed()
+
+    def _may_tell_of_a_loss(self, notice: Notice) -> bool:
+        with suppress(ClosedError):
+            are_all_named = 0 < len(notice.objects) < OBJECTS_IN_NOTICE
+            return not (are_all_named and all(map(self._owners.engine.cache.watches, notice.objects)))
+        return True
 
     def _replace_hung_workers(self) -> None:
         """A hung worker keeps its owner, and ends once that visit does. A new one serves the others."""

@@ -22,6 +22,10 @@ PAUSED = f"paused by the annotation {PAUSED_ANNOTATION}"
 _BOOKKEEPING = ("resourceVersion", "generation", "managedFields", "finalizers")
 
 
+class OvertakenError(StalePlanError):
+    """A patch of the owner failed one of its tests."""
+
+
 class OwnerGoneError(StalePlanError):
     """The owner was deleted, or another object has taken its name."""
 
@@ -121,4 +125,4 @@ class OwnerClient:
                 raise
         if is_done(current := self.read(live)):  # we sent it twice, because a reply was lost
             return current
-        raise StalePlanError(f"{ref}: someone rearranged it as we wrote, so nothing was written")
+        raise OvertakenError(f"{ref}: someone rearranged it as we wrote, so nothing was written")

@@ -4,6 +4,7 @@ Server-side apply and merge patches replace a whole list unless its schema has a
 resourceVersion, which conflicts. A JSON patch addresses single conditions in a list of either kind.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import orjson
 
 from reconcilekit._controller.conditions import LONGEST_MESSAGE, STATUS_WORDS, Condition, shown
 from reconcilekit._controller.events import timestamp
-from reconcilekit._controller.owner import OwnerClient, digest, operation, spec_digest
+from reconcilekit._controller.owner import OvertakenError, OwnerClient, digest, operation, spec_digest
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.plain import canonical
@@ -125,30 +126,50 @@ class StatusKeeper:
     _asked: tuple[bytes, ...] = ()
     _stored: bytes = b""
     _content: bytes = b""  # what we last asked for, less the generation
+    _is_watched: bool = False  # and the watch has shown nothing newer
     _catch_ups: int = 0  # writes in a row that moved only the generation
 
-    def trust(self, owner: Obj) -> None:
+    def trust(self, owner: Obj, *, is_newest: bool) -> None:
         """Take a copy that a watch has just shown as current, which saves a read of each owner at start."""
+        self._is_watched = is_newest
         if not self._seen:
             self._see(owner)
 
     def write(self, owners: OwnerClient, owner: Obj, wanted: Wanted) -> bool:
         has_subresource, spec = owners.resource(owner).has_status, spec_digest(owner).hex()
-        if self._seen and self._take_in(owner) and self._due(wanted, spec, has_subresource) is None:
+        is_known = bool(self._seen) and self._take_in(owner)
+        if is_known and self._due(wanted, spec, has_subresource) is None:
             return False
+        if is_known and self._is_watched:
+            # In place of a read, the patch tests that the status and the generation are as we last saw them.
+            status, generation, _ = orjson.loads(self._seen)
+            live = owner | {"status": status, "metadata": owner["metadata"] | {"generation": generation}}
+            tests = [
+                operation("test", ("status",), status),
+                operation("test", ("metadata", "generation"), generation),
+            ]
+            with suppress(OvertakenError):
+                self._passed = version_of(owner)
+                return self._write_over(owners, live, wanted, spec, tests)
         live, self._passed = owners.read(owner), version_of(owner)
         self._see(live)
+        return self._write_over(owners, live, wanted, spec, [])
+
+    def _write_over(
+        self, owners: OwnerClient, live: Obj, wanted: Wanted, spec: str, tests: list[Obj]
+    ) -> bool:
+        has_subresource = owners.resource(live).has_status
         if (due := self._due(wanted, spec, has_subresource)) is None:
             return False
         sent = due
         if not has_subresource and due.generation and due.generation == live["metadata"].get("generation"):
             sent = due._replace(generation=due.generation + 1)
-        reply = self._send(owners, live, sent, "status" if has_subresource else "")
+        reply = self._send(owners, live, sent, "status" if has_subresource else "", tests)
         status = (reply or live).get("status")
         if not self._asked and (lost := status_patch(status, sent, "now")):
             paths = sorted({step["path"] for step in lost if step["op"] != "test"})
             advice = "declare these in the CRD's schema"
-            log("warning", "status.dropped", object=str(ref_of(owner)), fields=paths, advice=advice)
+            log("warning", "status.dropped", object=str(ref_of(live)), fields=paths, advice=advice)
         self._asked, self._stored = (due.digest(), sent.digest()), sent.part_of(status)
         content = _content(due, spec)
         self._content, self._catch_ups = content, self._catch_ups + 1 if content == self._content else 0
@@ -168,12 +189,16 @@ class StatusKeeper:
             return wanted if status_patch(status, wanted._replace(generation=None), "now") else None
         return wanted
 
-    def _send(self, owners: OwnerClient, live: Obj, sent: Wanted, subresource: str) -> Obj | None:
+    def _send(
+        self, owners: OwnerClient, live: Obj, sent: Wanted, subresource: str, tests: list[Obj]
+    ) -> Obj | None:
         def is_done(current: Obj) -> bool:
             return not status_patch(current.get("status"), sent, "now")
 
-        steps = status_patch(live.get("status"), sent, timestamp())
-        if not self._asked and live.get("status"):  # it may differ only in what the server will drop again
+        steps = [*tests, *status_patch(live.get("status"), sent, timestamp())]
+        is_news = subresource and dig(live, "status", "observedGeneration") not in (None, sent.generation)
+        # A status may differ only in what the server will drop again.
+        if not self._asked and live.get("status") and not (is_news and sent.generation):
             trial = owners.patch(live, steps, is_done, subresource=subresource, dry_run=True)
             if sent.part_of(trial.get("status")) == sent.part_of(live["status"]):
                 return None

@@ -34,7 +34,7 @@ from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Children, Obj, dig
 from reconcilekit._objects.text import concealing
-from reconcilekit._objects.versions import Version
+from reconcilekit._objects.versions import Version, version_of
 from reconcilekit._plan.plan import ActionPlan, Result
 from reconcilekit._reconciler.gate import state_of
 from reconcilekit._reconciler.origins import new_origin
@@ -76,6 +76,7 @@ class Visitor:
         self._queries: set[Query] = set()
         self._origin = self._visited_origin = 0
         self._visited_at = 0.0
+        self._noted_version: Version = 0
         self._is_halted = False  # by the newest copy: the owner is paused, or being deleted
 
     @property
@@ -87,6 +88,7 @@ class Visitor:
         """Take in a copy from the watch, perhaps during a visit."""
         state = state_of(owner, owner["metadata"]["uid"])
         self._cleanup.is_orphaning |= state is OwnerState.ORPHANING
+        self._noted_version = version_of(owner)
         self._is_halted = state is not OwnerState.ALIVE or is_paused(owner)
         if is_new_input:
             self._origin = new_origin()
@@ -168,6 +170,7 @@ class Visitor:
             on_owner=self._finalizer.state(owner).scope,
             add_finalizer=partial(self._finalizer.add, owner, request.set),
             input_version=("read", self._origin) if visit.inputs.queries else request.input_version,
+            may_create_unseen=True,
             origin=self._origin,
             is_echo=self._is_echo(visit),
         )
@@ -240,7 +243,9 @@ class Visitor:
             if self._settings.plan == "configmap" and (result := result_in(outcome)) and result.plan:
                 self._reporter.store_plan(owner, result.plan)
             return
-        self._reporter.keeper.trust(owner)
+        self._reporter.keeper.trust(
+            owner, is_newest=self._noted_version in (version_of(owner), *self.written_versions)
+        )
         self._reporter.keeper.origin = self._origin
         self._reporter.report(owner, outcome, found, conditions, fields)
 

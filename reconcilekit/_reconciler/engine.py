@@ -111,7 +111,7 @@ class Engine:
         known = self._memory.of(request.set).recall(request, objects)
         if known is not None and not (known.outcomes and (dry_run or progress)):
             return _joined(earlier, known), True
-        plans_left = _PLANS_AT_MOST
+        plans_left, work = _PLANS_AT_MOST, None
         while True:
             plans_left -= 1
             try:
@@ -130,6 +130,10 @@ class Engine:
                 earlier = _joined(earlier, error.result)
                 if not plans_left or not any(isinstance(f.error, StalePlanError) for f in earlier.failures):
                     raise apply_error(earlier) from error.__cause__
+            except StalePlanError:
+                if not (request.may_create_unseen and work and work.is_first):
+                    raise
+            request = replace(request, may_create_unseen=False)
 
     @contextmanager
     def locked(self, request: Request) -> Iterator[SetMemory]:
@@ -168,6 +172,8 @@ class Engine:
             self._pruner.plan_deletions(work)
         except ReconcileKitError as error:  # rule 8: that stops pruning, and mending goes on
             work.record_error, work.deletions, work.cache_versions = error, [], None
+        if work.is_first and (work.deletions or work.going or work.lingering):  # nothing goes for a guess
+            return self.plan(objects, replace(request, may_create_unseen=False))
         return work
 
     def apply(self, work: Work, plan: ActionPlan, *, dry_run: bool, progress: Progress | None) -> Result:

@@ -105,9 +105,12 @@ class Planner:
             default=inf,
         )
         unread = {*work.unserved, *(ref for ref in unlabelled if work.intents[ref].policy.stage > waits_at)}
-        wanted = {ref: work.resources[ref] for ref in unsettled if ref not in unread}
+        work.is_first = self._is_first(work, unlabelled)
+        wanted = {ref: work.resources[ref] for ref in unsettled if ref not in unread and not work.is_first}
         forbidden: dict[ObjectRef, ApiError] = {}
-        found = self._reader.read(wanted, unlabelled - unread, work.request.set, forbidden)
+        found = self._reader.read(
+            wanted, unlabelled & wanted.keys(), work.request.set, forbidden, in_fleet=work.request.in_loop
+        )
         if any(work.intents[ref].policy.stage <= waits_at for ref in unsettled):
             work.cache_versions = None
         found |= self._in_older_versions(work, [ref for ref in unsettled if ref not in found], found)
@@ -123,6 +126,15 @@ class Planner:
         answers = map_parallel(lambda step: self._ask_the_server(work, step), asked, self._width)
         settled = {step.action.ref for step, is_needed in zip(asked, answers, strict=True) if not is_needed}
         work.writes = [step for step in steps if step.action.ref not in settled]
+
+    def _is_first(self, work: Work, unlabelled: set[ObjectRef]) -> bool:
+        request = work.request
+        is_all_new = len(unlabelled) == len(work.intents) and not work.memory.members
+        return (
+            request.may_create_unseen
+            and is_all_new
+            and not (request.adopt or self._cache.members(request.set.id))
+        )
 
     def _in_older_versions(
         self, work: Work, missing: list[ObjectRef], found: dict[ObjectRef, Obj]

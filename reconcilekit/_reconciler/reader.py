@@ -16,6 +16,8 @@ from reconcilekit._waiting import map_parallel
 
 # From this many objects on, one list is cheaper than a GET each.
 _WORTH_A_LIST = 3
+# The server walks a whole namespace for a list, and one for each owner would grow with the square of a fleet.
+_WORTH_A_LIST_IN_FLEET = 50
 _GETS_PER_PAGE = 20
 _Value = TypeVar("_Value")
 
@@ -30,13 +32,16 @@ class Reader:
         unlabelled: Collection[ObjectRef],
         object_set: ObjectSet,
         forbidden: dict[ObjectRef, ApiError] | None = None,
+        *,
+        in_fleet: bool = False,
     ) -> dict[ObjectRef, Obj]:
         """Those that exist. The `unlabelled` are known not to carry the set's label, if they exist at all.
 
         A read that is forbidden raises, unless `forbidden` is given to collect those.
         """
         found: dict[ObjectRef, Obj] = {}
-        by_kind = _grouped((ref for ref in wanted if ref not in unlabelled), lambda ref: (wanted[ref], ""))
+        grouped = partial(_grouped, at_least=_WORTH_A_LIST_IN_FLEET if in_fleet else _WORTH_A_LIST)
+        by_kind = grouped((ref for ref in wanted if ref not in unlabelled), lambda ref: (wanted[ref], ""))
         doubted = set(unlabelled)
         lists = [
             partial(self._labelled, resource, refs, object_set) for (resource, _), refs in by_kind.items()
@@ -46,7 +51,7 @@ class Reader:
                 found |= {ref: members[ref] for ref in refs if ref in members}
                 doubted.update(ref for ref in refs if ref not in members)
 
-        by_scope = _grouped(sorted(doubted), lambda ref: (wanted[ref], ref.namespace))
+        by_scope = grouped(sorted(doubted), lambda ref: (wanted[ref], ref.namespace))
         checks = [partial(self._absent, *scope, refs) for scope, refs in by_scope.items()]
         absent = set().union(*self._run(checks))
         rest = [ref for ref in wanted if ref not in found and ref not in absent]
@@ -109,9 +114,9 @@ class Reader:
 
 
 def _grouped(
-    refs: Iterable[ObjectRef], key: Callable[[ObjectRef], tuple[Resource, str]]
+    refs: Iterable[ObjectRef], key: Callable[[ObjectRef], tuple[Resource, str]], at_least: int
 ) -> dict[tuple[Resource, str], list[ObjectRef]]:
     groups = defaultdict(list)
     for ref in refs:
         groups[key(ref)].append(ref)
-    return {scope: group for scope, group in groups.items() if len(group) >= _WORTH_A_LIST}
+    return {scope: group for scope, group in groups.items() if len(group) >= at_least}

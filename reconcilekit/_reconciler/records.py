@@ -33,7 +33,7 @@ class Records:
         if store is not None and (entry := store.get(object_set.record)) is not None:
             record: Obj | None = entry.outline
         else:
-            record, work.cache_versions = self.fetch(object_set), None
+            record, work.cache_versions = None if work.is_first else self.fetch(object_set), None
         try:
             work.recorded = work.recorded.including(read_record(record, object_set))
         except InputError:
@@ -74,6 +74,11 @@ class Records:
         wanted = wanted or Scope.of(known if from_cache else work.intents, object_set)
         try:
             if not wanted.kinds or (from_cache and self._is_known_to_cover(work, wanted)):
+                return
+            if work.is_first and from_cache and not work.has_record:
+                if not self._write(work, None, wanted):
+                    raise StalePlanError(f"{object_set.record} exists, though the cache does not hold it")
+                work.recorded, work.has_record = work.recorded.including(wanted), True
                 return
             for _ in range(_ATTEMPTS):
                 live = self.fetch(object_set)

@@ -53,6 +53,7 @@ class Request:
     is_echo: bool = field(
         default=False, compare=False
     )  # only our own writes have changed what the function read
+    may_create_unseen: bool = field(default=False, compare=False)  # see `Work.is_first`
     is_only_call: bool = False  # no later call will finish what must wait for a deletion
     add_finalizer: AddFinalizer | None = field(default=None, compare=False)
 
@@ -142,6 +143,10 @@ class Work:
     uncollected: set[ObjectRef] = field(default_factory=set)  # those that only we can delete with the owner
 
     owner_state: OwnerState | None = None  # if planning needed it
+    # The cache holds nothing of this set, so its record and members are created without a look. Creating is atomic,
+    # and if a name is taken, the next plan looks.
+    is_first: bool = False
+    has_record: bool = False  # that a first pass has created
     has_looked_for_orphaning: bool = False
     recorded: Scope = field(default_factory=Scope)  # what the record or the owner is known to list
     on_owner: Scope | None = None

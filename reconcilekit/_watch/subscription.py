@@ -12,7 +12,7 @@ from reconcilekit._sets.marks import ObjectSet
 from reconcilekit._watch.store import MemberEvent
 
 _BURST_SECONDS = 0.1
-_OBJECTS_IN_NOTICE = 20
+OBJECTS_IN_NOTICE = 20
 
 
 @pickled_by_public_name
@@ -85,7 +85,7 @@ class Subscription:
                 notice,
                 drifted=notice.drifted or event.drifted,
                 readiness_changed=notice.readiness_changed or not event.drifted,
-                objects=tuple(sorted({*notice.objects, event.ref}))[:_OBJECTS_IN_NOTICE],
+                objects=tuple(sorted({*notice.objects, event.ref}))[:OBJECTS_IN_NOTICE],
             )
             self._pending[event.set_id] = (due, merged)
             self._changed.notify()

@@ -20,8 +20,8 @@ def test_what_rolls_and_goes_is_exactly_what_the_preview_named(
         )
 
     def objects():
-        found = (obj for kind in KINDS for obj in other.list(*kind))
-        return {obj["metadata"]["uid"]: (obj["kind"], obj["metadata"]["name"]) for obj in found}
+        found = ((kind[1], obj["metadata"]) for kind in KINDS for obj in other.list(*kind))
+        return {metadata["uid"]: (kind, metadata["name"]) for kind, metadata in found}
 
     def pods():
         return {
