@@ -21,7 +21,7 @@ import reconcilekit as rk
 from reconcilekit.testing import ControlPlane
 from reconcilekit.testing._programs import DEFAULT_VERSION, find_binary
 from tests.generated import corpus_or_generated
-from tests.support import Other
+from tests.support import Other, eventually
 
 FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
 
@@ -132,15 +132,25 @@ def test_a_settled_reconcile(race, compare, desired, folder, tmp_path):
             with rk.Reconciler(plane.credentials, manager="bench") as new:
                 assert not new.reconcile(desired, name="bench").outcomes
 
-        # Before our turn, one pass takes in whatever the peers' writes did to managedFields.
+        def take_back_what_the_peers_took(name):
+            if name in ("ours", "restarted"):
+                eventually(is_settled_by_the_cache, 120)
+
+        def is_settled_by_the_cache():
+            with rk.Reconciler(plane.credentials, manager="bench", cache=False) as direct:
+                direct.reconcile(desired, name="bench")
+            audit.reset()
+            reconciler.reconcile(desired, name="bench")
+            return all(request.verb == "watch" for request in audit.requests)
+
         seconds = race(
             {"ours": settled, "floor": floor, "restarted": restarted, **peers},
             rounds=3,
             repeats={"ours": 100, "floor": 100},
-            before=lambda name: name == "ours" and reconciler.reconcile(desired, name="bench"),
+            before=take_back_what_the_peers_took,
             clock=cpu_seconds,
         )
-        reconciler.reconcile(desired, name="bench")
+        take_back_what_the_peers_took("ours")
         audit.reset()
         for _ in range(1000):
             settled()
