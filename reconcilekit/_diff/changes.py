@@ -12,7 +12,7 @@ from reconcilekit._diff.as_yaml import is_multi_line, yaml_lines
 from reconcilekit._diff.compare import Edit, find_edits, is_secret, is_shown_of_secret
 from reconcilekit._diff.hunks import hunks
 from reconcilekit._objects.frozen import FrozenMap, Immutable, freeze, thaw
-from reconcilekit._objects.paths import ABSENT, Obj, Path, format_path
+from reconcilekit._objects.paths import ABSENT, Obj, Path, format_path, maps_in
 from reconcilekit._objects.pickling import pickled_by_public_name, public_class
 from reconcilekit._objects.plain import to_plain
 from reconcilekit._objects.text import HIDDEN, clip, inert
@@ -291,4 +291,14 @@ def diff(before: Any, after: Any) -> Diff:
     List items are matched by their Kubernetes key or their name, and `1000m` equals `1` in resources.
     A Secret's values are hidden only if the value says `kind: Secret`: do not diff its bare `data`.
     """
-    return Diff(to_changes(find_edits(to_plain(before), to_plain(after))))
+    return Diff(
+        to_changes(find_edits(_with_secret_kinds(to_plain(before)), _with_secret_kinds(to_plain(after))))
+    )
+
+
+def _with_secret_kinds(value: Any) -> Any:
+    """The server names the kind of a list, and not that of its items."""
+    if isinstance(value, dict) and value.get("kind") == "SecretList":
+        for item in maps_in(value.get("items")):
+            item.setdefault("kind", "Secret")
+    return value

@@ -150,3 +150,12 @@ def test_a_plan_iterates_and_a_diff_has_json():
             {"path": "type", "op": "add", "after": "x"},
         ],
     }
+
+
+def test_the_items_of_a_list_of_secrets_are_hidden_though_they_name_no_kind():
+    def listed(value):
+        return {"kind": "SecretList", "items": [{"metadata": {"name": "login"}, "data": {"key": value}}]}
+
+    before = listed("aHVudGVy")
+    assert str(rk.diff(before, listed("c2VjcmV0"))) == "~ items[0].data.key: (hidden) -> (hidden)"
+    assert before == listed("aHVudGVy")
