@@ -27,7 +27,7 @@ from reconcilekit._controller.reads import Reads
 from reconcilekit._diff.changes import diff
 from reconcilekit._diff.managed_fields import FieldOwners
 from reconcilekit._kinds.normalise import SERVER_ANNOTATIONS
-from reconcilekit._kinds.table import BUILT_IN_KINDS, KindRule
+from reconcilekit._kinds.table import BUILT_IN_KINDS, CRD, KindRule
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import ABSENT, Children, Obj, lookup, parse_path, remove
@@ -84,8 +84,11 @@ def assert_converges(
     """
     __tracebackhide__ = True
     owners, needed = [read_object(each, "versions") for each in as_list(versions)], as_list(given)
-    if not owners or len({ref_of(each)[:2] + ref_of(each)[3:] for each in owners}) > 1:
-        raise InputError("versions: expected one or more versions of one owner, with the same kind and name")
+    refs = [ref_of(each) for each in owners]
+    if len({ref._replace(namespace=ref.namespace or refs[0].namespace) for ref in refs}) != 1:
+        raise InputError(
+            "versions: expected one or more versions of one owner, with the same kind, namespace and name"
+        )
     check_function("function", function)
     namespace = ref_of(owners[0]).namespace or f"converges-{secrets.token_hex(4)}"
     with closing(EventLoop()) as event_loop:
@@ -95,8 +98,13 @@ def assert_converges(
         )
         functions, rules = Functions(function, settings), list(rules)
         with closing(Rehearsal(plane, functions, "assert-converges", rules, namespace)) as rehearsal:
-            for source in sorted(sources(needed), key=lambda source: BUILT_IN_KINDS.position(source.ref())):
+            ordered = sorted(sources(needed), key=lambda source: BUILT_IN_KINDS.position(source.ref()))
+            for source in (each for each in ordered if each.ref()[:2] == CRD):
                 rehearsal.put(source.copy())
+            rehearsal.make_home(owners[0])
+            for source in (each for each in ordered if each.ref()[:2] != CRD):
+                rehearsal.put(source.copy())
+            rehearsal.require_absent(owners[0])
             try:
                 _Checks(plane, rehearsal, functions, owners).run(reverse)
             finally:

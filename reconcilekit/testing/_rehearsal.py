@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 
 from reconcilekit._api.errors import is_unlistable
+from reconcilekit._api.wire import Resource
 from reconcilekit._auth.credentials import in_namespace
 from reconcilekit._controller.context import Context, Inputs
 from reconcilekit._controller.events import timestamp
@@ -16,7 +17,7 @@ from reconcilekit._controller.reads import Reads
 from reconcilekit._controller.visit import Visitor
 from reconcilekit._http.guards import guarding, is_asked_again
 from reconcilekit._kinds.table import CRD, NAMESPACE, KindInfo, KindRule, Kinds
-from reconcilekit._objects.errors import ApiError
+from reconcilekit._objects.errors import ApiError, InputError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._plan.plan import ActionPlan, Result
@@ -24,7 +25,7 @@ from reconcilekit._pool.client_pool import ClientPool
 from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of, twin_of
 from reconcilekit._sets.desired import repeated_values
-from reconcilekit._sets.marks import MANAGER_LABEL, MEMBER_ANNOTATION, annotation, label
+from reconcilekit._sets.marks import MANAGER_LABEL, MEMBER_ANNOTATION, annotation, label, manager_mark
 from reconcilekit._waiting import backoff, cancellation, pause, wait_until
 from reconcilekit.testing._control_plane import ControlPlane
 from reconcilekit.testing._kubelet import Fate, Kubelet
@@ -48,7 +49,7 @@ class _AlwaysReady(Kinds):
 
 
 class Rehearsal:
-    """One owner at a time. `wipe` removes it with all that the operator wrote."""
+    """One owner at a time. `wipe` removes it with all that the operator made."""
 
     def __init__(
         self,
@@ -74,6 +75,7 @@ class Rehearsal:
         self._api, self._discovery = engine_of(self._reconciler).api, engine_of(self._reconciler).discovery
         self._has_controllers = "kube-controller-manager" in plane._binaries
         self._written: set[str] = set()  # the paths of objects
+        self._earlier: dict[str, Obj | None] = {}  # what each path held before the operator first wrote to it
         self._owner_path = ""
         self._has_kubelet = False
         self.last_write = ""
@@ -84,15 +86,34 @@ class Rehearsal:
     # What a user does
 
     def put(self, obj: Obj) -> Obj:
-        kind = (obj["apiVersion"], obj["kind"])
-        wait_until(lambda: bool(self._discovery.find(*kind)), 3)  # its CRD may be new
-        resource = self._discovery.require(*kind)
+        resource = self._served(obj)
         metadata = {key: value for key, value in obj["metadata"].items() if key not in _OF_AN_EXPORT}
         if resource.namespaced:
             metadata["namespace"] = metadata.get("namespace") or self.credentials.namespace
-            home = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": metadata["namespace"]}}
-            self._api.apply(self._discovery.require("v1", "Namespace"), home, f"{_AUTHOR}-namespace")
+            self._put_namespace(metadata["namespace"])
         return self._api.apply(resource, obj | {"metadata": metadata}, _AUTHOR)
+
+    def make_home(self, owner: Obj) -> None:
+        """Where the record goes. A cluster-scoped owner's is the same each time, or a Namespace or a CRD that an
+        earlier call left would belong to another set."""
+        if not (self._served(owner).namespaced or ref_of(owner).namespace):
+            self.credentials = in_namespace(self.credentials, _AUTHOR)
+        self._put_namespace(self.credentials.namespace)
+
+    def _served(self, obj: Obj) -> Resource:
+        kind = (obj["apiVersion"], obj["kind"])
+        wait_until(lambda: bool(self._discovery.find(*kind)), 3)  # its CRD may be new
+        return self._discovery.require(*kind)
+
+    def _put_namespace(self, name: str) -> None:
+        namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+        self._api.apply(self._discovery.require("v1", "Namespace"), namespace, f"{_AUTHOR}-namespace")
+
+    def require_absent(self, owner: Obj) -> None:
+        resource = self._served(owner)
+        ref = ref_of(owner)._replace(namespace=self.credentials.namespace if resource.namespaced else "")
+        if self._get(resource.path_of(ref)):
+            raise InputError(f"versions: {ref} exists already, and would be deleted. Give it another name")
 
     def put_owner(self, owner: Obj) -> None:
         try:
@@ -109,17 +130,42 @@ class Rehearsal:
 
     def members(self) -> dict[ObjectRef, Obj]:
         """All that the operator wrote as a member of any set, and that is still there."""
-        found = filter(None, map(self._get, sorted(self._written - {self._owner_path})))
-        return {ref_of(live): live for live in found if annotation(live, MEMBER_ANNOTATION)}
+        found = {path: self._get(path) for path in sorted(self._written - {self._owner_path})}
+        return {
+            ref_of(live): live
+            for path, live in found.items()
+            if live and annotation(live, MEMBER_ANNOTATION) and not self._is_anothers(path, live)
+        }
+
+    def _is_anothers(self, path: str, live: Obj) -> bool:
+        """A create that found the name taken has not made the object the operator's."""
+        return bool(self._earlier[path]) and label(live, MANAGER_LABEL) != manager_mark(self.manager)
 
     def wipe(self) -> None:
         """Namespaces and CRDs stay: without controllers they would never finish going."""
-        for path in [self._owner_path, *sorted(self._written - {self._owner_path})]:
+        paths = sorted(self._written - {self._owner_path})
+        for path in paths:  # first, or the garbage collector would take what was adopted
+            if (earlier := self._earlier[path]) and ref_of(earlier)[:2] not in (NAMESPACE, CRD):
+                self._put_back(path, earlier)
+        for path in [self._owner_path, *(path for path in paths if not self._earlier[path])]:
             live = self._get(path)
             is_ours = live and (path == self._owner_path or label(live, MANAGER_LABEL))
             if live and is_ours and ref_of(live)[:2] not in (NAMESPACE, CRD):
                 self._remove(path)
         self._written.clear()
+
+    def _put_back(self, path: str, earlier: Obj) -> None:
+        """What was there before the operator, which may have adopted, changed or pruned it."""
+        live = self._get(path)
+        if live and live["metadata"]["resourceVersion"] == earlier["metadata"]["resourceVersion"]:
+            return
+        if live is None:
+            metadata = {key: value for key, value in earlier["metadata"].items() if key not in _OF_AN_EXPORT}
+            self._api.request("POST", path.rpartition("/")[0], body=earlier | {"metadata": metadata})
+        elif label(live, MANAGER_LABEL) == manager_mark(self.manager):
+            identity = {key: live["metadata"][key] for key in ("uid", "resourceVersion")}
+            with suppress(ApiError):  # a field may not be able to go back, and that is no reason to delete it
+                self._api.request("PUT", path, body=earlier | {"metadata": earlier["metadata"] | identity})
 
     # What the operator does
 
@@ -176,7 +222,10 @@ class Rehearsal:
             return desired_by(owners.engine, reads, self._functions, owner)
 
     def _note_path(self, method: str, target: str) -> None:
-        self._written.add(target.partition("?")[0].removesuffix("/status"))
+        path = target.partition("?")[0].removesuffix("/status")
+        if path not in self._earlier:
+            self._earlier[path] = self._get(path)
+        self._written.add(path)
 
     @contextmanager
     def _operator(self) -> Iterator[tuple[OwnerClient, Reads]]:

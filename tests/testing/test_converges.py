@@ -108,3 +108,29 @@ def test_a_wait_for_what_was_not_given(complaint):
 def test_the_versions_are_of_one_owner(plane, given):
     with pytest.raises(rk.InputError, match="versions"):
         assert_converges(plane, joins_a_set, given)
+
+
+def test_what_was_on_the_plane_stays(plane, versions, direct, other, namespace):
+    owner = versions[0] | {"metadata": {"name": "shop", "namespace": namespace}}
+    direct.reconcile([config_map(colour="theirs")], name="theirs")
+    theirs = other.get(config_map())
+    with pytest.raises(AssertionError, match="installing version 1"):
+        assert_converges(plane, lambda _: [config_map()], [owner])
+    assert other.get(config_map()) == theirs
+
+    given = config_map("old", colour="given")
+    assert_converges(plane, lambda _: [config_map("old")], [owner], given=[given], adopt=True)
+    after = other.get(given)
+    assert after["data"] == given["data"] and "ownerReferences" not in after["metadata"]
+
+    live = other.create(owner)
+    with pytest.raises(rk.InputError, match="exists already"):
+        assert_converges(plane, lambda _: [secret()], [owner])
+    assert other.get(owner) == live
+
+
+def test_a_cluster_scoped_owner_can_be_checked_twice(plane):
+    owner, home = manifest("rbac.authorization.k8s.io/v1", "ClusterRole", unique("owner")), unique("home")
+    child = config_map() | {"metadata": {"name": "demo", "namespace": home}}
+    for _ in range(2):
+        assert assert_converges(plane, lambda _: [manifest("v1", "Namespace", home), child], [owner]) is None
