@@ -14,7 +14,7 @@ from reconcilekit._cli.terminal import Progress, paint_plan
 from reconcilekit._controller.controller import Runtime
 from reconcilekit._controller.functions import described
 from reconcilekit._controller.loading import import_file, load_safely
-from reconcilekit._controller.preview_report import Preview, joined
+from reconcilekit._controller.preview_report import Preview, joined, unchecked_recreations
 from reconcilekit._objects.errors import InputError
 from reconcilekit._reconciler.reconciler import credentials_of, engine_of, twin_of
 from reconcilekit.aio._bridge import EventLoop
@@ -39,7 +39,7 @@ def run(arguments: Namespace) -> int:
     print(preview.to_json() if arguments.output == "json" else paint_plan(str(preview)))
     if preview.errors:
         return ERROR
-    found = {"rolls": preview.rolls, "deletes": preview.deletes}
+    found = {"rolls": preview.rolls, "deletes": preview.deletes or unchecked_recreations(preview)}
     return int(any(found[name] for name in arguments.fail_on) if arguments.fail_on else bool(preview))
 
 
@@ -47,6 +47,7 @@ def _import(operator: str) -> None:
     is_file = operator.endswith(".py") or Path(operator).is_file()
     if is_file and not Path(operator).is_file():
         raise InputError(f"{operator}: no such file")
+    sys.argv[:] = [operator]  # it may parse its own arguments
     try:
         if is_file:
             import_file(Path(operator))

@@ -15,12 +15,14 @@ import orjson
 from reconcilekit._api.errors import is_not_permitted
 from reconcilekit._controller.cleanup import childrens_request
 from reconcilekit._controller.context import Context, Inputs, Wait
+from reconcilekit._controller.finalizer import finalizer_of, finalizers_on
 from reconcilekit._controller.functions import Caller, Functions, described
 from reconcilekit._controller.owner import PAUSED, as_offered, check_whole, is_paused
 from reconcilekit._controller.preview_report import OwnerPreview, Preview
 from reconcilekit._controller.reads import Reads
 from reconcilekit._diff.changes import Change
 from reconcilekit._http.guards import guarding
+from reconcilekit._kinds.table import SECRET
 from reconcilekit._objects.errors import RefusedError
 from reconcilekit._objects.frozen import FrozenMap
 from reconcilekit._objects.identity import ObjectRef, ref_of
@@ -32,6 +34,7 @@ from reconcilekit._plan.action import Action
 from reconcilekit._plan.plan import ActionPlan, ApplyError
 from reconcilekit._reconciler.engine import Engine, apply_error, plan_of
 from reconcilekit._reconciler.work import Request, Work
+from reconcilekit._sets.marks import annotation, scope_annotation
 from reconcilekit._waiting import map_parallel
 
 Progress = Callable[[int, int], None]
@@ -73,13 +76,18 @@ def _preview(engine: Engine, reads: Reads, functions: Functions, body: bytes) ->
     found, inputs, settings = OwnerPreview(ref_of(owner)), Inputs(engine, reads, owner), functions.settings
     if is_paused(owner):
         return replace(found, waiting=PAUSED)
+    if found.owner[:2] == SECRET:
+        inputs.secrets.append(orjson.loads(body))
     with concealing(inputs.secrets):
         try:
             check_whole(was_cut(body))
             desired, wait = contextvars.copy_context().run(_call, functions, owner, inputs)
             found.waiting = None if wait is None else scrub(wait.message)
             if desired or wait is None:
-                _plan(found, engine, desired, childrens_request(engine, settings, owner, wait))
+                request = childrens_request(engine, settings, owner, wait)
+                if finalizer_of(engine.manager) in finalizers_on(owner):  # it lists what a lost record did
+                    request = replace(request, on_owner=annotation(owner, scope_annotation(engine.manager)))
+                _plan(found, engine, desired, request)
         except CancelledError:
             raise
         except Exception as error:
@@ -142,6 +150,15 @@ def _plan(found: OwnerPreview, engine: Engine, desired: list[Any], request: Requ
     found.plan = ActionPlan(
         (each.action for each in outcomes if each.action.ref in planned), result.plan.kept
     )
+    if not found.is_checked:  # only the server knows which fields are immutable
+        found.may_be_recreated = [
+            step.action.ref
+            for step in work.writes
+            if step.action.verb == "update"
+            and step.intent
+            and step.intent.policy.recreate
+            and not all(change.path.startswith("metadata.") for change in step.action.changes)
+        ]
     found.later = _later(work) | {o.action.ref: o.note for o in result.outcomes if o.status == "deferred"}
 
 

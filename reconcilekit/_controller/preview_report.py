@@ -31,6 +31,7 @@ class OwnerPreview:
     error_text: str = ""  # with secret values hidden
     waiting: str | None = None
     is_checked: bool = True  # by the server
+    may_be_recreated: Sequence[ObjectRef] = ()  # updates under a recreate policy that it has not checked
 
 
 class Preview(Immutable):
@@ -64,11 +65,15 @@ class Preview(Immutable):
             ),
         )
 
+    @property
+    def _total(self) -> int:
+        return len({each.owner for each in self._owners})  # two Controllers may have the same owners
+
     def __bool__(self) -> bool:
         return bool(self.plans or self.errors)
 
     def __repr__(self) -> str:
-        return f"<Preview: {len(self.plans)} of {len(self._owners)} owners change, {len(self.errors)} fail>"
+        return f"<Preview: {len(self.plans)} of {self._total} owners change, {len(self.errors)} fail>"
 
     def __str__(self) -> str:
         return "\n\n".join(
@@ -92,24 +97,28 @@ class Preview(Immutable):
         return dumps(
             {
                 "clusters": self._clusters,
-                "total": len(self._owners),
+                "total": self._total,
                 "checked": all(each.is_checked for each in self._owners),
                 "rolls": [ref._asdict() for ref in self.rolls],
                 "deletes": [ref._asdict() for ref in self.deletes],
+                "may_be_recreated": [ref._asdict() for ref in unchecked_recreations(self)],
                 "owners": owners,
             }
         )
 
     def _summary(self) -> Iterator[str]:
         where = inert(", ".join(self._clusters))
-        yield f"{len(self.plans)} of {_counted(len(self._owners), 'owner')} would change, on {where}."
+        yield f"{len(self.plans)} of {_counted(self._total, 'owner')} would change, on {where}."
         for refs, noun, what in (
             (self.rolls, "workload", "restart"),
             (self.deletes, "object", "be deleted or recreated"),
         ):
             if refs:
                 yield f"{_counted(len(refs), noun)} would {what}: {_named(refs)}"
-        if self.plans and not (self.rolls or self.deletes):
+        if doubted := unchecked_recreations(self):
+            count = _counted(len(doubted), "object")
+            yield f"{count} would be recreated if the change is to an immutable field: {_named(doubted)}"
+        elif self.plans and not (self.rolls or self.deletes):
             yield "No workload would restart, and nothing would be deleted."
         if not all(each.is_checked for each in self._owners):
             yield "The server has not checked the plans, because these credentials may not write. It may refuse some."
@@ -137,6 +146,10 @@ class Preview(Immutable):
                     [f"    and the same for {len(rest)} more: {_named([o for o, _ in rest])}"] if rest else []
                 )
             yield "\n".join(lines) if groups else ""
+
+
+def unchecked_recreations(preview: Preview) -> list[ObjectRef]:
+    return sorted({ref for each in preview._owners for ref in each.may_be_recreated})
 
 
 def joined(previews: Iterable[Preview]) -> Preview:

@@ -85,6 +85,13 @@ def test_it_exits_as_plan_does_or_as_a_gate(preview, start, new_owner, other):
     assert preview(CONTROLLER, "--fail-on", "rolls", name=None).returncode == 2
 
 
+def test_an_owner_of_two_controllers_counts_once_and_our_flags_are_not_the_operators(preview, new_owner):
+    new_owner()
+    parses = "import argparse\nargparse.ArgumentParser().parse_args()\n"
+    done = preview(parses + CONTROLLER + CONTROLLER.replace('"operator"', '"second"'))
+    assert done.stdout.startswith("1 of 1 owner would change")
+
+
 @pytest.mark.parametrize(
     ("code", "complaint"),
     [

@@ -7,7 +7,7 @@ import pytest
 
 import reconcilekit as rk
 from reconcilekit import aio
-from tests.lives import annotate
+from tests.lives import annotate, record
 from tests.shops import await_reason, install_kind, installed
 from tests.support import config_map, deployment, manifest, secret, unique
 
@@ -155,6 +155,23 @@ def test_what_was_read_from_a_secret_stays_hidden(new_owner, preview, other):
         assert "hunter2" not in text and login["data"]["password"] not in text
 
 
+def test_an_owner_that_is_a_secret_stays_hidden(reconciler, other, namespace):
+    login = other.create(secret("login", password="hunter2-hunter2"))
+    copies = lambda owner: [config_map(copied=owner["data"]["password"])]  # noqa: E731
+    found = rk.Controller(reconciler, "v1", "Secret", copies, namespace=namespace).preview()
+    assert found.plans and login["data"]["password"] not in str(found) + found.to_json()
+
+
+def test_what_only_the_owner_lists_is_pruned_in_a_preview_too(start, new_owner, preview, other):
+    controller = start(lambda _: [secret(), config_map()], finalize=lambda _: [])
+    await_reason(other, new_owner())
+    controller.__exit__(None)
+    other.delete(record(other))
+    assert [ref.kind for ref in preview(lambda _: [config_map()], finalize=lambda _: []).deletes] == [
+        "Secret"
+    ]
+
+
 def test_a_function_that_hangs_is_left_behind_after_its_timeout(new_owner, preview):
     release, _ = threading.Event(), new_owner()
     found = preview(lambda _: release.wait(60), timeout=0.1)
@@ -181,6 +198,9 @@ def test_with_read_only_access_it_says_that_the_server_has_not_checked(
     ):
         using = new_reconciler(using=rk.Credentials.from_kubeconfig(plane.kubeconfig_for(reader, groups=())))
         found = preview(shop("example.invalid/app:2", extra=False), using)
+        replaced = deployment("a", "example.invalid/app:2")
+        doubtful = preview(lambda _: [rk.with_policy(replaced, on_immutable="recreate")], using, prune=False)
+    assert "1 object would be recreated if" in str(doubtful) and "recreated if" not in str(found)
     assert not found.errors and (names(found.rolls), names(found.deletes)) == (["a"], ["a-extra"])
     assert "The server has not checked the plans" in str(found)
     assert "not checked" not in str(preview(shop("example.invalid/app:2")))
