@@ -82,8 +82,8 @@ class Pruner:
         deleted = {o.action.ref for o in outcomes if o.action.verb == "delete" and o.status == "done"}
         work.memory.members -= deleted
         if any(outcome.action.verb == "create" and outcome.status == "done" for outcome in outcomes):
-            # The loop is woken by a change to the record that its cache has yet to show.
-            self._records.cover(work, from_cache=work.request.in_loop and work.request.prune)
+            # A first pass has only just made the record, and the loop is woken by any change to it.
+            self._records.cover(work, from_cache=work.is_first and work.request.prune)
         if work.searched is None or any(outcome.status != "done" for outcome in outcomes):
             return
         kept = () if work.request.set.finalizes else work.lingering  # nobody would read that record again
