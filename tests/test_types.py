@@ -8,7 +8,7 @@ import typing
 from pathlib import Path
 
 import reconcilekit as rk
-from tests.public_api import PROTOCOLS, public_names
+from tests.public_api import NOT_CONSTRUCTED, PROTOCOLS, public_names
 
 PROGRAM = """
 from collections.abc import Mapping
@@ -72,7 +72,8 @@ def annotated_parts(value):
     for base in getattr(value, "__mro__", ()):
         for name, member in vars(base).items():
             function = getattr(member, "fget", None) or getattr(member, "__func__", member)
-            is_public = name[0] != "_" or name in (*PROTOCOLS, "__init__", "__next__", "__anext__")
+            is_public = name[0] != "_" or name in (*PROTOCOLS, "__next__", "__anext__")
+            is_public |= name == "__init__" and value.__name__ not in NOT_CONSTRUCTED
             if is_public and inspect.isfunction(function) and function.__module__.startswith("reconcilekit"):
                 yield function
 

@@ -1,5 +1,6 @@
 """Predicting what an apply would make of a live object, without a table of defaults."""
 
+from collections import defaultdict
 from typing import Any
 
 from reconcilekit._diff import compare
@@ -161,8 +162,10 @@ class Merge:
 
 def _pair_by_content(desired: list[Any], live: list[Any]) -> list[int | None]:
     """Pair unchanged items first, then the rest in order."""
-    unchanged = {text: index for index, text in enumerate(canonical_items(live))}
-    pairs = [unchanged.pop(text, None) for text in canonical_items(desired)]
+    places = defaultdict(list)  # the last first, so that equal items pair in their order
+    for index, text in reversed(list(enumerate(canonical_items(live)))):
+        places[text].append(index)
+    pairs = [places[text].pop() if places[text] else None for text in canonical_items(desired)]
     taken = set(pairs)
     rest = (index for index in range(len(live)) if index not in taken)
     return [next(rest, None) if match is None else match for match in pairs]

@@ -31,7 +31,7 @@ class Reconciler:
     manager: the field manager's name. Sets belong to it, so keep it the same across releases.
     cache: watch our own objects, so that a settled reconcile costs no request. Turn it off for one-shot work.
     cache_namespaces, cache_selector: limit the cache. What lies outside is read directly.
-    parallelism: the most requests that one call has in flight.
+    parallelism: the most requests that one call has in flight. A Controller's worker sends up to four in turn.
     timeout: seconds for each request. A passing fault is retried up to four times, within as long again.
     breaker: hold back writes that would feed an endless loop.
     """

@@ -53,6 +53,9 @@ def test_32_threads_keep_their_connections(plane, pool, credentials):
 
 def test_only_the_named_authority_and_server_name_are_trusted(plane, pool, tmp_path, monkeypatch):
     (tmp_path / "system.pem").write_bytes(plane.ca_certificate)
+    monkeypatch.setattr(
+        "reconcilekit._auth.tls._contexts", {}
+    )  # one may live on that has read the system's file
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "system.pem"))
     commented = "# Főtanúsítvány\n".encode() + plane.ca_certificate
     for trusted in ({}, {"ca": commented, "server_name": "localhost"}):
