@@ -244,6 +244,8 @@ def test_a_webhook_recreates_only_by_calling_the_field_immutable(plane, direct, 
 
 def test_a_policy_that_freezes_changes_recreates_nothing(direct, other):
     name, version = unique("freeze"), "admissionregistration.k8s.io/v1"
+    if other.send("GET", f"/apis/{version}/validatingadmissionpolicies")[0] == 404:
+        pytest.skip("admission policies are served from Kubernetes 1.30")
     updates = {"apiGroups": [""], "apiVersions": ["*"], "resources": ["secrets"], "operations": ["UPDATE"]}
     match = {
         "resourceRules": [updates],
