@@ -113,7 +113,9 @@ def is_over_limit(error: ApiError) -> bool:
 def is_expired(error: BaseException) -> bool:
     """A watch cannot resume: its resourceVersion is too old or, after a restore of etcd, too new."""
     return isinstance(error, ApiError) and (
-        error.status == 410 or "ResourceVersionTooLarge" in error._cause_reasons
+        error.status == 410
+        or "ResourceVersionTooLarge" in error._cause_reasons
+        or "required revision is a future revision" in str(error)  # Kubernetes 1.29 passes etcd's words on
     )
 
 

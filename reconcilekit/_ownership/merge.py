@@ -161,11 +161,16 @@ class Merge:
 
 
 def _pair_by_content(desired: list[Any], live: list[Any]) -> list[int | None]:
-    """Pair unchanged items first, then the rest in order."""
+    """Pair unchanged items first, each with the one in its own place if it can, then the rest in order."""
+    old, new = canonical_items(live), canonical_items(desired)
+    in_place = {index for index, (one, other) in enumerate(zip(old, new, strict=False)) if one == other}
     places = defaultdict(list)  # the last first, so that equal items pair in their order
-    for index, text in reversed(list(enumerate(canonical_items(live)))):
-        places[text].append(index)
-    pairs = [places[text].pop() if places[text] else None for text in canonical_items(desired)]
+    for index in sorted(set(range(len(old))) - in_place, reverse=True):
+        places[old[index]].append(index)
+    pairs = [
+        index if index in in_place else places[text].pop() if places[text] else None
+        for index, text in enumerate(new)
+    ]
     taken = set(pairs)
     rest = (index for index in range(len(live)) if index not in taken)
     return [next(rest, None) if match is None else match for match in pairs]

@@ -255,8 +255,9 @@ class TestAgainst:
     def test_live_objects_that_are_not_desired_are_left_alone(self):
         assert [action.verb for action in against([config_map("a")], [config_map("b")]).actions] == ["create"]
 
-    def test_equal_items_of_a_list_pair_in_their_order(self):
-        thing = manifest("example.com/v1", "Thing", "a", spec={"items": [1, {"unset": None}, 1]})
+    @pytest.mark.parametrize("items", [[1, {"unset": None}, 1], [{"unset": None}, {}]])
+    def test_equal_items_of_a_list_pair_in_their_order(self, items):
+        thing = manifest("example.com/v1", "Thing", "a", spec={"items": items})
         assert not against([thing], [thing])
 
     @given(object_lists)
