@@ -19,6 +19,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
+from unittest import mock
 
 import hypothesis
 import pytest
@@ -714,7 +715,10 @@ def orphan_and_create_a_namesake(lives):
 
 def orphan_during_a_visit(lives):
     lives.create(EVERYTHING - OUTSIDE, True, UP)
-    lives.delete_during_a_visit("Orphan", EVERYTHING - OUTSIDE, IN_FUNCTION)
+    # As when the owners' watch lags. A visit that hears of the deletion ends before it reaches the gate.
+    unheard = property(lambda _: False, lambda *_: None)
+    with mock.patch("reconcilekit._controller.visit.Visitor._is_halted", unheard, create=True):
+        lives.delete_during_a_visit("Orphan", EVERYTHING - OUTSIDE, IN_FUNCTION)
 
 
 def delete_under_a_foreign_finalizer(lives):
