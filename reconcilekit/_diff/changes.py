@@ -9,10 +9,10 @@ from typing import Any, Literal
 import orjson
 
 from reconcilekit._diff.as_yaml import is_multi_line, yaml_lines
-from reconcilekit._diff.compare import Edit, find_edits, is_secret, is_shown_of_secret
+from reconcilekit._diff.compare import Edit, find_edits, is_secret, is_shown_of_secret, with_item_kinds
 from reconcilekit._diff.hunks import hunks
 from reconcilekit._objects.frozen import FrozenMap, Immutable, freeze, thaw
-from reconcilekit._objects.paths import ABSENT, Obj, Path, format_path, maps_in
+from reconcilekit._objects.paths import ABSENT, Obj, Path, format_path
 from reconcilekit._objects.pickling import pickled_by_public_name, public_class
 from reconcilekit._objects.plain import to_plain
 from reconcilekit._objects.text import HIDDEN, clip, inert
@@ -60,7 +60,7 @@ def _shown(value: Any) -> Any:
     if type(value) is not dict:
         return None if value is ABSENT else value
     hiding = is_secret(value)
-    value = _hiding(value, ()) if hiding else value
+    value = _hiding(value, ()) if hiding else with_item_kinds(value)
     return FrozenMap(
         {key: HIDDEN if key == _PLAIN_SECRETS and not hiding else _shown(item) for key, item in value.items()}
     )
@@ -291,14 +291,4 @@ def diff(before: Any, after: Any) -> Diff:
     List items are matched by their Kubernetes key or their name, and `1000m` equals `1` in resources.
     A Secret's values are hidden only if the value says `kind: Secret`: do not diff its bare `data`.
     """
-    return Diff(
-        to_changes(find_edits(_with_secret_kinds(to_plain(before)), _with_secret_kinds(to_plain(after))))
-    )
-
-
-def _with_secret_kinds(value: Any) -> Any:
-    """The server names the kind of a list, and not that of its items."""
-    if isinstance(value, dict) and value.get("kind") == "SecretList":
-        for item in maps_in(value.get("items")):
-            item.setdefault("kind", "Secret")
-    return value
+    return Diff(to_changes(find_edits(to_plain(before), to_plain(after))))

@@ -30,6 +30,7 @@ _MERGE_KEYS: dict[object, Fields] = {
     "topologySpreadConstraints": ("topologyKey", "whenUnsatisfiable"),
 }
 _KEY_TYPES = (str, int, float, bool)
+_KEY_OR_NONE = frozenset({*_KEY_TYPES, type(None)})
 
 
 def merge_key(path: Path, *lists: Sequence[Any]) -> Fields | None:
@@ -62,8 +63,17 @@ def _key_value(item: Any, field: str) -> Any:
 def _keys(items: Sequence[Any], fields: Fields) -> list[Any]:
     """A key of one field is the bare value: tuples would slow long lists by garbage collection."""
     if len(fields) == 1:
-        return [_key_value(item, fields[0]) for item in items]
-    return [key_values(item, fields) for item in items]
+        return _column(items, fields[0])
+    return list(zip(*[_column(items, field) for field in fields], strict=True))
+
+
+def _column(items: Sequence[Any], field: str) -> list[Any]:
+    """`_key_value` of each item, without a call for each where all are well-formed."""
+    default = KEY_DEFAULTS.get(field)
+    values = [item.get(field, default) if type(item) is dict else ABSENT for item in items]
+    if _KEY_OR_NONE.issuperset(map(type, values)):
+        return values
+    return [_key_value(item, field) for item in items]
 
 
 def key_values(item: Any, fields: Fields) -> tuple[Any, ...]:
@@ -263,6 +273,8 @@ def _compare(before: Any, after: Any, path: Path, edits: list[Edit]) -> None:
 
 
 def _compare_maps(before: dict[str, Any], after: dict[str, Any], path: Path, edits: list[Edit]) -> None:
+    if "items" in before or "items" in after:
+        before, after = with_item_kinds(before), with_item_kinds(after)
     start = len(edits)
     touched = [key for key, old in before.items() if after.get(key, ABSENT) is not old]
     for key in sorted([*touched, *(after.keys() - before.keys())]):
@@ -324,6 +336,13 @@ def key_by_key(edit: Edit) -> list[Edit]:
 def is_secret(value: dict[str, Any]) -> bool:
     """Whether this map is a Secret, and not just a reference to one."""
     return value.get("kind") == "Secret" and ("metadata" in value or "data" in value or "stringData" in value)
+
+
+def with_item_kinds(value: dict[str, Any]) -> dict[str, Any]:
+    """The server names the kind of a SecretList, and not that of its items."""
+    if value.get("kind") != "SecretList" or type(items := value.get("items")) is not list:
+        return value
+    return value | {"items": [{"kind": "Secret"} | item if type(item) is dict else item for item in items]}
 
 
 def is_shown_of_secret(path: Path) -> bool:

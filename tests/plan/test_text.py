@@ -159,3 +159,7 @@ def test_the_items_of_a_list_of_secrets_are_hidden_though_they_name_no_kind():
     before = listed("aHVudGVy")
     assert str(rk.diff(before, listed("c2VjcmV0"))) == "~ items[0].data.key: (hidden) -> (hidden)"
     assert before == listed("aHVudGVy")
+    nested = [{"backups": [listed(value)]} for value in ("aHVudGVy", "c2VjcmV0")]
+    for pair in [nested, ({}, nested[1]), (nested[0], {"backups": []})]:
+        shown = str(rk.diff(*pair)) + rk.diff(*pair).to_json()
+        assert "hidden" in shown and "aHVudGVy" not in shown and "c2VjcmV0" not in shown
