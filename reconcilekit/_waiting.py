@@ -14,7 +14,8 @@ from typing import TypeVar
 cancellation: ContextVar[threading.Event | None] = ContextVar("reconcilekit_cancellation", default=None)
 # Set by a worker of the loop. Other owners are visited beside its own, so threads for a few requests gain little.
 among_workers: ContextVar[bool] = ContextVar("reconcilekit_among_workers", default=False)
-_FEW = 4
+FEW_REQUESTS = 4
+CANCEL_SECONDS = 1.0  # how long cancelled work has to end
 
 
 def backoff(
@@ -65,7 +66,7 @@ _Value = TypeVar("_Value")
 
 def map_parallel(function: Callable[[_Item], _Value], items: Sequence[_Item], width: int) -> list[_Value]:
     """Map on at most `width` threads. Each gets the caller's context: log fields and cancellation."""
-    if width < 2 or len(items) <= (_FEW if among_workers.get() else 1):
+    if width < 2 or len(items) <= (FEW_REQUESTS if among_workers.get() else 1):
         return [function(item) for item in items]
     threads = ThreadPoolExecutor(min(width, len(items)), thread_name_prefix="reconcilekit-request")
     try:

@@ -222,16 +222,11 @@ _made_while_disarmed: list[Runtime] | None = None
 def disarm() -> list[Runtime]:
     """Make every way of running a Controller return at once, so that an operator's file can be loaded safely.
 
-    It holds for the whole process, until `rearm`. The list grows by each Runtime that is made from now on.
+    It holds for the rest of the process. The list grows by each Runtime that is made from now on.
     """
     global _made_while_disarmed
     _made_while_disarmed = []
     return _made_while_disarmed
-
-
-def rearm() -> None:
-    global _made_while_disarmed
-    _made_while_disarmed = None
 
 
 def is_disarmed() -> bool:

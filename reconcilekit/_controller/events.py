@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
@@ -22,15 +23,18 @@ EVENTS = Resource("v1", "Event", "events", namespaced=True)
 BURST = 25
 SECONDS_PER_EVENT = 300
 _LONGEST_MESSAGE = 1024
-_TALLY = ("firstTimestamp", "count")
+
+
+class _Tally(NamedTuple):
+    since: str
+    times: int
 
 
 @dataclass(slots=True)
 class EventHistory:
     """Of one owner."""
 
-    # Of each Event, by name, its `firstTimestamp` and `count`.
-    names: LRUCache[str, tuple[str, int]] = field(default_factory=lambda: LRUCache(BURST))
+    names: LRUCache[str, _Tally] = field(default_factory=lambda: LRUCache(BURST))
     paid_until: dict[str, float] = field(default_factory=dict)
 
     def admit(self, event_type: str) -> bool:
@@ -61,7 +65,8 @@ def record_event(
     content = {"type": event_type, "reason": reason, "message": shown(message, _LONGEST_MESSAGE)}
     suffix = digest([engine.manager, metadata["uid"], metadata.get("generation"), content]).hex()[:16]
     name = readable_name(metadata["name"], suffix)
-    if history.names.get(name) and not happened_again:
+    known = history.names.get(name)
+    if known and not happened_again:
         return False
     if not history.admit(event_type):
         measure("events", result="dropped")
@@ -69,25 +74,29 @@ def record_event(
     # The server accepts Events about a cluster-scoped object in "default".
     ref = ObjectRef("", "Event", metadata.get("namespace") or "default", name)
     body: Obj = _body(ref, owner, engine.manager) | content
-    known = history.names.get(name)
     try:
-        # What happened again takes a write in any case, so we try that before we look.
-        is_due = happened_again and known is None and _created(engine, body)
-        if not is_due:
-            earlier: Obj = dict(zip(_TALLY, known, strict=True)) if known else _earlier(engine, ref)
-            is_due = happened_again or not earlier
-            body["firstTimestamp"] = earlier.get("firstTimestamp") or body["firstTimestamp"]
-            body["count"] = earlier.get("count", 0) + is_due
-            if is_due:
-                engine.api.apply(EVENTS, body, engine.manager)
-        if is_due:
-            measure("events", result="written")
+        history.names[name], is_written = _write(engine, body, known, happened_again)
     except ReconcileKitError as error:  # an Event is never worth failing a reconcile for
         measure("events", result="failed")
         log("warning", "event.failed", object=str(ref_of(owner)), reason=reason, error=str(error))
         return False
-    history.names[name] = body["firstTimestamp"], body["count"]
-    return is_due
+    if is_written:
+        measure("events", result="written")
+    return is_written
+
+
+def _write(engine: Engine, body: Obj, known: _Tally | None, happened_again: bool) -> tuple[_Tally, bool]:
+    """The Event's tally afterwards, and whether it took a write."""
+    # What happened again takes a write in any case, so we try that before we look.
+    if happened_again and known is None and _created(engine, body):
+        return _Tally(body["firstTimestamp"], 1), True
+    earlier = known or _earlier(engine, ref_of(body))
+    if earlier and not happened_again:
+        return earlier, False
+    since, times = earlier or ("", 0)
+    tally = _Tally(since or body["firstTimestamp"], times + 1)
+    engine.api.apply(EVENTS, body | {"firstTimestamp": tally.since, "count": tally.times}, engine.manager)
+    return tally, True
 
 
 def _created(engine: Engine, body: Obj) -> bool:
@@ -99,13 +108,14 @@ def _created(engine: Engine, body: Obj) -> bool:
     return False
 
 
-def _earlier(engine: Engine, ref: ObjectRef) -> Obj:
+def _earlier(engine: Engine, ref: ObjectRef) -> _Tally | None:
     try:
-        return engine.api.get(EVENTS, ref) or {}
+        if live := engine.api.get(EVENTS, ref):
+            return _Tally(live.get("firstTimestamp") or "", live.get("count", 0))
     except ApiError as error:
         if not is_forbidden(error):  # many roles may write Events and not read them
             raise
-    return {}
+    return None
 
 
 def _body(ref: ObjectRef, owner: Obj, manager: str) -> Obj:

@@ -54,16 +54,16 @@ class Finalizer:
     _passed: Version = 0  # of a copy that is no newer than `_written`
 
     def state(self, owner: Obj) -> Held:
-        version, shown = version_of(owner), _state(owner, self._owners.manager)
+        version, shown = version_of(owner), held_state(owner, self._owners.manager)
         if (is_behind := is_newer(self.written_version, version)) is not None:
             return self._written if is_behind else shown
         if shown != self._written and version != self._passed:  # only the server knows which is the later
-            self._written, self._passed = _state(self._owners.read(owner), self._owners.manager), version
+            self._written, self._passed = held_state(self._owners.read(owner), self._owners.manager), version
         return self._written
 
     def add(self, owner: Obj, object_set: ObjectSet, scope: Scope, instead_of: Scope | None = None) -> None:
         manager, live = object_set.manager, self._owners.read(owner)
-        is_held, text, _ = _state(live, manager)
+        is_held, text, _ = held_state(live, manager)
         if "deletionTimestamp" in live["metadata"] and not (is_held and object_set.finalizes):
             raise BehindError
         listed = Scope.parse(text or "", object_set)
@@ -73,7 +73,9 @@ class Finalizer:
             if not is_held:
                 present = live["metadata"].get("finalizers")
                 steps += _setting(_FINALIZERS, present, [*(present or ()), finalizer_of(manager)])
-            live = self._owners.patch(live, steps, lambda current: _state(current, manager).scope == wanted)
+            live = self._owners.patch(
+                live, steps, lambda current: held_state(current, manager).scope == wanted
+            )
             if not is_held:
                 log("info", "finalizer.added", finalizer=finalizer_of(manager))
         self._see(owner, live)
@@ -83,7 +85,7 @@ class Finalizer:
         manager, live = self._owners.manager, self._owners.read(owner)
         steps = _annotating(live, _finalized_annotation(manager), live["metadata"]["uid"])
         self._see(
-            owner, self._owners.patch(live, steps, lambda current: _state(current, manager).is_finalized)
+            owner, self._owners.patch(live, steps, lambda current: held_state(current, manager).is_finalized)
         )
 
     def remove(self, owner: Obj, names: list[str]) -> None:
@@ -106,10 +108,11 @@ class Finalizer:
 
     def _see(self, owner: Obj, live: Obj) -> None:
         self._passed = version_of(owner)
-        self.written_version, self._written = version_of(live), _state(live, self._owners.manager)
+        self.written_version, self._written = version_of(live), held_state(live, self._owners.manager)
 
 
-def _state(owner: Obj, manager: str) -> Held:
+def held_state(owner: Obj, manager: str) -> Held:
+    """As this copy of the owner shows it."""
     if not (ours := finalizers_on(owner)) or finalizer_of(manager) not in ours:
         return Held()
     is_finalized = marks.annotation(owner, _finalized_annotation(manager)) == owner["metadata"]["uid"]

@@ -15,7 +15,7 @@ import orjson
 from reconcilekit._api.errors import is_not_permitted
 from reconcilekit._controller.cleanup import childrens_request
 from reconcilekit._controller.context import Context, Inputs, Wait
-from reconcilekit._controller.finalizer import finalizer_of, finalizers_on
+from reconcilekit._controller.finalizer import held_state
 from reconcilekit._controller.functions import Caller, Functions, described
 from reconcilekit._controller.owner import PAUSED, as_offered, check_whole, is_paused
 from reconcilekit._controller.preview_report import OwnerPreview, Preview
@@ -34,7 +34,6 @@ from reconcilekit._plan.action import Action
 from reconcilekit._plan.plan import ActionPlan, ApplyError
 from reconcilekit._reconciler.engine import Engine, apply_error, plan_of
 from reconcilekit._reconciler.work import Request, Work
-from reconcilekit._sets.marks import annotation, scope_annotation
 from reconcilekit._waiting import map_parallel
 
 Progress = Callable[[int, int], None]
@@ -85,8 +84,7 @@ def _preview(engine: Engine, reads: Reads, functions: Functions, body: bytes) ->
             found.waiting = None if wait is None else scrub(wait.message)
             if desired or wait is None:
                 request = childrens_request(engine, settings, owner, wait)
-                if finalizer_of(engine.manager) in finalizers_on(owner):  # it lists what a lost record did
-                    request = replace(request, on_owner=annotation(owner, scope_annotation(engine.manager)))
+                request = replace(request, on_owner=held_state(owner, engine.manager).scope)
                 _plan(found, engine, desired, request)
         except CancelledError:
             raise

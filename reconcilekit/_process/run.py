@@ -21,6 +21,7 @@ from reconcilekit._process.lease import Lease
 from reconcilekit._process.probes import serving
 from reconcilekit._reconciler.reconciler import engine_of
 from reconcilekit._telemetry import log, measure
+from reconcilekit._waiting import CANCEL_SECONDS
 from reconcilekit.aio._bridge import EventLoop
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ _LONGEST_LEASE = 2**31 - 1  # leaseDurationSeconds is an int32
 # The main thread polls, because a signal handler may take no lock and so cannot wake it.
 _TICK = 0.02
 # With SHUTDOWN_SECONDS for the visits, all this fits in the 30 s that a pod has by default.
-_REPLY_SECONDS, _RELEASE_SECONDS, _CANCEL_SECONDS = 3.0, 5.0, 1.0
+_REPLY_SECONDS, _RELEASE_SECONDS = 3.0, 5.0
 
 _running = threading.Lock()
 
@@ -194,7 +195,7 @@ class _Process:
             measure("leader", -1)
         if self._lease is not None and self._election is not None:
             self._leave_election(self._lease, self._election)
-        self._linger(self._is_idle, _CANCEL_SECONDS)
+        self._linger(self._is_idle, CANCEL_SECONDS)
         for runtime in self._runtimes:
             if runtime.loop.is_idle:
                 runtime.finish(raises=False)
@@ -215,7 +216,7 @@ class _Process:
         if is_in_flight:
             log("warning", "lease.kept", lease=str(lease))
         else:
-            election.join(_CANCEL_SECONDS if self._is_hurried else _RELEASE_SECONDS)
+            election.join(CANCEL_SECONDS if self._is_hurried else _RELEASE_SECONDS)
 
     def _linger(self, is_done: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -12,7 +12,7 @@ from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._sets.marks import SET_LABEL, ObjectSet
-from reconcilekit._waiting import map_parallel
+from reconcilekit._waiting import FEW_REQUESTS, map_parallel
 
 # From this many objects on, one list is cheaper than a GET each.
 _WORTH_A_LIST = 3
@@ -86,7 +86,8 @@ class Reader:
         }
 
     def _run(self, tasks: list[partial[_Value]]) -> list[_Value]:
-        return map_parallel(lambda task: task(), tasks, self._width)
+        """Decoding a list holds the GIL, so threads for a few of them add more CPU than they save time."""
+        return map_parallel(lambda task: task(), tasks, self._width if len(tasks) > FEW_REQUESTS else 1)
 
     def _labelled(
         self, resource: Resource, refs: list[ObjectRef], object_set: ObjectSet

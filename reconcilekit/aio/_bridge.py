@@ -15,13 +15,12 @@ from reconcilekit._controller.context import Wait
 from reconcilekit._controller.loop import HUNG_AFTER
 from reconcilekit._objects.errors import ClosedError
 from reconcilekit._objects.reading import Tally
-from reconcilekit._waiting import cancellation, pause
+from reconcilekit._waiting import CANCEL_SECONDS, cancellation, pause
 
 _Value = TypeVar("_Value")
 _Arguments = ParamSpec("_Arguments")
 
 CALLS_AT_ONCE = 64
-_CANCEL_SECONDS = 1.0
 
 
 class Threads:
@@ -178,7 +177,7 @@ class EventLoop:
 
     def close(self) -> None:
         self.loop.call_soon_threadsafe(self._closed.set)
-        self._thread.join(_CANCEL_SECONDS)
+        self._thread.join(CANCEL_SECONDS)
 
     def _run(self) -> None:
         self.loop.call_soon(self._beat)

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry
 
 import reconcilekit as rk
 from reconcilekit import aio
-from reconcilekit._controller.controller import disarm, rearm, runtime_of
+from reconcilekit._controller.controller import disarm, runtime_of
 from reconcilekit._http import guards
 from reconcilekit._process import fence, run
 from reconcilekit.metrics import Metrics
@@ -281,7 +281,8 @@ def test_a_refused_watch_is_unhealthy_and_an_outage_only_unready(
         eventually(lambda: probe(port, "/healthz")[0] == health)
 
 
-def test_nothing_starts_while_disarmed(new_controller, credentials, new_owner, audit):
+def test_nothing_starts_while_disarmed(new_controller, credentials, new_owner, audit, monkeypatch):
+    monkeypatch.setattr("reconcilekit._controller.controller._made_while_disarmed", None)  # to undo `disarm`
     new_owner()
     calls, reconciler, made = Calls(children), aio.Reconciler(credentials, manager="async"), disarm()
     try:
@@ -291,7 +292,6 @@ def test_nothing_starts_while_disarmed(new_controller, credentials, new_owner, a
         with first:
             asyncio.run(second.run())
     finally:
-        rearm()
         asyncio.run(reconciler.close())
     assert made == [runtime_of(first), runtime_of(second)]
     assert (calls.count, audit.requests) == (0, [])
