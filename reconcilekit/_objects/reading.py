@@ -102,10 +102,11 @@ class Tally:
 class Source:
     """One of the caller's objects, not yet copied. In a `with` block, errors get to name it."""
 
-    __slots__ = ("_position", "_ref", "_tally", "given", "origin")
+    __slots__ = ("_extent", "_position", "_ref", "_tally", "given", "origin")
 
     def __init__(self, given: Obj, origin: str, position: int, tally: Tally | None = None) -> None:
         self._tally = tally
+        self._extent: tuple[int, int] | None = None
         self.given = given
         self.origin = origin
         self._position = position
@@ -121,10 +122,18 @@ class Source:
 
     def copy(self) -> Obj:
         copied, extent = measured_copy(self.given)
-        if self._tally is not None:  # objects that share a value are small until they are copied
-            tally, self._tally = self._tally, None
-            tally.add(0, *extent or ())
+        self._count(extent)
         return cast(Obj, copied)
+
+    def count_as(self, twin: "Source") -> None:
+        """In place of a copy, because an equal object has been copied before."""
+        with self:
+            self._count(twin._extent)
+
+    def _count(self, extent: tuple[int, int] | None) -> None:
+        if self._tally is not None:  # objects that share a value are small until they are copied
+            tally, self._tally, self._extent = self._tally, None, extent
+            tally.add(0, *extent or ())
 
     @property
     def place(self) -> str:

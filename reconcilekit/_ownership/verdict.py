@@ -96,6 +96,7 @@ class Verdict:
     owners: FieldOwners  # of `base`
     body: Obj = field(repr=False)  # what to apply over `base`
     merged: Obj | None = field(default=None, repr=False)  # `body` merged literally into `base`, if known
+    likely: Obj | None = field(default=None, repr=False)  # the same, with what may be defaults left in place
     managers: set[str] = field(default_factory=set)
     evictions: list[Path] = field(default_factory=list)  # foreign fields that an apply would leave there
     moves_ownership: bool = False
@@ -125,13 +126,19 @@ def judge(intent: Intent, live: Obj, *, adopt: bool) -> Verdict | None:
     if claim:
         return _predict(intent, live, owners, body, claim, [])
 
+    digest = marks.annotation(live, marks.DIGEST_ANNOTATION)
+    reason = "intent" if digest else "drift"
+    # With no other manager, drift has nobody to name and nothing to evict. A new intent's edits then say it all.
+    is_new_and_only_ours = digest != intent.digest and not owners.others
+    if is_new_and_only_ours and (verdict := _predict(intent, live, owners, body, reason, [])).edits:
+        return verdict
+
     found = _all_drift(intent, live, owners, body) + _secret_drift(intent, live, owners)
     drifts = [drift for drift in found if drift.type is not DriftType.SHARED]
-    digest = marks.annotation(live, marks.DIGEST_ANNOTATION)
     if digest != intent.digest:
         # An item may be missing because it is new, and then what resembles it is no renaming.
         drifts = [drift for drift in drifts if drift.type is not DriftType.RENAMED]
-        verdict = _predict(intent, live, owners, body, "intent" if digest else "drift", drifts)
+        verdict = _predict(intent, live, owners, body, reason, drifts)
         # The same state, spelt otherwise or digested by another release, is no reason to write.
         is_needed = verdict.edits or verdict.inexact or found or not _is_in_our_version(intent, live)
         return verdict if is_needed else None
@@ -229,8 +236,10 @@ def _predict(
     merge = Merge(built_in=built_in, literal=True)
     merged = merge(moved, body, owners)
     likely = literal = _edits_worth_a_write(moved, merged)
+    verdict.likely = merged
     if merge.is_ambiguous:
-        likely = _edits_worth_a_write(moved, Merge(built_in=built_in)(moved, body, owners))
+        verdict.likely = Merge(built_in=built_in)(moved, body, owners)
+        likely = _edits_worth_a_write(moved, verdict.likely)
     removes = any(edit.after is ABSENT or edit.after == [] for edit in literal)
     evicted = [edit for drift in drifts if drift.type is DriftType.INTRUDED for edit in drift.edits]
 

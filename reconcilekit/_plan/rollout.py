@@ -1,5 +1,6 @@
 """Whether a change replaces running pods, by the rules of each built-in workload's controller."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from reconcilekit._diff.compare import find_edits
@@ -70,16 +71,22 @@ def _number(obj: Obj, *names: str, default: int = 0) -> int:
 def _templates_differ(before: Any, after: Any) -> bool:
     if before == after:
         return False
-    if any(old and new and old != new for old, new in zip(_images(before), _images(after), strict=False)):
-        return True  # the usual change, and no default can explain it
+    for (place, old), (same_place, new) in zip(_settings(before), _settings(after), strict=False):
+        if place == same_place and old and new and old != new:
+            return True  # the usual change, and no default can explain it
     before, after = _defaulted(before, "template"), _defaulted(after, "template")
     # A merge knows which empty values the server drops, and keeps what only its first side has.
     merge = Merge(built_in=True)
     return any(find_edits(one, merge(one, other)) for one, other in ((before, after), (after, before)))
 
 
-def _images(template: Any) -> list[Any]:
-    return [container.get("image") for container in maps_in(dig(template, "spec", "containers"))]
+def _settings(template: Any) -> Iterator[tuple[Any, Any]]:
+    """The images and the variables of its containers, each with its place."""
+    containers = maps_in(dig(template, "spec", "containers"))
+    yield from enumerate(container.get("image") for container in containers)
+    for container in containers:
+        for variable in maps_in(container.get("env")):
+            yield (container.get("name"), variable.get("name")), variable.get("value")
 
 
 _CONTAINER = {

@@ -17,8 +17,9 @@ from reconcilekit._plan.plan import ActionPlan, ApplyError, NotReadyError, Outco
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.executor import Executor, Progress
 from reconcilekit._reconciler.gate import Gate, left_alone, why_it_lingers
+from reconcilekit._reconciler.intents import IntentReader
 from reconcilekit._reconciler.memory import Memory, SetMemory
-from reconcilekit._reconciler.planner import Planner, read_desired
+from reconcilekit._reconciler.planner import Planner
 from reconcilekit._reconciler.policy_paths import PolicyPaths
 from reconcilekit._reconciler.pruner import Pruner
 from reconcilekit._reconciler.reader import Reader
@@ -48,7 +49,7 @@ class Engine:
         discovery: Discovery | None = None,
     ) -> None:
         self.pid = os.getpid()
-        self.api, self.manager, self._kinds = api, manager, kinds
+        self.api, self.manager = api, manager
         self.discovery = discovery or Discovery(api)
         self._memory = memory = Memory()
         self.subscribers = Subscribers(memory.set_with_id)
@@ -60,6 +61,7 @@ class Engine:
             Writer(api, gate),
             Records(api, self.cache, gate, self.breaker),
         )
+        self._intents = IntentReader(kinds, self.discovery)
         self._planner = Planner(self.cache, reader, writer, gate, memory, self.breaker, width)
         self._policy_paths = PolicyPaths(api)
         self._pruner = Pruner(self.cache, reader, records, gate, self.discovery, kinds, width)
@@ -145,7 +147,7 @@ class Engine:
     def prepare(self, objects: list[Any], request: Request) -> Work:
         self._memory.forget_vanished(self.cache.set_ids)
         work = Work(request, self._memory.of(request.set))
-        read_desired(objects, work, self._kinds, self.discovery)
+        self._intents.read(objects, work)
         return work
 
     def plan(self, objects: list[Any], request: Request) -> Work:
@@ -157,8 +159,12 @@ class Engine:
         if request.owner_is_going and objects:
             return _nothing_to_do(work, OwnerState.DELETING)
         self._planner.plan_writes(work)
+        self._intents.keep_settled(work)
         self._policy_paths.check(work)
-        if not request.in_loop and any(step.action.verb == "create" for step in work.writes):
+        missing = {step.action.ref for step in work.writes if step.action.verb == "create"}
+        if request.confirm_owner and not missing.isdisjoint(work.memory.existing):
+            request.confirm_owner()  # a child may have vanished because its owner did
+        if missing and not request.in_loop:
             work.owner_state = state = self._gate.owner_state(request.set.owner)
             if state in (OwnerState.DELETING, OwnerState.ORPHANING):
                 return _nothing_to_do(work, state)
@@ -181,6 +187,8 @@ class Engine:
             work.memory = self._memory.of(work.request.set)  # a plan may have been kept for long
             self.breaker.begin(work)
         outcomes = self._executor.run(work, dry_run=dry_run, progress=progress)
+        if not dry_run and work.request.confirm_owner:
+            _note_existing(work, outcomes)
         if not dry_run and work.record_error is None:
             try:
                 self._pruner.update_record(work, outcomes)
@@ -212,6 +220,13 @@ class Engine:
 
 def plan_of(work: Work) -> ActionPlan:
     return ActionPlan((step.action for step in (*work.writes, *work.deletions) if not step.error), work.kept)
+
+
+def _note_existing(work: Work, outcomes: tuple[Outcome, ...]) -> None:
+    known = set(work.memory.existing)
+    unmade = {each.action.ref for each in outcomes if each.action.verb == "create" and each.status != "done"}
+    desired = work.intents.keys() | (known if work.request.is_partial else ())
+    work.memory.existing = tuple(desired - (unmade - known))
 
 
 def _nothing_to_do(work: Work, state: OwnerState) -> Work:

@@ -293,12 +293,15 @@ class _Run:
         def has_intruder() -> bool:
             """Someone may have added what only a patch removes, just before an apply that had no guard."""
             has_others = FieldOwners.of(reply, intent.set.manager).others
-            if step.live is None or intent.is_collected or not has_others:
+            if intent.is_collected or not has_others:
                 return False
             verdict = judge(intent, reply, adopt=True)
             return verdict is not None and bool(verdict.evictions)
 
-        self._tools.memory.note_settled(intent, reply, store, unless=has_intruder)
+        if step.live is None:
+            self._tools.memory.note_created(intent, reply, store)
+        else:
+            self._tools.memory.note_settled(intent, reply, store, unless=has_intruder)
 
     def _obstacle(self, step: Step, intent: Intent) -> Outcome | None:
         work, definition = self._work, self._work.definitions.get(intent.ref)

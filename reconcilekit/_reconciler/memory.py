@@ -60,6 +60,7 @@ class SetMemory:
     set: ObjectSet
     lock: threading.Lock = field(default_factory=threading.Lock)  # held for one pass
     members: frozenset[ObjectRef] = frozenset()  # as of the last prune, to find one that lost its label
+    existing: tuple[ObjectRef, ...] = ()  # of the desired, those that the loop has ever found or made
     streak: Streak | None = None
     # The input's version. For each field, how many passes in a row wanted something new, and the last intent.
     unstable: tuple[Hashable, dict[tuple[ObjectRef, str], tuple[int, str]]] | None = None
@@ -134,6 +135,8 @@ class Memory:
             return True
         if proves_settled(intent, entry.outline):
             entry.proven, entry.sensitive = intent.token, False
+            with self._lock:
+                self._settled.pop(entry.uid, None)
             return True
         entry.sensitive = True
         return self._recall(entry.uid) == (entry.content, intent.token)
@@ -148,9 +151,18 @@ class Memory:
         """We have just written `live`, or found nothing to write. `unless` is asked if its outline is no proof."""
         entry = store.remember(live) if store else None
         if (entry is None or not self.is_entry_settled(intent, entry)) and not unless():
-            content = entry.content if entry else content_hash(live)
-            with self._lock:
-                self._settled[live["metadata"].get("uid", "")] = (content, intent.token)
+            self._note(intent, live, entry)
+
+    def note_created(self, intent: Intent, live: Obj, store: Store | None) -> None:
+        """The proof is left to the next plan. Until then, any change to the object counts as drift."""
+        if entry := store.remember(live) if store else None:
+            entry.sensitive = True
+        self._note(intent, live, entry)
+
+    def _note(self, intent: Intent, live: Obj, entry: Entry | None) -> None:
+        content = entry.content if entry else content_hash(live)
+        with self._lock:
+            self._settled[live["metadata"].get("uid", "")] = (content, intent.token)
 
     def _recall(self, uid: str) -> tuple[bytes, str] | None:
         with self._lock:

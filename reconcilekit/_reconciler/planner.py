@@ -1,18 +1,14 @@
-"""Deciding what to write: read the desired objects, ask the cache, read the rest, and judge each."""
+"""Deciding what to write: ask the cache about each intent, read the rest, and judge each."""
 
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Any
 
-from reconcilekit._api.discovery import Discovery, defined_by
-from reconcilekit._api.wire import Resource
+from reconcilekit._api.discovery import defined_by
 from reconcilekit._kinds.readiness import Readiness
-from reconcilekit._kinds.table import CRD, NAMESPACE, Kinds
-from reconcilekit._objects.errors import ApiError, InputError, OwnershipError, ReconcileKitError, RefusedError
+from reconcilekit._objects.errors import ApiError, OwnershipError, ReconcileKitError, RefusedError
 from reconcilekit._objects.identity import ObjectRef
-from reconcilekit._objects.paths import ABSENT, Obj, dig, remove
+from reconcilekit._objects.paths import ABSENT, Obj, remove
 from reconcilekit._objects.plain import clone
-from reconcilekit._objects.reading import repeated, sources
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.merge import Merge
 from reconcilekit._ownership.reply import confirmed, happened
@@ -26,63 +22,11 @@ from reconcilekit._reconciler.reader import Reader
 from reconcilekit._reconciler.work import Step, Work
 from reconcilekit._reconciler.writer import ImmutableError, Writer
 from reconcilekit._sets import members
-from reconcilekit._sets.desired import Desired
 from reconcilekit._waiting import map_parallel
 from reconcilekit._watch.cache import Cache
 
 _MISSING = Readiness(False, "it does not exist yet")
 _OUTDATED = Readiness(False, "it is yet to be updated")
-
-
-def read_desired(objects: list[Any], work: Work, kinds: Kinds, discovery: Discovery) -> None:
-    """Turn a caller's objects into intents. Every fault of the input is found here, before any write."""
-    request = work.request
-    all_desired = [
-        Desired(source, kinds, owner_annotations=request.owner_annotations) for source in sources(objects)
-    ]
-    if not all_desired and request.prune and not request.allow_empty:
-        raise InputError(
-            f"nothing is desired, so pruning would delete all of {request.set}. "
-            "If that is meant, pass allow_empty=True (--allow-empty)"
-        )
-    crds = {
-        (str(dig(desired.body, "spec", "group")), str(dig(desired.body, "spec", "names", "kind"))): desired
-        for desired in all_desired
-        if desired.ref[:2] == CRD
-    }
-    resources: dict[tuple[str, str], Resource] = {}
-    unserved: dict[tuple[str, str], str] = {}
-    first_stage = min((desired.policy.stage for desired in all_desired), default=0)
-    for desired in sorted(all_desired, key=lambda desired: desired.policy.stage):
-        ref, crd = desired.ref, crds.get(desired.ref[:2])
-        with desired.source:
-            key = (desired.api_version, ref.kind)
-            if key not in resources:
-                served = (crd and defined_by(crd.body, *key)) or discovery.find(*key)
-                if served is None and (crd or desired.policy.stage == first_stage):
-                    raise discovery.unknown(*key)
-                if served is None:  # an earlier stage may install it
-                    unserved[key] = str(discovery.unknown(*key)).removeprefix("kind: ")
-                    other = discovery.find_any_version(*ref[:2])
-                    served = Resource(*key, "", other is None or other.namespaced, watchable=False)
-                resources[key] = served
-        desired.place_in((ref.namespace or request.namespace) if resources[key].namespaced else "")
-        intent = Intent(desired, request.set, delete_protected=request.delete_protected)
-        if work.intents.setdefault(intent.ref, intent) is not intent:
-            raise repeated(intent.ref, work.intents[intent.ref].desired.source, desired.source)
-        work.resources[intent.ref] = resources[key]
-        if key in unserved:
-            work.unserved[intent.ref] = unserved[key]
-        if crd:
-            work.definitions[intent.ref] = crd.ref._replace(namespace="")
-    work.intents = dict(
-        sorted(work.intents.items(), key=lambda item: (item[1].policy.stage, kinds.position(item[0])))
-    )
-    for ref, intent in work.intents.items():
-        for needed in (work.definitions.get(ref), ObjectRef(*NAMESPACE, "", ref.namespace)):
-            if needed in work.intents and work.intents[needed].policy.stage > intent.policy.stage:
-                with intent.desired.source:
-                    raise InputError(f"a cycle: it needs {needed}, whose later stage waits for it")
 
 
 @dataclass(frozen=True, slots=True)
@@ -272,10 +216,12 @@ def _keeping(work: Work, intent: Intent) -> Intent:
 def _rolls(ref: ObjectRef, live: Obj, verdict: Verdict) -> bool:
     if ref[:2] not in ROLLING or not any(edit.path[0] == "spec" for edit in verdict.edits):
         return False
-    after = clone(Merge(built_in=True)(verdict.base, verdict.body, verdict.owners))
-    for edit in verdict.edits:  # a merge keeps what only a patch removes
-        if edit.after is ABSENT and not isinstance(edit.path[-1], int):
-            remove(after, edit.path)
+    after = verdict.likely or Merge(built_in=True)(verdict.base, verdict.body, verdict.owners)
+    # A merge keeps what only a patch removes.
+    removed = [e.path for e in verdict.edits if e.after is ABSENT and not isinstance(e.path[-1], int)]
+    after = clone(after) if removed else after
+    for path in removed:
+        remove(after, path)
     return update_rolls(ref, live, after)
 
 

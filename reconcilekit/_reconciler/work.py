@@ -1,6 +1,6 @@
 """What a plan needs in order to be carried out. Users see only the ActionPlan."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
@@ -50,12 +50,12 @@ class Request:
     in_loop: bool = False  # the owner comes from a watch, and what must wait is left to a later visit
     is_partial: bool = False  # the function waits, so this is not the whole set and nothing is deleted
     origin: int = field(default=0, compare=False)  # see origins.py
-    is_echo: bool = field(
-        default=False, compare=False
-    )  # only our own writes have changed what the function read
+    is_echo: bool = field(default=False, compare=False)  # only our writes have changed what the function read
     may_create_unseen: bool = field(default=False, compare=False)  # see `Work.is_first`
     is_only_call: bool = False  # no later call will finish what must wait for a deletion
     add_finalizer: AddFinalizer | None = field(default=None, compare=False)
+    # Raises unless the server still has the owner as the loop's watch showed it.
+    confirm_owner: Callable[[], None] | None = field(default=None, compare=False)
 
 
 def identify(
@@ -128,9 +128,8 @@ class Work:
     intents: dict[ObjectRef, Intent] = field(default_factory=dict)
     resources: dict[ObjectRef, Resource] = field(default_factory=dict)
     definitions: dict[ObjectRef, ObjectRef] = field(default_factory=dict)  # each object's CRD, if in this set
-    unserved: dict[ObjectRef, str] = field(
-        default_factory=dict
-    )  # an earlier stage may yet install their kind
+    unserved: dict[ObjectRef, str] = field(default_factory=dict)  # an earlier stage may install their kind
+    reusable: dict[bytes, Intent] = field(default_factory=dict)  # by a snapshot of the caller's object
     writes: list[Step] = field(default_factory=list)
     deletions: list[Step] = field(default_factory=list)
     readiness: dict[ObjectRef, Readiness] = field(default_factory=dict)

@@ -20,6 +20,7 @@ from reconcilekit._kinds.table import KindInfo
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.limits import shallow
 from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._objects.versions import Version, is_newer, parse_version, version_of
 from reconcilekit._ownership.verdict import content_hash, outline
@@ -32,6 +33,7 @@ from reconcilekit._watch.machine import WatchMachine, WatchState
 ECHO_TIMEOUT = 2.0
 _GIVE_UP_AFTER = 10.0
 _VERSIONS_RECALLED = 4096
+_WORTH_COMPRESSING = 2048  # bytes of an outline. zlib takes long to set up, and gives up the GIL
 _versions = itertools.count(1)
 
 
@@ -79,13 +81,16 @@ class Entry:
             name = type(error).__name__
             log("error", "readiness.failed", object=str(ref_of(live)), error=name)
             self.readiness = Readiness(False, f"its readiness rule raised {name}")
-        self._outline = zlib.compress(orjson.dumps(outline(live, manager), option=orjson.OPT_SORT_KEYS), 1)
+        text = canonical(outline(live, manager))
+        # A copy in either case, because orjson's result holds on to a larger buffer.
+        self._outline = zlib.compress(text, 1) if len(text) > _WORTH_COMPRESSING else bytes(memoryview(text))
         self.proven = ""
         self.sensitive = False
 
     @property
     def outline(self) -> Obj:
-        shape: Obj = orjson.loads(zlib.decompress(self._outline))
+        is_json = self._outline.startswith(b"{")
+        shape: Obj = orjson.loads(self._outline if is_json else zlib.decompress(self._outline))
         return shape
 
     def looks_like(self, other: "Entry") -> bool:

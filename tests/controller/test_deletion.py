@@ -76,6 +76,36 @@ def test_an_orphaning_during_a_visit_puts_no_reference_back(start, new_reconcile
     assert [references(other, each) for each in (login, config_map(), record(other))] == [[], [], []]
 
 
+@pytest.mark.parametrize("prune", [True, False])
+def test_a_child_that_is_collected_during_a_visit_is_not_made_again(
+    start, new_reconciler, new_owner, other, plane, prune
+):
+    entered, collected = threading.Event(), threading.Event()
+
+    def children(owner):
+        if owner["spec"]["colour"] == "red":
+            entered.set()
+            collected.wait(30)
+        return [config_map()]
+
+    def reads_of_owner():
+        return [each for each in proxy.requests if each.method == "GET" and each.uri.endswith("shops/shop")]
+
+    with FaultyProxy(plane) as proxy:
+        reconciler = new_reconciler(using=proxy.credentials, cache=False)
+        controller, owner = start(children, reconciler, prune=prune), new_owner()
+        await_reason(other, owner)
+        other.patch(owner, {"spec": {"colour": "red"}})
+        assert entered.wait(30)
+        proxy.silence_watches()  # so the loop hears of neither deletion
+        other.delete(owner), other.delete(config_map())
+        before = len(reads_of_owner())
+        collected.set()
+        eventually(lambda: len(reads_of_owner()) > before)
+        controller.stop()
+    assert other.get(config_map()) is None
+
+
 @pytest.mark.parametrize("orphaned", [True, False])
 @pytest.mark.parametrize("has_local_child", [True, False])
 def test_an_orphaning_while_the_operator_is_down_is_told_from_a_deletion(
