@@ -221,27 +221,28 @@ def test_a_replica_set_beside_the_deployment_controller(cluster, compare):
 
 
 def waits_during_backlog(fleet, used):
-    """Seconds from an owner's change to its child's, for changes made between a restart's first and last visit."""
+    """Seconds from an owner's change to its child's. One change follows another, from a restart's first visit on."""
     eventually(lambda: used()["calls"])
     waits = []
-    for name in fleet.names[::-1][:5]:
-        if used()["calls"] >= len(fleet.names):
-            break
+    for name in sorted(fleet.names, reverse=True):  # a list has these last
         began = time.perf_counter()
         fleet.other.patch(fleet.owner(name), {"spec": {"colour": "green"}})
         eventually(lambda name=name: fleet.other.get(config_map(name))["data"]["colour"] == "green")
         waits.append(time.perf_counter() - began)
+        time.sleep(1)
+        if used()["calls"] >= len(fleet.names):
+            break
     return waits
 
 
 def at_scale(fleet):
     count = len(fleet.names)
-    with fleet.operator("reconcilekit", "settings") as used:
+    with fleet.operator("reconcilekit", "application") as used:
         fleet.warm_up()
         create, _ = fleet.cost(fleet.create, lambda: used()["cpu"])
         first = used()
-    assert fleet.count("v1", "ConfigMap") == count
-    with fleet.operator("reconcilekit", "settings") as used:
+    assert fleet.count("v1", "ServiceAccount") == count
+    with fleet.operator("reconcilekit", "application") as used:
         waits = waits_during_backlog(fleet, used)
         fleet.await_visits(used)
         second = used()
@@ -252,14 +253,13 @@ def at_scale(fleet):
         "restart": second["cpu"] / count,
         "memory": grown / count,
         "peak": first["imported"] + grown,
-        "first wait": waits[0],
-        "later wait": max(waits[1:]),
+        "wait": max(waits),
     }
 
 
 def test_ten_times_the_owners(cluster, compare):
     small, large = (at_scale(Fleet(*cluster, count)) for count in (1000, 10_000))
-    fleet = "10,000 owners with one ConfigMap"
+    fleet = "10,000 owners with four children"
     for key, work, unit in [
         ("create", "Operator's CPU to create", "s"),
         ("restart", "Operator's CPU to restart", "s"),
@@ -268,11 +268,7 @@ def test_ten_times_the_owners(cluster, compare):
         compare(
             f"{work}, for each of {fleet}", "each of 1,000", large[key], small[key], at_most=1.2, unit=unit
         )
-    for key, when in [
-        ("first wait", "made at the first visit, while owners are still being listed"),
-        ("later wait", "the slowest of the next four, made during the backlog"),
-    ]:
-        work = f"A change reaching its child as {fleet} restart: {when}"
-        compare(work, "a limit of 2 s", large[key], 2, at_most=1)
+    work = f"The slowest change to reach its child during the restart of {fleet}"
+    compare(work, "a limit of 2 s", large["wait"], 2, at_most=1)
     work = f"Peak memory of the process, for {fleet}"
     compare(work, "a limit of 400 MiB", large["peak"], 400 * MIB, at_most=1, unit="B")

@@ -20,7 +20,7 @@ from reconcilekit._objects.selectors import Selector
 from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 from reconcilekit._telemetry import log
-from reconcilekit._watch.machine import WatchMachine
+from reconcilekit._watch.machine import WatchMachine, WatchState
 
 
 class Controller:
@@ -153,7 +153,9 @@ class Runtime:
         resource, query = engine.discovery.require(*self.type), {"labelSelector": self.selector.text}
         with self._lock:
             self.require_unused()
-            self._machine = machine = WatchMachine(engine.api, resource, self.namespace, query, patience=inf)
+            self._machine = machine = WatchMachine(
+                engine.api, resource, self.namespace, query, patience=inf, watches_while_listing=True
+            )
             if not self._stopped:
                 self.loop.start(on_closed=self.stop)
                 run, name = contextvars.copy_context().run, f"reconcilekit-watch-{resource.plural}"
@@ -199,7 +201,7 @@ class Runtime:
                 if change == "DELETED":
                     self.loop.forget(ref_of(owner), owner["metadata"]["uid"])
                 else:
-                    self.loop.offer(owner, is_listed=not machine.position)
+                    self.loop.offer(owner, is_listed=machine.state is WatchState.LISTING)
         except Exception as error:
             self.failure = error
             said = str(error) if isinstance(error, ReconcileKitError) else type(error).__name__

@@ -20,12 +20,12 @@ from reconcilekit._controller.functions import Functions, contained, is_timed, r
 from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, as_offered, input_digest
 from reconcilekit._controller.queue import Urgency, WorkQueue
 from reconcilekit._controller.reads import Reads
-from reconcilekit._controller.visit import Visited, Visitor
+from reconcilekit._controller.visit import GivingWayError, Visited, Visitor
 from reconcilekit._objects.errors import ClosedError
 from reconcilekit._objects.identity import ObjectRef, group_of, ref_of
 from reconcilekit._objects.limits import was_cut
 from reconcilekit._objects.paths import Obj, dig
-from reconcilekit._objects.plain import canonical
+from reconcilekit._objects.plain import packed
 from reconcilekit._objects.text import inert
 from reconcilekit._objects.versions import Version, is_newer, version_of
 from reconcilekit._plan.plan import Result
@@ -125,7 +125,7 @@ class Loop:
     def offer(self, owner: Obj, *, is_listed: bool) -> None:
         """`is_listed` says that it comes from a list, such as the first, and not from an event."""
         owner, metadata = as_offered(owner), owner["metadata"]
-        ref, stated, body = ref_of(owner), input_digest(owner), canonical(owner)
+        ref, stated, body = ref_of(owner), input_digest(owner), packed(owner)
         with self._lock:
             if self._stopped:
                 return
@@ -246,7 +246,6 @@ class Loop:
         requeueing.set(True)
         among_workers.set(True)
         while self._is_wanted() and (ref := self._queue.take()) is not None:
-            in_a_hurry.set(partial(self._queue.holds_up_an_edit, ref))
             try:
                 with bound(set=str(ref)):
                     self._visit(ref)
@@ -272,11 +271,14 @@ class Loop:
             tracked.has_timed_out = False
             self._visits[threading.current_thread()] = ref, tracked
         cancellation.set(tracked.cancelled)
+        in_a_hurry.set(partial(self._hurry, ref, tracked))
         try:
             visited = tracked.visitor.visit(orjson.loads(body), verify=verify, is_cut=was_cut(body))
         except (OwnerGoneError, CancelledError) as error:
             # A 404 may be a stray one, so only the watch makes us forget an owner. Until then, look first.
             visited, verify = Visited(error), True
+        except GivingWayError as error:
+            visited = Visited(error)
         outcome = visited.outcome
         is_watched = (
             visited.are_reads_watched
@@ -289,6 +291,9 @@ class Loop:
                 return
             tracked.is_visited = False
             tracked.verify |= verify and isinstance(outcome, Exception) and result_in(outcome) is None
+            if isinstance(outcome, GivingWayError):
+                self._queue.put_back(ref)
+                return
             tracked.rewrites = tracked.rewrites + 1 if tracked.visitor.written_versions - written else 0
             tracked.known_versions += tuple(tracked.visitor.written_versions)
             delay = self._next_visit(tracked, outcome, is_watched)
@@ -296,6 +301,16 @@ class Loop:
                 ref, min(delay, visited.revisit) if visited.revisit and not tracked.failures else delay
             )
             self._follow_others(ref, tracked)
+
+    def _hurry(self, ref: ObjectRef, tracked: _Tracked) -> bool:
+        """Asked during a long first list. An edit reads directly, and any other visit gives way to one."""
+        if self._queue.serves_an_edit(ref):
+            return True
+        if not self._queue.holds_up_an_edit(ref):
+            return False
+        if tracked.visitor.caller.since is None:  # else it is the user's function that waits
+            raise GivingWayError
+        return True
 
     def _notices_will_tell(self, ref: ObjectRef, result: Result) -> bool:
         """Whether all that the set waits for is its owner, or objects that the cache watches."""

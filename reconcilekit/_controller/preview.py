@@ -28,7 +28,7 @@ from reconcilekit._objects.frozen import FrozenMap
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.limits import was_cut
 from reconcilekit._objects.paths import Obj
-from reconcilekit._objects.plain import canonical
+from reconcilekit._objects.plain import packed
 from reconcilekit._objects.text import concealing, inert, scrub
 from reconcilekit._plan.action import Action
 from reconcilekit._plan.plan import ActionPlan, ApplyError
@@ -57,7 +57,7 @@ def survey(engine: Engine, functions: Functions, owners: Iterable[Obj], progress
     with guarding(refuse_writes), closing(Reads(engine, lambda owner: None)) as reads:
         # As JSON, because a fleet's owners are many, and each is needed only for a moment.
         listed = [
-            canonical(as_offered(owner)) for owner in owners if "deletionTimestamp" not in owner["metadata"]
+            packed(as_offered(owner)) for owner in owners if "deletionTimestamp" not in owner["metadata"]
         ]
         found: list[OwnerPreview] = []
 

@@ -62,11 +62,19 @@ class WorkQueue(Generic[_Key]):
                 self._changed.wait(min([due - now for due, _, _ in heads] + [threading.TIMEOUT_MAX]))
         return None
 
+    def serves_an_edit(self, key: _Key) -> bool:
+        """Of a key that a worker has."""
+        return self._busy.get(key) is Urgency.EDITED
+
     def holds_up_an_edit(self, key: _Key) -> bool:
-        """Whether the worker that has `key` serves an edit, or keeps one waiting."""
+        """Whether the worker that has `key` keeps an edit waiting, of that key or of another."""
         with self._changed:
-            urgencies = self._busy.get(key), self._queued.get(key, (0, None))[1]
-            return Urgency.EDITED in urgencies or self._head(Urgency.EDITED) is not None
+            is_edited = self._queued.get(key, (0, None))[1] is Urgency.EDITED
+            return is_edited or self._head(Urgency.EDITED) is not None
+
+    def put_back(self, key: _Key) -> None:
+        """Before `done`, for a key whose work was given up. It stays as urgent as it was."""
+        self.add(key, 0, self._busy[key])
 
     def done(self, key: _Key) -> None:
         with self._changed:

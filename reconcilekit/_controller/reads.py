@@ -21,7 +21,7 @@ from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.limits import shallow
 from reconcilekit._objects.paths import Obj
-from reconcilekit._objects.plain import canonical
+from reconcilekit._objects.plain import packed
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.origins import origin_of_change
@@ -165,7 +165,7 @@ class Reads:
             }
             for obj in found.values():
                 obj["metadata"].pop("managedFields", None)
-            objects = canonical([shallow(found[key]) for key in sorted(found)])
+            objects = packed([shallow(found[key]) for key in sorted(found)])
             versions = {key: obj["metadata"].get("resourceVersion", "") for key, obj in found.items()}
             self._note_changes(read, versions)
             read.fetched_at = began

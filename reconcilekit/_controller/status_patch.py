@@ -15,7 +15,7 @@ from reconcilekit._controller.events import timestamp
 from reconcilekit._controller.owner import OvertakenError, OwnerClient, digest, operation, spec_digest
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
-from reconcilekit._objects.plain import canonical
+from reconcilekit._objects.plain import packed
 from reconcilekit._objects.versions import Version, is_newer, version_of
 from reconcilekit._reconciler.origins import note_write
 from reconcilekit._telemetry import log, measure
@@ -223,7 +223,7 @@ class StatusKeeper:
 
 
 def _summary(owner: Obj) -> bytes:
-    return canonical([owner.get("status"), owner["metadata"].get("generation"), spec_digest(owner).hex()])
+    return packed([owner.get("status"), owner["metadata"].get("generation"), spec_digest(owner).hex()])
 
 
 def _content(wanted: Wanted, spec: str) -> bytes:

@@ -42,6 +42,10 @@ from reconcilekit._reconciler.work import OwnerState
 from reconcilekit._sets.marks import Scope
 
 
+class GivingWayError(Exception):
+    """Ends a visit that only waits for a cache to fill, so that its worker can serve an edit."""
+
+
 class Visited(NamedTuple):
     """What the loop needs in order to time the next visit."""
 
@@ -98,7 +102,7 @@ class Visitor:
         self._reads.release(ref, self._queries)
 
     def visit(self, owner: Obj, *, verify: bool, is_cut: bool = False) -> Visited:
-        """Raises only OwnerGoneError, and CancelledError. `is_cut` says that `owner` lacks its deepest levels."""
+        """Raises only OwnerGoneError, GivingWayError and CancelledError. `is_cut`: `owner` lacks its deep levels."""
         inputs = Inputs(self._owners.engine, self._reads, owner)
         visit = _Visit(owner, inputs, Context(inputs))
         try:
@@ -136,7 +140,7 @@ class Visitor:
             else:
                 check_whole(is_cut)
                 outcome = self._reconcile(visit)
-        except OwnerGoneError:
+        except (OwnerGoneError, GivingWayError):
             raise
         except BehindError as error:
             return error

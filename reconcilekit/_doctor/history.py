@@ -19,7 +19,7 @@ from reconcilekit._diff.managed_fields import (
 from reconcilekit._doctor.findings import MOST_FIELDS, Field, Finding, Moment, Tally, listed
 from reconcilekit._objects.identity import ObjectRef, controller_of
 from reconcilekit._objects.paths import ABSENT, Obj, Path, slots
-from reconcilekit._objects.plain import canonical
+from reconcilekit._objects.plain import canonical, packed
 from reconcilekit._objects.reading import BUILT_IN_GROUPS
 from reconcilekit._sets import marks
 
@@ -324,7 +324,7 @@ class History:
         return self._fight(contested) if contested else None
 
     def _keep(self, obj: Obj) -> None:
-        self._body = bytes(memoryview(orjson.dumps(obj)))  # orjson leaves spare room in what it returns
+        self._body = packed(obj)
         self.is_going = "deletionTimestamp" in obj["metadata"]
 
     def _add_edit(self, edit: Edit, writer: str, moment: Moment) -> None:

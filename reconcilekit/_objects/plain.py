@@ -32,6 +32,11 @@ def canonical(value: Any) -> bytes:
     return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
 
 
+def packed(value: Any) -> bytes:
+    """`canonical`, for bytes that are kept: each of orjson's results holds on to a buffer of 4 KiB or more."""
+    return bytes(memoryview(canonical(value)))
+
+
 def canonical_items(items: list[Any]) -> list[str]:
     """As text, because each of orjson's results holds on to a buffer far larger than a small item."""
     return [orjson.dumps(item, option=orjson.OPT_SORT_KEYS).decode() for item in items]

@@ -13,6 +13,7 @@ from reconcilekit._objects.errors import ReconcileKitError
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._telemetry import log, measure
+from reconcilekit._waiting import among_workers
 from reconcilekit._watch.machine import WatchEvent, WatchMachine
 
 Watched = tuple[Resource, str]  # a kind in a namespace, or in "" for all of them
@@ -21,6 +22,7 @@ _ASK_AGAIN_AFTER = 300.0
 _FIRST_LIST_TIMEOUT = 15.0
 
 # Set by a worker of the loop. While it says yes, reading directly is better than waiting for a long first list.
+# It may also raise, to end the visit.
 in_a_hurry: ContextVar[Callable[[], bool]] = ContextVar("reconcilekit_in_a_hurry", default=lambda: False)
 
 
@@ -36,7 +38,7 @@ class Informer:
     def __init__(self, resource: Resource, namespace: str) -> None:
         self.resource, self.namespace = resource, namespace
         self._lock = threading.Condition()
-        self._await_until = time.monotonic() + _FIRST_LIST_TIMEOUT
+        self._began_at = self._paged_at = time.monotonic()
         self._taken = 0
         self.ended = False
         self.failure: Exception | None = None
@@ -46,7 +48,7 @@ class Informer:
 
     def await_start(self) -> None:
         machine = self._machine
-        while not machine.current and (remaining := self._await_until - time.monotonic()) > 0:
+        while not machine.current and (remaining := self._patience()) > 0:
             if self._taken >= PAGE_SIZE and in_a_hurry.get()():
                 return
             with self._lock:
@@ -54,6 +56,11 @@ class Informer:
                     lambda: machine.current or self.ended or machine.error, min(remaining, 0.1)
                 ):
                     return
+
+    def _patience(self) -> float:
+        """The loop waits while pages keep coming: a fleet's direct reads would only slow the list down."""
+        since = self._paged_at if among_workers.get() else self._began_at
+        return since + _FIRST_LIST_TIMEOUT - time.monotonic()
 
     def stop(self) -> None:
         self._machine.stop()
@@ -72,6 +79,8 @@ class Informer:
             for change, obj in events:
                 self._take(change == "DELETED", obj)
                 self._taken += 1
+                if not self._machine.position:
+                    self._paged_at = time.monotonic()
         except Exception as error:
             self.failure = error
             if not isinstance(error, ReconcileKitError):

@@ -110,6 +110,7 @@ _SHORTEST_WATCH = 0.9
 # After this many broken streams in a row, a list gets further than another resume.
 _BREAKS_BEFORE_LIST = 3
 _NEVER, _UNTIL_IT_ENDS = float("-inf"), float("inf")
+_Key = tuple[str, str]  # a namespace and a name
 
 
 @pickled_by_public_name
@@ -135,6 +136,9 @@ class WatchMachine:
     `resource` may be a function that finds it, given a way to GET a path. Of refusals in a row, `patience`
     are retried once the watch has worked: a server that has just started refuses everyone for a moment.
     `on_progress` is called, with every earlier event consumed, when `current` or `position` moves without one.
+
+    A list of many pages takes seconds. With `watches_while_listing`, changes since its first page are handed out
+    between the pages, in the state STREAMING.
     """
 
     def __init__(
@@ -149,14 +153,15 @@ class WatchMachine:
         patience: float = 3,
         accept: str = JSON,
         on_progress: Callable[[], None] = lambda: None,
+        watches_while_listing: bool = False,
     ) -> None:
         self._api, self._source, self._namespace, self._query = api, resource, namespace, dict(query or {})
         self._clock = clock or SystemClock()
         self._silence_timeout, self._patience, self._on_progress = silence_timeout, patience, on_progress
-        self._pacer, self._accept = Pacer(), accept
+        self._pacer, self._accept, self._watches_while_listing = Pacer(), accept, watches_while_listing
         self._stopped = threading.Event()
         self._stream: Stream | None = None
-        self._seen: dict[tuple[str, str], tuple[str, str]] = {}
+        self._seen: dict[_Key, tuple[str, str]] = {}  # the UID and the resourceVersion
         self._has_worked = self._on_trial = False
         self._breaks = self._refusals = 0
         self._streamed = 0.0
@@ -241,27 +246,73 @@ class WatchMachine:
         self._enter(WatchState.LISTING)
         resource = self._resource
         measure("watch_lists", kind=resource.kind)
+        path, query = resource.path(self._namespace), {**self._query, "limit": PAGE_SIZE}
         vanished = set(self._seen)
-        query = {**self._query, "limit": PAGE_SIZE}
-        while True:
-            page = self._get(resource.path(self._namespace), query)
-            for item in items_of(page, resource):
-                key, version = _identify(item)
-                vanished.discard(key)
-                if key in self._seen and self._seen[key][0] != version[0]:
-                    yield self._vanished(key)
-                if (earlier := self._seen.get(key)) != version:
-                    self._seen[key] = version
-                    yield WatchEvent("MODIFIED" if earlier else "ADDED", item)
-            query["continue"] = dig(page, "metadata", "continue")
-            if not query["continue"]:
-                break
-        for key in sorted(vanished):
+        # Every page shows the moment of the first, so a change since then is newer than the item in any of them.
+        overtaken: set[_Key] = set()
+        page = self._get(path, query)
+        position = dig(page, "metadata", "resourceVersion") or "0"
+        with self._changes_since(page) as changes:
+            while True:
+                for item in items_of(page, resource):
+                    vanished.discard(key := _identify(item)[0])
+                    yield from () if key in overtaken else self._compared(item)
+                query["continue"] = dig(page, "metadata", "continue")
+                if not query["continue"]:
+                    break
+                page = self._get(path, query)
+                self._enter(WatchState.STREAMING)
+                for change, obj in [changes.popleft() for _ in range(len(changes))]:
+                    key, (_, position) = _identify(obj)
+                    overtaken.add(key)
+                    if change != "DELETED":
+                        yield from self._compared(obj)
+                    elif key in self._seen:
+                        yield self._vanished(key)
+                self._enter(WatchState.LISTING)
+        for key in sorted(vanished - overtaken):
             yield self._vanished(key)
-        self.position = dig(page, "metadata", "resourceVersion") or "0"
+        self.position = position
         self._on_progress()
 
-    def _vanished(self, key: tuple[str, str]) -> WatchEvent:
+    @contextlib.contextmanager
+    def _changes_since(self, first_page: Obj) -> Iterator[deque[WatchEvent]]:
+        """One connection on another thread. If it fails, the watch after the list makes up for it."""
+        changes: deque[WatchEvent] = deque()
+        position, now = dig(first_page, "metadata", "resourceVersion"), self._clock.now()
+        is_wanted = self._watches_while_listing and position and dig(first_page, "metadata", "continue")
+        if not is_wanted or self._pacer.delay(now, connecting=False):
+            yield changes
+            return
+        self._pacer.attempted(now, connecting=False)
+        aside = WatchMachine(self._api, self._resource, self._namespace, self._query, accept=self._accept)
+        aside.position = position
+
+        def follow() -> None:
+            with contextlib.suppress(ReconcileKitError):
+                for event in aside._watch():
+                    changes.append(event)
+
+        thread = threading.Thread(
+            target=follow, name=f"reconcilekit-watch-{self._resource.plural}", daemon=True
+        )
+        thread.start()
+        try:
+            yield changes
+        finally:
+            aside.stop()
+            thread.join(1)
+
+    def _compared(self, obj: Obj) -> Iterator[WatchEvent]:
+        """The events that lead to this object from what we last saw under its name."""
+        key, version = _identify(obj)
+        if key in self._seen and self._seen[key][0] != version[0]:
+            yield self._vanished(key)
+        if (earlier := self._seen.get(key)) != version:
+            self._seen[key] = version
+            yield WatchEvent("MODIFIED" if earlier else "ADDED", obj)
+
+    def _vanished(self, key: _Key) -> WatchEvent:
         uid, version = self._seen.pop(key)
         metadata = {"name": key[1], "uid": uid, "resourceVersion": version} | (
             {"namespace": key[0]} if key[0] else {}
@@ -353,7 +404,7 @@ class WatchMachine:
             yield stream
 
 
-def _identify(obj: Obj) -> tuple[tuple[str, str], tuple[str, str]]:
+def _identify(obj: Obj) -> tuple[_Key, tuple[str, str]]:
     namespace, name, uid, version = (
         dig(obj, "metadata", field) or "" for field in ("namespace", "name", "uid", "resourceVersion")
     )

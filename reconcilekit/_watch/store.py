@@ -20,7 +20,7 @@ from reconcilekit._kinds.table import KindInfo
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.limits import shallow
 from reconcilekit._objects.paths import Obj
-from reconcilekit._objects.plain import canonical
+from reconcilekit._objects.plain import packed
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._objects.versions import Version, is_newer, parse_version, version_of
 from reconcilekit._ownership.verdict import content_hash, outline
@@ -81,9 +81,8 @@ class Entry:
             name = type(error).__name__
             log("error", "readiness.failed", object=str(ref_of(live)), error=name)
             self.readiness = Readiness(False, f"its readiness rule raised {name}")
-        text = canonical(outline(live, manager))
-        # A copy in either case, because orjson's result holds on to a larger buffer.
-        self._outline = zlib.compress(text, 1) if len(text) > _WORTH_COMPRESSING else bytes(memoryview(text))
+        text = packed(outline(live, manager))
+        self._outline = zlib.compress(text, 1) if len(text) > _WORTH_COMPRESSING else text
         self.proven = ""
         self.sensitive = False
 
