@@ -16,19 +16,29 @@ def pytest_addoption(parser):
     parser.addoption("--fail-on-miss", action="store_true", help="exit with 1 if a target is missed")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "on_manifests: it runs on the objects of --corpus, if that is given")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--corpus"):  # the others would only repeat their figures
+        items[:] = [item for item in items if item.get_closest_marker("on_manifests")]
+
+
 def pytest_sessionfinish(session):
     has_missed = not all(row["met"] for row in _ROWS)
     if has_missed and session.config.getoption("--fail-on-miss") and session.exitstatus == pytest.ExitCode.OK:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
-def pytest_terminal_summary(terminalreporter, config):
+def pytest_terminal_summary(terminalreporter, exitstatus, config):
     if not _ROWS:
         return
     terminalreporter.write(table(_ROWS))
     if missed := sum(not row["met"] for row in _ROWS):
         terminalreporter.write_line(f"Targets missed: {missed}", red=True)
-    if folder := config.getoption("--report"):
+    is_whole = not any(terminalreporter.stats.get(each) for each in ("deselected", "failed", "error"))
+    if is_whole and exitstatus != pytest.ExitCode.INTERRUPTED and (folder := config.getoption("--report")):
         write_report(_ROWS, folder, "corpus" if config.getoption("--corpus") else "generated")
 
 
@@ -60,12 +70,16 @@ def race(benchmark):
 def compare():
     """Adds a row to the report. A wrong answer fails a benchmark, but a missed target is only reported."""
 
-    def add(work, beside, ours, theirs, *, at_least=None, at_most=None, unit="s"):
-        """`at_least` is how many times better we must be, and `at_most` how many times worse we may be."""
+    def add(work, beside, ours, theirs, *, at_least=None, at_most=None, unit="s", is_peer=False):
+        """`at_least` is how many times better we must be, and `at_most` how many times worse we may be.
+
+        The chart has the times beside a peer's. A row with `at_most` is taken for a limit, unless it `is_peer`.
+        """
         met = (at_least is None or theirs / ours >= at_least) and (
             at_most is None or ours / theirs <= at_most
         )
         row = {"work": work, "beside": beside, "ours": ours, "theirs": theirs, "unit": unit}
+        row["is_peer"] = is_peer or (unit == "s" and not at_most)
         _ROWS.append(row | {"at_least": at_least, "at_most": at_most, "met": met})
 
     return add

@@ -64,9 +64,9 @@ def write_report(rows, folder, name):
 
 
 def draw(results):
-    """Chart the times in a results file that stand beside a peer's. An `at_most` row is a limit, not a race."""
+    """Chart the times in a results file that stand beside a peer's."""
     rows = json.loads(results.read_text(encoding="utf-8"))["rows"]
-    rows = [row for row in reversed(rows) if row["unit"] == "s" and not row["at_most"]]
+    rows = [row for row in reversed(rows) if row["is_peer"]]
     if not rows:
         return
     import matplotlib

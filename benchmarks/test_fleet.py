@@ -173,35 +173,19 @@ def test_a_fleet_beside_kopf(cluster, compare):
         {key: statistics.median(each[key] for each in lives[library]) for key in lives[library][0]}
         for library in ("reconcilekit", "kopf")
     )
-    each, peer = f"for each of {OWNERS} owners with four children", "lean hand-written kopf"
-    for step, work, most in [
-        ("create", "create, up to the first status", 7),
-        ("change", "change one field", 4),
-    ]:
-        counts = ours[step, "requests"], theirs[step, "requests"]
-        limit = f"a limit of {most}; {peer} sends {counts[1]:.3g}"
-        compare(f"Requests to {work}, {each}", limit, counts[0], most, at_most=1, unit="requests")
-    limit = f"a limit of 4; {peer} never mends"
-    compare(
-        f"Requests to mend one field, {each}",
-        limit,
-        ours["tamper", "requests"],
-        4,
-        at_most=1,
-        unit="requests",
-    )
-    for step, work, beside, most in [
-        ("create", "create", peer, 1),
-        ("change", "change one field", peer, 0.75),
-        ("restart", "restart with no write, imports apart", f"{peer}, which applies again on resume", 0.5),
-    ]:
+    for step, work, most in [("create", "create", 7), ("change", "change", 4), ("tamper", "mend", 4)]:
+        sent = theirs.get((step, "requests"))
+        limit = f"the limit; lean kopf {f'sends {sent:.3g}' if sent else 'never mends'}"
         compare(
-            f"Operator's CPU to {work}, {each}", beside, ours[step, "cpu"], theirs[step, "cpu"], at_most=most
+            f"A fleet: requests to {work}", limit, ours[step, "requests"], most, at_most=1, unit="requests"
         )
+    for step, most in [("create", 1), ("change", 0.75), ("restart", 0.5)]:
+        seconds = ours[step, "cpu"], theirs[step, "cpu"]
+        compare(f"A fleet: CPU to {step}", "lean kopf", *seconds, at_most=most, is_peer=True)
 
 
 def test_a_replica_set_beside_the_deployment_controller(cluster, compare):
-    def seconds(fleet, cpu):
+    def cost_of(fleet, cpu):
         fleet.warm_up()
         cost, _ = fleet.cost(fleet.create, cpu)
         assert fleet.count("apps/v1", "ReplicaSet") == OWNERS
@@ -211,13 +195,13 @@ def test_a_replica_set_beside_the_deployment_controller(cluster, compare):
     for _ in range(ROUNDS):
         fleet = Deployments(*cluster, OWNERS, ("apps/v1", "Deployment"))
         with fleet.controller() as cpu:
-            theirs.append(seconds(fleet, cpu))
+            theirs.append(cost_of(fleet, cpu))
         fleet = Fleet(*cluster, OWNERS)
         with fleet.operator("reconcilekit", "replica_set") as used:
-            ours.append(seconds(fleet, lambda: used()["cpu"]))
-    work = f"Operator's CPU to create one ReplicaSet and report it, for each of {OWNERS} owners"
-    beside = "kube-controller-manager's Deployment controller"
-    compare(work, beside, statistics.median(ours), statistics.median(theirs), at_most=2)
+            ours.append(cost_of(fleet, lambda: used()["cpu"]))
+    seconds = map(statistics.median, (ours, theirs))
+    work = "A fleet: CPU to create a ReplicaSet"
+    compare(work, "the Deployment controller", *seconds, at_most=2, is_peer=True)
 
 
 def waits_during_backlog(fleet, used):

@@ -70,6 +70,7 @@ DIFFS = {
 FILTERED = "dictdiffer behind a hash check"
 
 
+@pytest.mark.on_manifests
 @pytest.mark.parametrize(("share", "which"), [("a tenth", slice(7, None, 10)), ("all", slice(None))])
 def test_building_and_rendering_a_plan(race, compare, cluster, share, which):
     """The peers are handed the live objects. `Reconciler.plan` reads those that changed, and that is timed."""
@@ -83,7 +84,7 @@ def test_building_and_rendering_a_plan(race, compare, cluster, share, which):
         "ActionPlan.against": lambda: str(rk.ActionPlan.against(live, desired)),
     }
     peers = {name: lambda diff=diff: "\n".join(starmap(diff, pairs)) for name, diff in DIFFS.items()}
-    # A Reconciler passes over an object whose digest is the stored one, so a peer gets to do that too.
+    # A Reconciler passes over an object that is as it was in the last plan, so a peer gets to do that too.
     peers[FILTERED] = lambda: "\n".join(
         DIFFS["dictdiffer"](old, new) for old, new in pairs if digest(new) not in digests
     )

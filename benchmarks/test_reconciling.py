@@ -23,6 +23,7 @@ from reconcilekit.testing._programs import DEFAULT_VERSION, find_binary
 from tests.generated import corpus_or_generated
 from tests.support import Other, eventually
 
+pytestmark = pytest.mark.on_manifests
 FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
 
 
