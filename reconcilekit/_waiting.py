@@ -64,9 +64,11 @@ _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
 
 
-def map_parallel(function: Callable[[_Item], _Value], items: Sequence[_Item], width: int) -> list[_Value]:
+def map_parallel(
+    function: Callable[[_Item], _Value], items: Sequence[_Item], width: int, *, are_slow: bool = False
+) -> list[_Value]:
     """Map on at most `width` threads. Each gets the caller's context: log fields and cancellation."""
-    if width < 2 or len(items) <= (FEW_REQUESTS if among_workers.get() else 1):
+    if width < 2 or len(items) <= (FEW_REQUESTS if among_workers.get() and not are_slow else 1):
         return [function(item) for item in items]
     threads = ThreadPoolExecutor(min(width, len(items)), thread_name_prefix="reconcilekit-request")
     try:

@@ -20,7 +20,7 @@ from reconcilekit._objects.selectors import Selector
 from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 from reconcilekit._telemetry import log
-from reconcilekit._watch.machine import WatchMachine, WatchState
+from reconcilekit._watch.machine import WatchMachine
 
 
 class Controller:
@@ -201,7 +201,7 @@ class Runtime:
                 if change == "DELETED":
                     self.loop.forget(ref_of(owner), owner["metadata"]["uid"])
                 else:
-                    self.loop.offer(owner, is_listed=machine.state is WatchState.LISTING)
+                    self.loop.offer(owner, is_listed=machine.is_in_a_page)
         except Exception as error:
             self.failure = error
             said = str(error) if isinstance(error, ReconcileKitError) else type(error).__name__

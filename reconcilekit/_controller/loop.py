@@ -32,7 +32,7 @@ from reconcilekit._plan.plan import Result
 from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._telemetry import bound, log, measure
 from reconcilekit._waiting import among_workers, backoff, cancellation
-from reconcilekit._watch.informers import in_a_hurry
+from reconcilekit._watch.informers import give_way, in_a_hurry
 from reconcilekit._watch.subscription import OBJECTS_IN_NOTICE, Notice
 
 FIRST_RETRY, LONGEST_RETRY = 0.5, 300.0
@@ -140,7 +140,7 @@ class Loop:
             tracked.body, tracked.version = body, version_of(owner)
             tracked.visitor.note(owner, is_new_input=tracked.input != stated)
             if tracked.input != stated:
-                urgency = _urgency_at_start(owner) if is_listed and not tracked.input else Urgency.EDITED
+                urgency = Urgency.EDITED if tracked.input else _first_urgency(owner, is_listed)
                 tracked.input, tracked.failures, tracked.polls, tracked.rewrites = stated, 0, 0, 0
                 self._queue.add(ref, 0, urgency)
             elif not tracked.is_visited:  # otherwise we cannot yet tell whether this is our own write
@@ -246,6 +246,8 @@ class Loop:
         requeueing.set(True)
         among_workers.set(True)
         while self._is_wanted() and (ref := self._queue.take()) is not None:
+            in_a_hurry.set(partial(self._is_in_a_hurry, ref))
+            give_way.set(partial(self._give_way_to_an_edit, ref))
             try:
                 with bound(set=str(ref)):
                     self._visit(ref)
@@ -271,7 +273,6 @@ class Loop:
             tracked.has_timed_out = False
             self._visits[threading.current_thread()] = ref, tracked
         cancellation.set(tracked.cancelled)
-        in_a_hurry.set(partial(self._hurry, ref, tracked))
         try:
             visited = tracked.visitor.visit(orjson.loads(body), verify=verify, is_cut=was_cut(body))
         except (OwnerGoneError, CancelledError) as error:
@@ -302,15 +303,12 @@ class Loop:
             )
             self._follow_others(ref, tracked)
 
-    def _hurry(self, ref: ObjectRef, tracked: _Tracked) -> bool:
-        """Asked during a long first list. An edit reads directly, and any other visit gives way to one."""
-        if self._queue.serves_an_edit(ref):
-            return True
-        if not self._queue.holds_up_an_edit(ref):
-            return False
-        if tracked.visitor.caller.since is None:  # else it is the user's function that waits
+    def _is_in_a_hurry(self, ref: ObjectRef) -> bool:
+        return self._queue.serves_an_edit(ref) or self._queue.holds_up_an_edit(ref)
+
+    def _give_way_to_an_edit(self, ref: ObjectRef) -> None:
+        if not self._queue.serves_an_edit(ref) and self._queue.holds_up_an_edit(ref):
             raise GivingWayError
-        return True
 
     def _notices_will_tell(self, ref: ObjectRef, result: Result) -> bool:
         """Whether all that the set waits for is its owner, or objects that the cache watches."""
@@ -339,11 +337,13 @@ class Loop:
         return min(backoff(tracked.polls - 1, FIRST_POLL, LONGEST_POLL, jitter=_JITTER), resync)
 
 
-def _urgency_at_start(owner: Obj) -> Urgency:
-    """An owner that changed while no operator ran goes before those that were reported on already."""
+def _first_urgency(owner: Obj, is_listed: bool) -> Urgency:
+    """An owner goes sooner if its generation has had no report, and sooner if an event has brought it."""
     metadata = owner["metadata"]
     is_reported = dig(owner, "status", "observedGeneration") == metadata.get("generation")
-    return Urgency.ROUTINE if is_reported and "deletionTimestamp" not in metadata else Urgency.DRIFTED
+    if is_reported and "deletionTimestamp" not in metadata:
+        return Urgency.ROUTINE if is_listed else Urgency.DRIFTED
+    return Urgency.DRIFTED if is_listed else Urgency.EDITED
 
 
 def _retry_delay(outcome: Exception, failures: int) -> float:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Hashable
 from enum import IntEnum
+from math import inf
 from typing import Generic, TypeVar
 
 from reconcilekit._telemetry import measure
@@ -32,6 +33,7 @@ class WorkQueue(Generic[_Key]):
         self._heaps: dict[Urgency, list[tuple[float, int, _Key]]] = {urgency: [] for urgency in Urgency}
         self._order = itertools.count()
         self._busy: dict[_Key, Urgency] = {}
+        self._first_take = inf  # keys do not age before it: a standby may hold them for days
         self._closed = False
 
     def add(self, key: _Key, delay: float = 0, urgency: Urgency = Urgency.ROUTINE) -> None:
@@ -51,10 +53,11 @@ class WorkQueue(Generic[_Key]):
     def take(self) -> _Key | None:
         """Wait for a key, which the caller must hand to `done`. None once closed."""
         with self._changed:
+            self._first_take = min(self._first_take, time.monotonic())
             while not self._closed:
                 now, heads = time.monotonic(), [head for urgency in Urgency if (head := self._head(urgency))]
-                if ready := [(due + urgency, due, key) for due, urgency, key in heads if due <= now]:
-                    _, due, key = min(ready, key=lambda each: each[0])
+                if ready := [head for head in heads if head[0] <= now]:
+                    due, _, key = min(ready, key=lambda head: max(head[0], self._first_take) + head[1])
                     self._busy[key] = self._queued.pop(key)[1]
                     self._changed.notify()  # another worker must now wait for the next key
                     measure("queue_wait_seconds", now - due, kind=self._kind)

@@ -131,8 +131,8 @@ class Visitor:
         owner, is_deleted = visit.owner, "deletionTimestamp" in visit.owner["metadata"]
         outcome: Result | Exception | None
         try:
-            if verify:
-                self._confirm(owner)
+            if verify and input_digest(self._owners.read(owner)) != input_digest(owner):
+                raise BehindError
             if is_deleted:
                 outcome = self._cleanup.run(owner, partial(self._call, visit))
             elif is_paused(owner):
@@ -148,8 +148,9 @@ class Visitor:
             outcome = _logged("reconcile.failed", error)
         return Result(ActionPlan()) if outcome is None else self._conclude(visit, outcome)
 
-    def _confirm(self, owner: Obj) -> None:
-        if input_digest(self._owners.read(owner)) != input_digest(owner):
+    def _confirm_alive(self, owner: Obj) -> None:
+        """Any other change is no reason to stop: an owner may change more often than its function can run."""
+        if "deletionTimestamp" in self._owners.read(owner)["metadata"]:
             raise BehindError
 
     def _call(self, visit: _Visit, function: Children) -> tuple[list[Any], Wait | None]:
@@ -178,7 +179,7 @@ class Visitor:
             on_owner=self._finalizer.state(owner).scope,
             add_finalizer=partial(self._finalizer.add, owner, request.set),
             input_version=("read", self._origin) if visit.inputs.queries else request.input_version,
-            confirm_owner=partial(self._confirm, owner),
+            confirm_owner=partial(self._confirm_alive, owner),
             may_create_unseen=True,
             origin=self._origin,
             is_echo=self._is_echo(visit),

@@ -342,7 +342,7 @@ def with_item_kinds(value: dict[str, Any]) -> dict[str, Any]:
     """The server names the kind of a SecretList, and not that of its items."""
     if value.get("kind") != "SecretList" or type(items := value.get("items")) is not list:
         return value
-    return value | {"items": [{"kind": "Secret"} | item if type(item) is dict else item for item in items]}
+    return value | {"items": [item | {"kind": "Secret"} if type(item) is dict else item for item in items]}
 
 
 def is_shown_of_secret(path: Path) -> bool:

@@ -81,10 +81,9 @@ def _templates_differ(before: Any, after: Any) -> bool:
 
 
 def _settings(template: Any) -> Iterator[tuple[Any, Any]]:
-    """The images and the variables of its containers, each with its place."""
-    containers = maps_in(dig(template, "spec", "containers"))
-    yield from enumerate(container.get("image") for container in containers)
-    for container in containers:
+    """Each container's image and variables, by its name and theirs."""
+    for container in maps_in(dig(template, "spec", "containers")):
+        yield (container.get("name"), None), container.get("image")
         for variable in maps_in(container.get("env")):
             yield (container.get("name"), variable.get("name")), variable.get("value")
 

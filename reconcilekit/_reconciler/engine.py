@@ -119,15 +119,14 @@ class Engine:
             try:
                 with self.locked(request) as memory:
                     memory.answer = None
-                    work = self.plan(objects, request)
+                    work = self.plan(objects, request, may_start_early=earlier is None)
                     result = self.apply(work, plan_of(work), dry_run=dry_run, progress=progress)
-                    if (
-                        work.cache_versions
-                        and not dry_run
-                        and all(o.status == "deferred" for o in result.outcomes)
-                    ):
+                    is_idle = all(outcome.status == "deferred" for outcome in result.outcomes)
+                    if is_idle and work.cache_versions and not (dry_run or work.is_early):
                         memory.remember(request, objects, work.cache_versions, result)
-                return _joined(earlier, result), False
+                earlier = _joined(earlier, result)
+                if not work.is_early:
+                    return earlier, False
             except ApplyError as error:
                 earlier = _joined(earlier, error.result)
                 if not plans_left or not any(isinstance(f.error, StalePlanError) for f in earlier.failures):
@@ -150,7 +149,7 @@ class Engine:
         self._intents.read(objects, work)
         return work
 
-    def plan(self, objects: list[Any], request: Request) -> Work:
+    def plan(self, objects: list[Any], request: Request, *, may_start_early: bool = False) -> Work:
         if (
             request.owner_is_going and not objects and not request.in_loop
         ):  # a finalizer may spell `delete` as an empty prune
@@ -161,7 +160,7 @@ class Engine:
         self._planner.plan_writes(work)
         self._intents.keep_settled(work)
         self._policy_paths.check(work)
-        missing = {step.action.ref for step in work.writes if step.action.verb == "create"}
+        missing = {step.action.ref for step in work.writes if step.action.verb == "create" and not step.error}
         if request.confirm_owner and not missing.isdisjoint(work.memory.existing):
             request.confirm_owner()  # a child may have vanished because its owner did
         if missing and not request.in_loop:
@@ -174,6 +173,9 @@ class Engine:
                     f"{request.set} {state.value}, so its children are collected at once, or never. {advice}"
                 )
                 log("warning", "owner.missing", advice=advice)
+        if may_start_early and self._can_update_before_pruning(work):
+            work.request, work.is_early = replace(request, prune=False, is_partial=True), True
+            return work
         try:
             self._pruner.plan_deletions(work)
         except ReconcileKitError as error:  # rule 8: that stops pruning, and mending goes on
@@ -181,6 +183,17 @@ class Engine:
         if work.is_first and (work.deletions or work.going or work.lingering):  # nothing goes for a guess
             return self.plan(objects, replace(request, may_create_unseen=False))
         return work
+
+    def _can_update_before_pruning(self, work: Work) -> bool:
+        """Until a large cache is filled, finding what to prune takes seconds. Plain updates do not depend on it."""
+        return (
+            bool(work.writes)
+            and work.request.in_loop
+            and work.request.prune
+            and self.cache.is_filling
+            and all(step.action.verb == "update" for step in work.writes)
+            and not any(step.intent and step.intent.kind_info.beside for step in work.writes)  # rule 5
+        )
 
     def apply(self, work: Work, plan: ActionPlan, *, dry_run: bool, progress: Progress | None) -> Result:
         if not dry_run:
@@ -223,10 +236,9 @@ def plan_of(work: Work) -> ActionPlan:
 
 
 def _note_existing(work: Work, outcomes: tuple[Outcome, ...]) -> None:
-    known = set(work.memory.existing)
     unmade = {each.action.ref for each in outcomes if each.action.verb == "create" and each.status != "done"}
-    desired = work.intents.keys() | (known if work.request.is_partial else ())
-    work.memory.existing = tuple(desired - (unmade - known))
+    ever = (work.intents.keys() - unmade).union(work.memory.existing)
+    work.memory.existing = tuple(ever if work.request.is_partial else ever & work.intents.keys())
 
 
 def _nothing_to_do(work: Work, state: OwnerState) -> Work:

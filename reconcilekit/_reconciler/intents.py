@@ -36,7 +36,7 @@ class IntentReader:
                 f"nothing is desired, so pruning would delete all of {request.set}. "
                 "If that is meant, pass allow_empty=True (--allow-empty)"
             )
-        snapshots = {each: snapshot(each.given) or b"" for each in given} if len(given) >= LARGE_SET else {}
+        snapshots = _snapshots(given) if len(given) >= LARGE_SET else {}
         unchanged = self._take_unchanged(request, snapshots) if snapshots else {}
         all_desired = [
             unchanged[source].desired if source in unchanged else self._normalised(source, request)
@@ -75,7 +75,8 @@ class IntentReader:
         for source, content in snapshots.items():
             if intent := earlier.pop(content, None):
                 source.count_as(intent.desired.source)
-                intent.desired.source, unchanged[source] = source, intent
+                intent.desired.source = source  # so that an error names its present place
+                unchanged[source] = intent
         return unchanged
 
     def _normalised(self, source: Source, request: Request) -> Desired:
@@ -125,6 +126,10 @@ class _Served:
         expected = Resource(api_version, kind, "", other is None or other.namespaced, watchable=False)
         self.not_yet[expected] = str(unknown).removeprefix("kind: ")
         return expected
+
+
+def _snapshots(given: list[Source]) -> dict[Source, bytes]:
+    return {source: content for source in given if (content := snapshot(source.given))}
 
 
 def _placed(desired: Desired, resource: Resource, request: Request) -> Intent:

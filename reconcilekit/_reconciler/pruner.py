@@ -144,7 +144,9 @@ class Pruner:
             for r, names in scopes.items()
             if (missed := [n for n in names if (r, n) not in stores])
         ]
-        for listed in map_parallel(lambda scope: self._list(work, *scope), unseen, self._width):
+        for listed in map_parallel(
+            lambda scope: self._list(work, *scope), unseen, self._width, are_slow=True
+        ):
             labelled |= listed if listed.keys() - work.intents.keys() else {}
             work.cache_versions = None
         return {ref: live for ref, live in labelled.items() if members.is_member(live, object_set)}

@@ -54,7 +54,7 @@ class Request:
     may_create_unseen: bool = field(default=False, compare=False)  # see `Work.is_first`
     is_only_call: bool = False  # no later call will finish what must wait for a deletion
     add_finalizer: AddFinalizer | None = field(default=None, compare=False)
-    # Raises unless the server still has the owner as the loop's watch showed it.
+    # Raises if the owner is gone or going, which the loop's watch may have yet to show.
     confirm_owner: Callable[[], None] | None = field(default=None, compare=False)
 
 
@@ -146,6 +146,7 @@ class Work:
     # and if a name is taken, the next plan looks.
     is_first: bool = False
     has_record: bool = False  # that a first pass has created
+    is_early: bool = False  # it only updates, and a whole pass follows at once
     has_looked_for_orphaning: bool = False
     recorded: Scope = field(default_factory=Scope)  # what the record or the owner is known to list
     on_owner: Scope | None = None

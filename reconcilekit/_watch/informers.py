@@ -6,24 +6,25 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Generic, NamedTuple, TypeVar
 
-from reconcilekit._api.client import PAGE_SIZE
 from reconcilekit._api.errors import is_not_found
 from reconcilekit._api.wire import Resource
 from reconcilekit._objects.errors import ReconcileKitError
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._telemetry import log, measure
-from reconcilekit._waiting import among_workers
+from reconcilekit._waiting import pause
 from reconcilekit._watch.machine import WatchEvent, WatchMachine
 
 Watched = tuple[Resource, str]  # a kind in a namespace, or in "" for all of them
 
 _ASK_AGAIN_AFTER = 300.0
 _FIRST_LIST_TIMEOUT = 15.0
+_MAKING_ROOM = 1.0  # seconds for which a first list slows down, once a visit has stopped waiting for it
 
-# Set by a worker of the loop. While it says yes, reading directly is better than waiting for a long first list.
-# It may also raise, to end the visit.
+# A worker of the loop sets both. While the first says yes, reading directly is better than waiting for a long list.
 in_a_hurry: ContextVar[Callable[[], bool]] = ContextVar("reconcilekit_in_a_hurry", default=lambda: False)
+# It may raise, to free the worker. With that way out, a wait lasts for as long as pages keep coming.
+give_way: ContextVar[Callable[[], None] | None] = ContextVar("reconcilekit_give_way", default=None)
 
 
 class CacheLimits(NamedTuple):
@@ -39,17 +40,22 @@ class Informer:
         self.resource, self.namespace = resource, namespace
         self._lock = threading.Condition()
         self._began_at = self._paged_at = time.monotonic()
-        self._taken = 0
+        self._slow_until = 0.0
         self.ended = False
         self.failure: Exception | None = None
 
     def is_current(self) -> bool:
         return self._machine.current
 
+    @property
+    def is_in_a_long_list(self) -> bool:
+        return self._machine.has_many_pages and not self._machine.position
+
     def await_start(self) -> None:
         machine = self._machine
         while not machine.current and (remaining := self._patience()) > 0:
-            if self._taken >= PAGE_SIZE and in_a_hurry.get()():
+            pause()
+            if self.is_in_a_long_list and self._is_hurried():
                 return
             with self._lock:
                 if self._lock.wait_for(
@@ -58,9 +64,16 @@ class Informer:
                     return
 
     def _patience(self) -> float:
-        """The loop waits while pages keep coming: a fleet's direct reads would only slow the list down."""
-        since = self._paged_at if among_workers.get() else self._began_at
+        """A whole fleet's direct reads would only slow the list down."""
+        since = self._paged_at if give_way.get() else self._began_at
         return since + _FIRST_LIST_TIMEOUT - time.monotonic()
+
+    def _is_hurried(self) -> bool:
+        if offer_to_give_way := give_way.get():
+            offer_to_give_way()
+        if is_hurried := in_a_hurry.get()():
+            self._slow_until = time.monotonic() + _MAKING_ROOM
+        return is_hurried
 
     def stop(self) -> None:
         self._machine.stop()
@@ -78,9 +91,10 @@ class Informer:
         try:
             for change, obj in events:
                 self._take(change == "DELETED", obj)
-                self._taken += 1
                 if not self._machine.position:
                     self._paged_at = time.monotonic()
+                    if self._paged_at < self._slow_until:
+                        time.sleep(0.002)  # the visit needs the GIL, and the server
         except Exception as error:
             self.failure = error
             if not isinstance(error, ReconcileKitError):
@@ -135,6 +149,10 @@ class Informers(Generic[_Informer]):
     def running(self, watched: Watched) -> _Informer | None:
         """The one that covers a kind and namespace, current or not."""
         return self._running.get((watched[0], "")) or self._running.get(watched)
+
+    @property
+    def is_filling(self) -> bool:
+        return any(informer.is_in_a_long_list for informer in self.all())
 
     def all(self) -> list[_Informer]:
         return list(self._running.values())

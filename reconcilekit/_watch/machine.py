@@ -6,6 +6,7 @@ LISTING ──> CONNECTING ──> STREAMING ──> CONNECTING ...      any sta
 """
 
 import contextlib
+import contextvars
 import random
 import threading
 import time
@@ -138,7 +139,7 @@ class WatchMachine:
     `on_progress` is called, with every earlier event consumed, when `current` or `position` moves without one.
 
     A list of many pages takes seconds. With `watches_while_listing`, changes since its first page are handed out
-    between the pages, in the state STREAMING.
+    among its items.
     """
 
     def __init__(
@@ -166,6 +167,8 @@ class WatchMachine:
         self._breaks = self._refusals = 0
         self._streamed = 0.0
         self.state = WatchState.LISTING
+        self.has_many_pages = False  # of the latest list
+        self.is_in_a_page = False  # whether the latest event is an item of a list
         self.position = ""  # the resourceVersion to resume from; none means that we must list
         self._current_until = _NEVER
         self.error: ReconcileKitError | None = None  # why it is not current
@@ -252,35 +255,40 @@ class WatchMachine:
         overtaken: set[_Key] = set()
         page = self._get(path, query)
         position = dig(page, "metadata", "resourceVersion") or "0"
-        with self._changes_since(page) as changes:
-            while True:
-                for item in items_of(page, resource):
-                    vanished.discard(key := _identify(item)[0])
-                    yield from () if key in overtaken else self._compared(item)
-                query["continue"] = dig(page, "metadata", "continue")
-                if not query["continue"]:
-                    break
-                page = self._get(path, query)
-                self._enter(WatchState.STREAMING)
-                for change, obj in [changes.popleft() for _ in range(len(changes))]:
-                    key, (_, position) = _identify(obj)
-                    overtaken.add(key)
-                    if change != "DELETED":
-                        yield from self._compared(obj)
-                    elif key in self._seen:
-                        yield self._vanished(key)
-                self._enter(WatchState.LISTING)
+        self.has_many_pages = bool(dig(page, "metadata", "continue"))
+        with self._changes_since(position) as changes:
+            for item in self._items(page, path, query):
+                self.is_in_a_page = False
+                for _ in range(len(changes)):
+                    change = changes.popleft()
+                    overtaken.add(_identify(change.object)[0])
+                    position = change.object["metadata"]["resourceVersion"]
+                    yield from self._changed(change)
+                self.is_in_a_page = True
+                vanished.discard(key := _identify(item)[0])
+                if key not in overtaken:
+                    yield from self._compared(item)
+        self.is_in_a_page = False
         for key in sorted(vanished - overtaken):
             yield self._vanished(key)
         self.position = position
         self._on_progress()
 
+    def _items(self, page: Obj, path: str, query: Obj) -> Iterator[Obj]:
+        """Of this page and those after it."""
+        yield from items_of(page, self._resource)
+        while token := dig(page, "metadata", "continue"):
+            page = self._get(path, query | {"continue": token})
+            yield from items_of(page, self._resource)
+
     @contextlib.contextmanager
-    def _changes_since(self, first_page: Obj) -> Iterator[deque[WatchEvent]]:
+    def _changes_since(self, position: str) -> Iterator[deque[WatchEvent]]:
         """One connection on another thread. If it fails, the watch after the list makes up for it."""
         changes: deque[WatchEvent] = deque()
-        position, now = dig(first_page, "metadata", "resourceVersion"), self._clock.now()
-        is_wanted = self._watches_while_listing and position and dig(first_page, "metadata", "continue")
+        now, is_wanted = (
+            self._clock.now(),
+            self._watches_while_listing and self.has_many_pages and position != "0",
+        )
         if not is_wanted or self._pacer.delay(now, connecting=False):
             yield changes
             return
@@ -293,15 +301,20 @@ class WatchMachine:
                 for event in aside._watch():
                     changes.append(event)
 
-        thread = threading.Thread(
-            target=follow, name=f"reconcilekit-watch-{self._resource.plural}", daemon=True
-        )
-        thread.start()
-        try:
+        run, name = contextvars.copy_context().run, f"reconcilekit-watch-{self._resource.plural}"
+        thread = threading.Thread(target=run, args=[follow], name=name, daemon=True)
+        with contextlib.ExitStack() as afterwards:
+            with contextlib.suppress(RuntimeError):  # out of threads
+                thread.start()
+                afterwards.callback(thread.join, 1)
+                afterwards.callback(aside.stop)
             yield changes
-        finally:
-            aside.stop()
-            thread.join(1)
+
+    def _changed(self, change: WatchEvent) -> Iterator[WatchEvent]:
+        if change.type != "DELETED":
+            yield from self._compared(change.object)
+        elif (key := _identify(change.object)[0]) in self._seen:
+            yield self._vanished(key)
 
     def _compared(self, obj: Obj) -> Iterator[WatchEvent]:
         """The events that lead to this object from what we last saw under its name."""

@@ -21,7 +21,8 @@ def test_an_edit_does_not_wait_for_a_long_first_list(
         return rk.Controller(reconciler, *install_kind(other), children, namespace=namespace, workers=1)
 
     def children(owner):
-        return [config_map(owner["metadata"]["name"], colour=owner["spec"]["colour"])]
+        name, colour = owner["metadata"]["name"], owner["spec"]["colour"]
+        return [config_map(name, colour=colour), *[config_map(f"{name}-old")] * (colour == "blue")]
 
     def hold_later_pages(request):
         if "/configmaps?" in request.uri and "continue=" in request.uri:
@@ -35,7 +36,6 @@ def test_an_edit_does_not_wait_for_a_long_first_list(
     other.patch(config_map("first"), {"data": {"colour": "red"}})
     is_listing, may_list = threading.Event(), threading.Event()
     monkeypatch.setattr(machine, "PAGE_SIZE", 2)
-    monkeypatch.setattr(informers, "PAGE_SIZE", 2)
     monkeypatch.setattr(informers, "_FIRST_LIST_TIMEOUT", 1000)
     with FaultyProxy(plane, user) as proxy:
         proxy.fault = hold_later_pages
@@ -46,6 +46,14 @@ def test_an_edit_does_not_wait_for_a_long_first_list(
                 await_reason(other, last)
                 assert other.get(config_map("last"))["data"] == {"colour": "green"}
                 assert not [each for each in proxy.requests if "/first" in each.uri]  # its visit gave way
+                # The update did not wait for the search for what to prune, which was not left out.
+                steps = [
+                    each.method
+                    for each in proxy.requests
+                    if "/configmaps/last?" in each.uri or "part-of" in each.uri
+                ]
+                assert steps[:2] == ["PATCH", "GET"] and other.get(config_map("last-old")) is None
+                assert other.get(last)["status"]["plan"].startswith("1 to update, 1 to delete")
             finally:
                 may_list.set()
             other.patch(config_map("last"), {"data": {"colour": "red"}})

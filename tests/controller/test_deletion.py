@@ -106,6 +106,18 @@ def test_a_child_that_is_collected_during_a_visit_is_not_made_again(
     assert other.get(config_map()) is None
 
 
+def test_a_deleted_child_comes_back_though_its_owner_changes_during_every_visit(start, new_owner, other):
+    def children(owner):
+        annotate(other, owner, "example.com/heartbeat", unique("beat"))
+        return [config_map()]
+
+    start(children)
+    new_owner()
+    first = eventually(lambda: uid(other, config_map()))
+    other.delete(config_map())
+    eventually(lambda: uid(other, config_map()) not in (None, first))
+
+
 @pytest.mark.parametrize("orphaned", [True, False])
 @pytest.mark.parametrize("has_local_child", [True, False])
 def test_an_orphaning_while_the_operator_is_down_is_told_from_a_deletion(

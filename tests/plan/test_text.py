@@ -152,9 +152,13 @@ def test_a_plan_iterates_and_a_diff_has_json():
     }
 
 
-def test_the_items_of_a_list_of_secrets_are_hidden_though_they_name_no_kind():
+@pytest.mark.parametrize("unnamed", [{}, {"kind": None}])  # the second is from a model's to_dict()
+def test_the_items_of_a_list_of_secrets_are_hidden_though_they_name_no_kind(unnamed):
     def listed(value):
-        return {"kind": "SecretList", "items": [{"metadata": {"name": "login"}, "data": {"key": value}}]}
+        return {
+            "kind": "SecretList",
+            "items": [{"metadata": {"name": "login"}, "data": {"key": value}} | unnamed],
+        }
 
     before = listed("aHVudGVy")
     assert str(rk.diff(before, listed("c2VjcmV0"))) == "~ items[0].data.key: (hidden) -> (hidden)"
