@@ -287,7 +287,8 @@ def references(value: Any, under: str = "") -> Iterator[tuple[str, str]]:
         if isinstance(name, str):
             yield kind, name
         for key, item in value.items():
-            yield from references(item, key)
+            if type(item) is not str:
+                yield from references(item, key)
 
 
 JOB_LABELS = (

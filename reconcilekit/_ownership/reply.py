@@ -44,11 +44,10 @@ def _unowned(value: Any, owners: FieldOwners, path: Path) -> Iterator[Edit]:
         return
     if isinstance(value, dict):
         is_marks = path[-2:] in (("metadata", "labels"), ("metadata", "annotations"))
-        for key in sorted(value):
-            here = owners.field(key)
-            if isinstance(value[key], dict | list):
-                yield from _unowned(value[key], here, (*path, key))
-            elif is_marks and here.ours is None and not here.others and key not in _SERVERS_OWN:
+        for key in sorted(owners.except_our_scalars(value)):
+            if type(value[key]) in (dict, list):
+                yield from _unowned(value[key], owners.field(key), (*path, key))
+            elif is_marks and key not in _SERVERS_OWN and not owners.field(key).others:
                 yield Edit((*path, key), ABSENT, value[key])
     elif fields := owners.key_fields() or merge_key(path, value):
         for item, here in zip(value, owners.items(value, fields), strict=True):

@@ -6,6 +6,7 @@ members, so that what a crash leaves behind can be found.
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -31,6 +32,7 @@ REPLACES_ANNOTATION = "reconcilekit/replaces"
 # On an owner, each followed by a hash of the manager's name.
 OWNER_MARKS = SCOPE_PREFIX, FINALIZED_PREFIX = ("reconcilekit/scope-", "reconcilekit/finalized-")
 _LONGEST_MANAGER = 120  # the server takes 128 bytes, and we add suffixes
+_NOT_IN_A_LABEL = re.compile("[^a-z0-9]")
 
 LABELS = (SET_LABEL, MANAGER_LABEL)
 ANNOTATIONS = (
@@ -45,7 +47,7 @@ def short_hash(content: bytes, length: int = 32) -> str:
 
 def readable_name(text: str, suffix: str, limit: int = 63) -> str:
     """A DNS label that starts like `text` and ends in `suffix`."""
-    letters = "".join(c if c.isascii() and c.isalnum() else "-" for c in text.lower())
+    letters = _NOT_IN_A_LABEL.sub("-", text.lower())
     return f"{letters.strip('-')[: limit - len(suffix) - 1].rstrip('-')}-{suffix}".lstrip("-")
 
 
@@ -56,6 +58,7 @@ def check_manager(manager: object) -> None:
         raise InputError(f"manager: must be printable text of 1 to {_LONGEST_MANAGER} bytes")
 
 
+@lru_cache(maxsize=256)
 def manager_mark(manager: str) -> str:
     """A manager's name may be any text; a label's value may not."""
     return readable_name(manager, short_hash(manager.encode(), 8))

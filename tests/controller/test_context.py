@@ -357,3 +357,10 @@ def test_what_a_person_changed_goes_before_drift_and_that_before_the_backlog():
         queue.add(key, 0, urgency)
     queue.add("edited", 0, Urgency.EDITED)
     assert [queue.take() for _ in range(3)] == ["edited", "drifted", "old"]
+
+
+def test_a_standbys_old_backlog_still_goes_after_an_edit():
+    queue = WorkQueue("test")
+    queue.add("listed long ago", -2 * Urgency.ROUTINE, Urgency.ROUTINE)
+    queue.add("edited", 0, Urgency.EDITED)
+    assert queue.take() == "edited"
