@@ -1,6 +1,7 @@
 """The manual's code runs, its links lead somewhere, and its reference is complete."""
 
 import json
+import os
 import re
 import runpy
 import subprocess
@@ -8,10 +9,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 import reconcilekit as rk
 from tests.public_api import public_names
-from tests.support import eventually, manifest
+from tests.support import eventually, manifest, unique
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -36,6 +38,21 @@ def test_the_code_of_a_page_runs_in_order(
             exec(code, names)
 
 
+def confine(plane, other, path):
+    """Write a kubeconfig whose user has the role on the page about permissions, and nothing more."""
+    user, rbac = unique("operator"), "rbac.authorization.k8s.io"
+    rules = yaml.safe_load(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/rbac.md").read_text(), re.DOTALL)[1])
+    role = {"apiGroup": rbac, "kind": "ClusterRole", "name": user}
+    other.create(manifest(f"{rbac}/v1", "ClusterRole", user, **rules))
+    other.create(
+        manifest(
+            f"{rbac}/v1", "ClusterRoleBinding", user, roleRef=role, subjects=[{"kind": "User", "name": user}]
+        )
+    )
+    path.write_text(json.dumps(plane.kubeconfig_for(user, groups=())))
+    return plane.audit(user)
+
+
 def test_the_readmes_operator_is_checked_run_and_previewed_as_shown(
     plane, kubeconfig, other, namespace, tmp_path, monkeypatch
 ):
@@ -55,11 +72,15 @@ def test_the_readmes_operator_is_checked_run_and_previewed_as_shown(
 
     # The check has left the CRD on this control plane.
     assert command("apply -f sites.yaml --name samples --adopt").returncode == 0
-    with subprocess.Popen([sys.executable, "main.py"]) as operator:
+    audit = confine(plane, other, tmp_path / "confined")
+    environment = os.environ | {"KUBECONFIG": str(tmp_path / "confined")}
+    with subprocess.Popen([sys.executable, "main.py"], env=environment) as operator:
         try:
             eventually(lambda: other.get(manifest("apps/v1", "Deployment", "blog")))
+            eventually(lambda: "events" in {request.resource for request in audit.requests if request.status})
         finally:
             operator.terminate()
+    assert 403 not in {request.status for request in audit.requests}
 
     source = tmp_path / "sites.py"
     source.write_text(source.read_text().replace(*re.search(r"change `(.*)` to `(.*)`", readme).groups()))
