@@ -20,7 +20,7 @@ from reconcilekit._controller.functions import Functions, contained, is_timed, r
 from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, as_offered, input_digest
 from reconcilekit._controller.queue import Urgency, WorkQueue
 from reconcilekit._controller.reads import Reads
-from reconcilekit._controller.visit import GivingWayError, Visited, Visitor
+from reconcilekit._controller.visit import Visited, Visitor
 from reconcilekit._objects.errors import ClosedError
 from reconcilekit._objects.identity import ObjectRef, group_of, ref_of
 from reconcilekit._objects.limits import was_cut
@@ -32,7 +32,7 @@ from reconcilekit._plan.plan import Result
 from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._telemetry import bound, log, measure
 from reconcilekit._waiting import among_workers, backoff, cancellation
-from reconcilekit._watch.informers import give_way, in_a_hurry
+from reconcilekit._watch.informers import GivingWayError, give_way, in_a_hurry
 from reconcilekit._watch.subscription import OBJECTS_IN_NOTICE, Notice
 
 FIRST_RETRY, LONGEST_RETRY = 0.5, 300.0
@@ -72,7 +72,7 @@ class Loop:
         self._tracked: dict[ObjectRef, _Tracked] = {}
         self._threads: set[threading.Thread] = set()  # without those that were given up as hung
         self._visits: dict[threading.Thread, tuple[ObjectRef, _Tracked]] = {}
-        self._started = self._stopped = False
+        self._started = self._is_leading = self._stopped = False
         self._shutdown_deadline = 0.0
 
     def start(self, on_closed: Callable[[], None] = lambda: None) -> None:
@@ -84,6 +84,7 @@ class Loop:
         self._spawn(self._listen)
 
     def lead(self) -> None:
+        self._is_leading = True
         for _ in range(self._settings.workers):
             self._spawn(self._work)
         log("info", "controller.started", kind=self.kind, workers=self._settings.workers)
@@ -145,6 +146,9 @@ class Loop:
                 self._queue.add(ref, 0, urgency)
             elif not tracked.is_visited:  # otherwise we cannot yet tell whether this is our own write
                 self._follow_others(ref, tracked)
+            if not self._is_leading and _is_reported(owner):  # the leader has served that edit
+                self._queue.discard(ref)
+                self._queue.add(ref)
 
     def forget(self, ref: ObjectRef, uid: str | None = None) -> None:
         with self._lock:
@@ -339,11 +343,14 @@ class Loop:
 
 def _first_urgency(owner: Obj, is_listed: bool) -> Urgency:
     """An owner goes sooner if its generation has had no report, and sooner if an event has brought it."""
-    metadata = owner["metadata"]
-    is_reported = dig(owner, "status", "observedGeneration") == metadata.get("generation")
-    if is_reported and "deletionTimestamp" not in metadata:
+    if _is_reported(owner):
         return Urgency.ROUTINE if is_listed else Urgency.DRIFTED
     return Urgency.DRIFTED if is_listed else Urgency.EDITED
+
+
+def _is_reported(owner: Obj) -> bool:
+    metadata, observed = owner["metadata"], dig(owner, "status", "observedGeneration")
+    return observed == metadata.get("generation") and "deletionTimestamp" not in metadata
 
 
 def _retry_delay(outcome: Exception, failures: int) -> float:

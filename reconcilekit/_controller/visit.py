@@ -40,10 +40,7 @@ from reconcilekit._reconciler.gate import state_of
 from reconcilekit._reconciler.origins import new_origin
 from reconcilekit._reconciler.work import OwnerState
 from reconcilekit._sets.marks import Scope
-
-
-class GivingWayError(Exception):
-    """Ends a visit that only waits for a cache to fill, so that its worker can serve an edit."""
+from reconcilekit._watch.informers import GivingWayError
 
 
 class Visited(NamedTuple):
@@ -81,6 +78,7 @@ class Visitor:
         self._origin = self._visited_origin = 0
         self._visited_at = 0.0
         self._noted_version: Version = 0
+        self._was_reconciled = False  # by us, or by an earlier process
         self._is_halted = False  # by the newest copy: the owner is paused, or being deleted
 
     @property
@@ -103,6 +101,8 @@ class Visitor:
 
     def visit(self, owner: Obj, *, verify: bool, is_cut: bool = False) -> Visited:
         """Raises only OwnerGoneError, GivingWayError and CancelledError. `is_cut`: `owner` lacks its deep levels."""
+        if not self._visited_at:
+            self._was_reconciled = dig(owner, "status", "observedGeneration") is not None
         inputs = Inputs(self._owners.engine, self._reads, owner)
         visit = _Visit(owner, inputs, Context(inputs))
         try:
@@ -180,11 +180,13 @@ class Visitor:
             add_finalizer=partial(self._finalizer.add, owner, request.set),
             input_version=("read", self._origin) if visit.inputs.queries else request.input_version,
             confirm_owner=partial(self._confirm_alive, owner),
+            was_reconciled=self._was_reconciled,
             may_create_unseen=True,
             origin=self._origin,
             is_echo=self._is_echo(visit),
         )
         result = engine.reconcile(desired, request) if desired or not wait else Result(ActionPlan())
+        self._was_reconciled |= bool(desired)
         is_pruned = request.prune and all(outcome.status == "done" for outcome in result.outcomes)
         if (
             is_pruned

@@ -29,7 +29,7 @@ from reconcilekit._reconciler.writer import Writer
 from reconcilekit._telemetry import bound, log, measure
 from reconcilekit._waiting import backoff, holding, pause
 from reconcilekit._watch.cache import Cache
-from reconcilekit._watch.informers import CacheLimits
+from reconcilekit._watch.informers import CacheLimits, GivingWayError, give_way, in_a_hurry
 from reconcilekit._watch.subscription import Subscribers
 
 _PLANS_AT_MOST = 4
@@ -98,8 +98,12 @@ class Engine:
                 polls = 0 if was_free else polls + 1
             outcome = "changed" if result.outcomes else "settled"
             return result
+        except GivingWayError:  # no failure: the visit is put off
+            outcome = ""
+            raise
         finally:
-            measure("reconcile_seconds", time.monotonic() - began, result=outcome)
+            if outcome:
+                measure("reconcile_seconds", time.monotonic() - began, result=outcome)
 
     def _until_not_stale(
         self,
@@ -161,7 +165,8 @@ class Engine:
         self._intents.keep_settled(work)
         self._policy_paths.check(work)
         missing = {step.action.ref for step in work.writes if step.action.verb == "create" and not step.error}
-        if request.confirm_owner and not missing.isdisjoint(work.memory.existing):
+        existing = work.memory.existing or (missing if request.was_reconciled else ())
+        if request.confirm_owner and not missing.isdisjoint(existing):
             request.confirm_owner()  # a child may have vanished because its owner did
         if missing and not request.in_loop:
             work.owner_state = state = self._gate.owner_state(request.set.owner)
@@ -185,12 +190,18 @@ class Engine:
         return work
 
     def _can_update_before_pruning(self, work: Work) -> bool:
-        """Until a large cache is filled, finding what to prune takes seconds. Plain updates do not depend on it."""
+        """Until a large cache is filled, finding what to prune takes seconds. Plain updates do not depend on it.
+
+        They add no member and need no new finalizer, so they do not depend on the record either.
+        """
         return (
             bool(work.writes)
             and work.request.in_loop
             and work.request.prune
             and self.cache.is_filling
+            and in_a_hurry.get()()
+            and (work.on_owner is not None or not work.needs_cleanup)
+            and all(step.action.reason in ("intent", "drift") for step in work.writes)
             and all(step.action.verb == "update" for step in work.writes)
             and not any(step.intent and step.intent.kind_info.beside for step in work.writes)  # rule 5
         )
@@ -200,6 +211,8 @@ class Engine:
             work.memory = self._memory.of(work.request.set)  # a plan may have been kept for long
             self.breaker.begin(work)
         outcomes = self._executor.run(work, dry_run=dry_run, progress=progress)
+        if any(outcome.status == "done" for outcome in outcomes):
+            give_way.set(None)  # a visit that has written must go on to report it
         if not dry_run and work.request.confirm_owner:
             _note_existing(work, outcomes)
         if not dry_run and work.record_error is None:

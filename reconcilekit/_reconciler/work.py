@@ -56,6 +56,9 @@ class Request:
     add_finalizer: AddFinalizer | None = field(default=None, compare=False)
     # Raises if the owner is gone or going, which the loop's watch may have yet to show.
     confirm_owner: Callable[[], None] | None = field(default=None, compare=False)
+    was_reconciled: bool = field(
+        default=False, compare=False
+    )  # so it may have had children that we never saw
 
 
 def identify(

@@ -27,6 +27,10 @@ in_a_hurry: ContextVar[Callable[[], bool]] = ContextVar("reconcilekit_in_a_hurry
 give_way: ContextVar[Callable[[], None] | None] = ContextVar("reconcilekit_give_way", default=None)
 
 
+class GivingWayError(Exception):
+    """Ends a visit that only waits for a cache to fill, so that its worker can serve an edit."""
+
+
 class CacheLimits(NamedTuple):
     enabled: bool
     namespaces: Collection[str] | None

@@ -1,5 +1,6 @@
 """A restart with more children or owners than one page of a list holds."""
 
+import contextlib
 import itertools
 import threading
 import time
@@ -7,58 +8,167 @@ import time
 import pytest
 
 import reconcilekit as rk
+from reconcilekit import _telemetry
+from reconcilekit._controller.functions import Functions
+from reconcilekit._controller.loop import Loop
+from reconcilekit._controller.options import Settings
 from reconcilekit._watch import informers, machine
 from reconcilekit.testing import FaultyProxy
+from tests.lives import record
 from tests.shops import await_reason, install_kind
-from tests.support import config_map, eventually, manifest
+from tests.support import config_map, eventually, manifest, secret
 
 
-def test_an_edit_does_not_wait_for_a_long_first_list(
-    plane, user, new_reconciler, new_owner, other, namespace, monkeypatch
-):
-    def controller(**options):
-        reconciler = new_reconciler(cache_namespaces=[namespace], **options)
-        return rk.Controller(reconciler, *install_kind(other), children, namespace=namespace, workers=1)
+@pytest.fixture
+def settle(new_reconciler, other, namespace):
+    """Runs an operator until the owners have its report."""
 
+    def run(children, *owners):
+        reconciler = new_reconciler(cache_namespaces=[namespace])
+        with rk.Controller(reconciler, *install_kind(other), children, namespace=namespace):
+            return [await_reason(other, owner) for owner in owners]
+
+    return run
+
+
+@pytest.fixture
+def restart(plane, user, new_reconciler, other, namespace, monkeypatch):
+    """An operator with one worker, whose first list of ConfigMaps stalls until `proxy.may_list` is set."""
+
+    @contextlib.contextmanager
+    def restarted(children, **options):
+        def hold_later_pages(request):
+            if "/configmaps?" in request.uri and "continue=" in request.uri:
+                is_listing.set()
+                proxy.may_list.wait()
+
+        monkeypatch.setattr(machine, "PAGE_SIZE", 1)
+        monkeypatch.setattr(informers, "_FIRST_LIST_TIMEOUT", 1000)
+        with FaultyProxy(plane, user) as proxy:
+            proxy.fault, proxy.may_list, is_listing = hold_later_pages, threading.Event(), threading.Event()
+            reconciler = new_reconciler(using=proxy.credentials, cache_namespaces=[namespace], timeout=1000)
+            kind = install_kind(other)
+            with rk.Controller(reconciler, *kind, children, namespace=namespace, workers=1, **options):
+                try:
+                    assert is_listing.wait(60)
+                    yield proxy
+                finally:
+                    proxy.may_list.set()
+
+    return restarted
+
+
+def test_an_edit_does_not_wait_for_a_long_first_list(settle, restart, new_owner, other):
     def children(owner):
         name, colour = owner["metadata"]["name"], owner["spec"]["colour"]
         return [config_map(name, colour=colour), *[config_map(f"{name}-old")] * (colour == "blue")]
 
-    def hold_later_pages(request):
-        if "/configmaps?" in request.uri and "continue=" in request.uri:
-            is_listing.set()
-            may_list.wait()
+    _, last = settle(children, new_owner("first"), new_owner("last"))
+    other.patch(config_map("first"), {"data": {"colour": "red"}})
+    with restart(children) as proxy:
+        other.patch(last, {"spec": {"colour": "green"}})
+        await_reason(other, last)
+        assert other.get(config_map("last"))["data"] == {"colour": "green"}
+        assert not [each for each in proxy.requests if "/first" in each.uri]  # its visit gave way
+        # The update did not wait for the search for what to prune, which was not left out.
+        steps = [
+            each.method for each in proxy.requests if "/configmaps/last?" in each.uri or "part-of" in each.uri
+        ]
+        assert steps[:2] == ["PATCH", "GET"] and other.get(config_map("last-old")) is None
+        assert other.get(last)["status"]["plan"].startswith("1 to update, 1 to delete")
+        proxy.may_list.set()
+        other.patch(config_map("last"), {"data": {"colour": "red"}})
+        eventually(lambda: other.get(config_map("last"))["data"] == {"colour": "green"})
+        eventually(lambda: other.get(config_map("first"))["data"] == {"colour": "blue"})
+
+
+def test_a_visit_that_gives_way_is_not_counted_as_failed(settle, restart, new_owner, other, monkeypatch):
+    def children(owner):
+        return [config_map(owner["metadata"]["name"], colour=owner["spec"]["colour"])]
+
+    results = []
+    _, last = settle(children, new_owner("first"), new_owner("last"))
+    monkeypatch.setattr(
+        _telemetry, "_observers", [lambda _, __, labels: results.append(labels.get("result"))]
+    )
+    with restart(children):
+        await_reason(other, other.patch(last, {"spec": {"colour": "green"}}))
+        assert "changed" in results and "failed" not in results
+
+
+def test_a_visit_that_has_written_does_not_give_way_before_it_has_reported(settle, restart, new_owner, other):
+    def children(owner):
+        name, colour = owner["metadata"]["name"], owner["spec"]["colour"]
+        if name == "first" and other.get(last)["spec"]["colour"] == "green":
+            other.patch(last, {"spec": {"colour": "red"}})
+            time.sleep(1)  # for that edit to reach the queue
+        return [manifest("v1", "ServiceAccount", name, automountServiceAccountToken=colour == "blue")]
 
     first, last = new_owner("first"), new_owner("last")
-    with controller():
-        await_reason(other, first), await_reason(other, last)
+    settle(children, first, last)
+    other.patch(first, {"spec": {"colour": "green"}})
+    with restart(children) as proxy:
+        other.patch(last, {"spec": {"colour": "green"}})
+        eventually(lambda: other.get(last)["status"]["observedGeneration"] == 3)
+        proxy.may_list.set()
+        assert await_reason(other, first)["status"]["plan"].startswith("1 to update")
 
-    other.patch(config_map("first"), {"data": {"colour": "red"}})
-    is_listing, may_list = threading.Event(), threading.Event()
-    monkeypatch.setattr(machine, "PAGE_SIZE", 2)
-    monkeypatch.setattr(informers, "_FIRST_LIST_TIMEOUT", 1000)
-    with FaultyProxy(plane, user) as proxy:
-        proxy.fault = hold_later_pages
-        with controller(using=proxy.credentials, timeout=1000):
-            try:
-                assert is_listing.wait(60)
-                other.patch(last, {"spec": {"colour": "green"}})
-                await_reason(other, last)
-                assert other.get(config_map("last"))["data"] == {"colour": "green"}
-                assert not [each for each in proxy.requests if "/first" in each.uri]  # its visit gave way
-                # The update did not wait for the search for what to prune, which was not left out.
-                steps = [
-                    each.method
-                    for each in proxy.requests
-                    if "/configmaps/last?" in each.uri or "part-of" in each.uri
-                ]
-                assert steps[:2] == ["PATCH", "GET"] and other.get(config_map("last-old")) is None
-                assert other.get(last)["status"]["plan"].startswith("1 to update, 1 to delete")
-            finally:
-                may_list.set()
-            other.patch(config_map("last"), {"data": {"colour": "red"}})
-            eventually(lambda: other.get(config_map("last"))["data"] == {"colour": "green"})
-            eventually(lambda: other.get(config_map("first"))["data"] == {"colour": "blue"})
+
+def test_an_edit_during_the_list_prunes_a_kind_that_only_a_lost_record_listed(
+    settle, restart, new_owner, other
+):
+    def children(owner):
+        name, colour = owner["metadata"]["name"], owner["spec"]["colour"]
+        return [
+            config_map(name, colour=colour),
+            *[manifest("v1", "ServiceAccount", name)] * (colour == "blue"),
+        ]
+
+    def has_seen_the_accounts():
+        return any("/serviceaccounts?" in each.uri and "watch=" in each.uri for each in proxy.requests)
+
+    (last,) = settle(children, new_owner("last"))
+    lost = record(other)
+    settle(children, new_owner("first"))
+    other.delete(lost)
+    with restart(children) as proxy:
+        eventually(has_seen_the_accounts)
+        await_reason(other, other.patch(last, {"spec": {"colour": "green"}}))
+        assert other.get(manifest("v1", "ServiceAccount", "last")) is None
+
+
+def test_an_adoption_during_the_list_comes_after_the_record_of_it(settle, restart, new_owner, other):
+    def children(owner):
+        name = owner["metadata"]["name"]
+        return [config_map(name), *[secret("found")] * (owner["spec"]["colour"] == "green")]
+
+    other.create(secret("found"))
+    _, last = settle(children, new_owner("first"), new_owner("last"))
+    with restart(children, adopt=True) as proxy:
+        await_reason(other, other.patch(last, {"spec": {"colour": "green"}}))
+        written = [each.uri for each in proxy.requests if each.is_write and "dryRun" not in each.uri]
+        assert "/configmaps/reconcilekit-" in written[0] and "/secrets/found" in written[1]
+
+
+def test_a_standby_serves_a_new_edit_before_those_that_the_leader_has_served(reconciler, new_owner, other):
+    def children(owner):
+        visited.append(owner["metadata"]["name"])
+        return [config_map(owner["metadata"]["name"])]
+
+    visited, served, waiting = [], new_owner("served"), new_owner("waiting")
+    loop = Loop(reconciler, *install_kind(other), Functions(children, Settings(workers=1)))
+    loop.start()
+    try:
+        for owner in (served, waiting):
+            loop.offer(owner, is_listed=True)
+        for owner in (served, waiting):
+            loop.offer(other.patch(owner, {"spec": {"colour": "green"}}), is_listed=False)
+        loop.offer(other.get(served) | {"status": {"observedGeneration": 2}}, is_listed=False)
+        loop.lead()
+        eventually(lambda: len(visited) > 1)
+    finally:
+        loop.stop(), loop.join()
+    assert visited[:2] == ["waiting", "served"]
 
 
 def test_the_backlog_waits_for_a_list_that_keeps_coming(

@@ -76,9 +76,9 @@ def test_an_orphaning_during_a_visit_puts_no_reference_back(start, new_reconcile
     assert [references(other, each) for each in (login, config_map(), record(other))] == [[], [], []]
 
 
-@pytest.mark.parametrize("prune", [True, False])
+@pytest.mark.parametrize(("prune", "restarts"), [(True, False), (False, False), (True, True)])
 def test_a_child_that_is_collected_during_a_visit_is_not_made_again(
-    start, new_reconciler, new_owner, other, plane, prune
+    start, new_reconciler, new_owner, other, plane, prune, restarts
 ):
     entered, collected = threading.Event(), threading.Event()
 
@@ -95,8 +95,13 @@ def test_a_child_that_is_collected_during_a_visit_is_not_made_again(
         reconciler = new_reconciler(using=proxy.credentials, cache=False)
         controller, owner = start(children, reconciler, prune=prune), new_owner()
         await_reason(other, owner)
+        if restarts:
+            controller.stop()
         other.patch(owner, {"spec": {"colour": "red"}})
+        if restarts:
+            controller = start(children, new_reconciler(using=proxy.credentials, cache=False))
         assert entered.wait(30)
+        eventually(lambda: sum(each.is_watch for each in proxy.requests) > restarts)
         proxy.silence_watches()  # so the loop hears of neither deletion
         other.delete(owner), other.delete(config_map())
         before = len(reads_of_owner())
