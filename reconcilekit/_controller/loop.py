@@ -308,10 +308,14 @@ class Loop:
             self._follow_others(ref, tracked)
 
     def _is_in_a_hurry(self, ref: ObjectRef) -> bool:
-        return self._queue.serves_an_edit(ref) or self._queue.holds_up_an_edit(ref)
+        return self._must_finish(ref) or self._queue.holds_up_an_edit(ref)
+
+    def _must_finish(self, ref: ObjectRef) -> bool:
+        """Once the queue is closed, no other visit begins, and this one would not come again."""
+        return self._queue.serves_an_edit(ref) or self._queue.is_closed
 
     def _give_way_to_an_edit(self, ref: ObjectRef) -> None:
-        if not self._queue.serves_an_edit(ref) and self._queue.holds_up_an_edit(ref):
+        if not self._must_finish(ref) and self._queue.holds_up_an_edit(ref):
             raise GivingWayError
 
     def _notices_will_tell(self, ref: ObjectRef, result: Result) -> bool:

@@ -34,7 +34,7 @@ class WorkQueue(Generic[_Key]):
         self._order = itertools.count()
         self._busy: dict[_Key, Urgency] = {}
         self._first_take = inf  # keys do not age before it: a standby may hold them for days
-        self._closed = False
+        self.is_closed = False
 
     def add(self, key: _Key, delay: float = 0, urgency: Urgency = Urgency.ROUTINE) -> None:
         """Of two times for one key the earlier holds, and of two urgencies the greater."""
@@ -54,7 +54,7 @@ class WorkQueue(Generic[_Key]):
         """Wait for a key, which the caller must hand to `done`. None once closed."""
         with self._changed:
             self._first_take = min(self._first_take, time.monotonic())
-            while not self._closed:
+            while not self.is_closed:
                 now, heads = time.monotonic(), [head for urgency in Urgency if (head := self._head(urgency))]
                 if ready := [head for head in heads if head[0] <= now]:
                     due, _, key = min(ready, key=lambda head: max(head[0], self._first_take) + head[1])
@@ -87,7 +87,7 @@ class WorkQueue(Generic[_Key]):
 
     def close(self) -> None:
         with self._changed:
-            self._closed = True
+            self.is_closed = True
             self._changed.notify_all()
 
     def _head(self, urgency: Urgency) -> tuple[float, Urgency, _Key] | None:

@@ -48,7 +48,10 @@ def restart(plane, user, new_reconciler, other, namespace, monkeypatch):
             proxy.fault, proxy.may_list, is_listing = hold_later_pages, threading.Event(), threading.Event()
             reconciler = new_reconciler(using=proxy.credentials, cache_namespaces=[namespace], timeout=1000)
             kind = install_kind(other)
-            with rk.Controller(reconciler, *kind, children, namespace=namespace, workers=1, **options):
+            proxy.controller = rk.Controller(
+                reconciler, *kind, children, namespace=namespace, workers=1, **options
+            )
+            with proxy.controller:
                 try:
                     assert is_listing.wait(60)
                     yield proxy
@@ -112,6 +115,20 @@ def test_a_visit_that_has_written_does_not_give_way_before_it_has_reported(settl
         eventually(lambda: other.get(last)["status"]["observedGeneration"] == 3)
         proxy.may_list.set()
         assert await_reason(other, first)["status"]["plan"].startswith("1 to update")
+
+
+def test_a_visit_that_waits_for_the_list_finishes_when_the_process_drains(settle, restart, new_owner, other):
+    def children(owner):
+        return [config_map(owner["metadata"]["name"], colour=owner["spec"]["colour"])]
+
+    first, last = settle(children, new_owner("first"), new_owner("last"))
+    other.patch(first, {"spec": {"colour": "green"}})
+    with restart(children) as proxy:
+        loop = proxy.controller._runtime.loop
+        loop.drain()
+        loop.offer(other.patch(last, {"spec": {"colour": "green"}}), is_listed=False)
+        await_reason(other, first)
+        assert other.get(config_map("first"))["data"] == {"colour": "green"}
 
 
 def test_an_edit_during_the_list_prunes_a_kind_that_only_a_lost_record_listed(
