@@ -144,11 +144,11 @@ class Loop:
                 urgency = Urgency.EDITED if tracked.input else _first_urgency(owner, is_listed)
                 tracked.input, tracked.failures, tracked.polls, tracked.rewrites = stated, 0, 0, 0
                 self._queue.add(ref, 0, urgency)
-            elif not tracked.is_visited:  # otherwise we cannot yet tell whether this is our own write
-                self._follow_others(ref, tracked)
-            if not self._is_leading and _is_reported(owner):  # the leader has served that edit
+            elif not self._is_leading and _is_reported(owner):  # the leader has served the last edit
                 self._queue.discard(ref)
                 self._queue.add(ref)
+            elif not tracked.is_visited:  # otherwise we cannot yet tell whether this is our own write
+                self._follow_others(ref, tracked)
 
     def forget(self, ref: ObjectRef, uid: str | None = None) -> None:
         with self._lock:

@@ -26,6 +26,7 @@ from reconcilekit._controller.owner import (
     check_whole,
     input_digest,
     is_paused,
+    spec_digest,
 )
 from reconcilekit._controller.reads import Query, Reads
 from reconcilekit._controller.status import Reporter
@@ -79,7 +80,7 @@ class Visitor:
         self._visited_at = 0.0
         self._noted_version: Version = 0
         self._was_reconciled = False  # by us, or by an earlier process
-        self._is_halted = False  # by the newest copy: the owner is paused, or being deleted
+        self._is_halted = False  # by the newest copy
 
     @property
     def written_versions(self) -> set[Version]:
@@ -91,7 +92,7 @@ class Visitor:
         state = state_of(owner, owner["metadata"]["uid"])
         self._cleanup.is_orphaning |= state is OwnerState.ORPHANING
         self._noted_version = version_of(owner)
-        self._is_halted = state is not OwnerState.ALIVE or is_paused(owner)
+        self._is_halted = _is_halted(owner)
         if is_new_input:
             self._origin = new_origin()
 
@@ -148,9 +149,10 @@ class Visitor:
             outcome = _logged("reconcile.failed", error)
         return Result(ActionPlan()) if outcome is None else self._conclude(visit, outcome)
 
-    def _confirm_alive(self, owner: Obj) -> None:
-        """Any other change is no reason to stop: an owner may change more often than its function can run."""
-        if "deletionTimestamp" in self._owners.read(owner)["metadata"]:
+    def _confirm(self, owner: Obj) -> None:
+        """Other metadata is no reason to stop: a heartbeat may change it more often than the function can run."""
+        live = self._owners.read(owner)
+        if _is_halted(live) or spec_digest(live) != spec_digest(owner):
             raise BehindError
 
     def _call(self, visit: _Visit, function: Children) -> tuple[list[Any], Wait | None]:
@@ -179,7 +181,7 @@ class Visitor:
             on_owner=self._finalizer.state(owner).scope,
             add_finalizer=partial(self._finalizer.add, owner, request.set),
             input_version=("read", self._origin) if visit.inputs.queries else request.input_version,
-            confirm_owner=partial(self._confirm_alive, owner),
+            confirm_owner=partial(self._confirm, owner),
             was_reconciled=self._was_reconciled,
             may_create_unseen=True,
             origin=self._origin,
@@ -260,6 +262,10 @@ class Visitor:
         )
         self._reporter.keeper.origin = self._origin
         self._reporter.report(owner, outcome, found, conditions, fields)
+
+
+def _is_halted(owner: Obj) -> bool:
+    return "deletionTimestamp" in owner["metadata"] or is_paused(owner)
 
 
 def _assessed(visit: _Visit, outcome: Result | Exception) -> Assessment:

@@ -192,7 +192,8 @@ class Engine:
     def _can_update_before_pruning(self, work: Work) -> bool:
         """Until a large cache is filled, finding what to prune takes seconds. Plain updates do not depend on it.
 
-        They add no member and need no new finalizer, so they do not depend on the record either.
+        They add no member and need no new finalizer, so they do not depend on the record either. But an orphaning
+        shows only there for a child that has no owner reference.
         """
         return (
             bool(work.writes)
@@ -203,6 +204,7 @@ class Engine:
             and (work.on_owner is not None or not work.needs_cleanup)
             and all(step.action.reason in ("intent", "drift") for step in work.writes)
             and all(step.action.verb == "update" for step in work.writes)
+            and all(step.intent and step.intent.is_collected for step in work.writes)
             and not any(step.intent and step.intent.kind_info.beside for step in work.writes)  # rule 5
         )
 

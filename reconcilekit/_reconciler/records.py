@@ -11,7 +11,7 @@ from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.creation import apply_over, create
 from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.work import Work
-from reconcilekit._sets import marks
+from reconcilekit._sets import marks, members
 from reconcilekit._sets.marks import ObjectSet, Scope, is_labelled, read_record, record_body, reference_of
 from reconcilekit._telemetry import log
 from reconcilekit._watch.cache import Cache
@@ -39,9 +39,14 @@ class Records:
         except InputError:
             if not (work.request.deletes_set and work.on_owner):  # the owner's copy is enough for a cleanup
                 raise
-        # A missing record is not an empty set, and the cache may have seen what it listed.
-        seen = self._cache.members(object_set.id) - {object_set.record} if record is None else ()
-        return work.recorded.including(Scope.of(seen, object_set))
+        # A lost record is not an empty set, and the cache may show what it listed only after it was made again.
+        unlisted = [
+            ref
+            for ref, seen in self._cache.members(object_set.id).items()
+            if not (work.recorded.covers(ref) or ref == object_set.record)
+            and members.is_member(seen.outline, object_set)
+        ]
+        return work.recorded.including(Scope.of(unlisted, object_set))
 
     def fetch(self, object_set: ObjectSet) -> Obj | None:
         try:

@@ -54,7 +54,7 @@ class Request:
     may_create_unseen: bool = field(default=False, compare=False)  # see `Work.is_first`
     is_only_call: bool = False  # no later call will finish what must wait for a deletion
     add_finalizer: AddFinalizer | None = field(default=None, compare=False)
-    # Raises if the owner is gone or going, which the loop's watch may have yet to show.
+    # Raises if the owner is gone, going, paused or has another spec, which the loop's watch may have yet to show.
     confirm_owner: Callable[[], None] | None = field(default=None, compare=False)
     was_reconciled: bool = field(
         default=False, compare=False

@@ -34,9 +34,9 @@ class Cache(Informers[Store]):
         """Whether a change to this object would bring a notice."""
         return any(store.get(ref) is not None and store.is_current() for store in self.all())
 
-    def members(self, set_id: str) -> set[ObjectRef]:
+    def members(self, set_id: str) -> dict[ObjectRef, Entry]:
         """All that it has seen with a set's label, current or not."""
-        return {ref for store in self.all() for ref in store.members(set_id)}
+        return {ref: entry for store in self.all() for ref, entry in store.members(set_id).items()}
 
     def set_ids(self) -> set[str]:
         """The sets of which it holds anything."""

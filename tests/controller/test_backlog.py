@@ -14,7 +14,7 @@ from reconcilekit._controller.loop import Loop
 from reconcilekit._controller.options import Settings
 from reconcilekit._watch import informers, machine
 from reconcilekit.testing import FaultyProxy
-from tests.lives import record
+from tests.lives import orphan, record
 from tests.shops import await_reason, install_kind
 from tests.support import config_map, eventually, manifest, secret
 
@@ -154,6 +154,56 @@ def test_an_edit_during_the_list_prunes_a_kind_that_only_a_lost_record_listed(
         assert other.get(manifest("v1", "ServiceAccount", "last")) is None
 
 
+@pytest.mark.parametrize("hurry", ["edit", "shutdown"])
+def test_members_that_the_list_shows_after_a_lost_record_was_made_again_are_pruned(
+    settle, restart, new_owner, other, hurry
+):
+    def children(owner):
+        if owner["metadata"]["name"] == "other":
+            return [config_map("0")]  # the list's first page
+        is_blue = owner["spec"]["colour"] == "blue"
+        return [manifest("v1", "ServiceAccount", "last"), *[config_map("a"), config_map("b")] * is_blue]
+
+    (last,) = settle(children, new_owner("last"))
+    lost = record(other)
+    other.delete(*settle(children, new_owner("other")))
+    other.delete(lost)
+    if hurry == "shutdown":
+        other.patch(last, {"spec": {"colour": "green"}})
+    with restart(children) as proxy:
+        if hurry == "shutdown":
+            proxy.controller._runtime.loop.drain()
+        else:
+            other.patch(last, {"spec": {"colour": "green"}})
+        await_reason(other, last)
+    assert other.get(lost) and other.get(config_map("a"))
+    with restart(children) as proxy:
+        proxy.may_list.set()
+        eventually(lambda: not other.get(config_map("a")) and not other.get(config_map("b")), 15)
+
+
+def test_a_kept_child_that_is_orphaned_during_the_list_is_not_overwritten(settle, restart, new_owner, other):
+    def children(owner):
+        child = config_map(owner["metadata"]["name"], colour=owner["spec"]["colour"])
+        child["metadata"]["annotations"] = {"reconcilekit/keep": "true"}
+        return [child]
+
+    def orphan_before_the_read(request):
+        if request.method == "GET" and "/configmaps/last" in request.uri and not was_orphaned.is_set():
+            was_orphaned.set()
+            orphan(other, last, finish=False)
+            other.patch(config_map("last"), {"data": {"colour": "mine now"}})
+        return hold_later_pages(request)
+
+    was_orphaned = threading.Event()
+    _, last = settle(children, new_owner("first"), new_owner("last"))
+    with restart(children) as proxy:
+        hold_later_pages, proxy.fault = proxy.fault, orphan_before_the_read
+        other.patch(last, {"spec": {"colour": "green"}})
+        eventually(lambda: other.get(last)["status"]["observedGeneration"] > 1, 15)
+    assert other.get(config_map("last"))["data"] == {"colour": "mine now"}
+
+
 def test_an_adoption_during_the_list_comes_after_the_record_of_it(settle, restart, new_owner, other):
     def children(owner):
         name = owner["metadata"]["name"]
@@ -172,20 +222,23 @@ def test_a_standby_serves_a_new_edit_before_those_that_the_leader_has_served(rec
         visited.append(owner["metadata"]["name"])
         return [config_map(owner["metadata"]["name"])]
 
-    visited, served, waiting = [], new_owner("served"), new_owner("waiting")
+    reported = {"status": {"observedGeneration": 1}}
+    visited, served, waiting, labelled = [], *map(new_owner, ["served", "waiting", "labelled"])
     loop = Loop(reconciler, *install_kind(other), Functions(children, Settings(workers=1)))
     loop.start()
     try:
-        for owner in (served, waiting):
-            loop.offer(owner, is_listed=True)
+        for owner in (served, waiting, labelled):
+            loop.offer(owner | reported, is_listed=True)
         for owner in (served, waiting):
             loop.offer(other.patch(owner, {"spec": {"colour": "green"}}), is_listed=False)
         loop.offer(other.get(served) | {"status": {"observedGeneration": 2}}, is_listed=False)
+        # A label moves no generation, so the status cannot show that it was served.
+        loop.offer(other.patch(labelled, {"metadata": {"labels": {"a": "b"}}}) | reported, is_listed=False)
         loop.lead()
-        eventually(lambda: len(visited) > 1)
+        eventually(lambda: len(visited) > 2)
     finally:
         loop.stop(), loop.join()
-    assert visited[:2] == ["waiting", "served"]
+    assert visited[:3] == ["waiting", "labelled", "served"]
 
 
 def test_the_backlog_waits_for_a_list_that_keeps_coming(

@@ -111,6 +111,37 @@ def test_a_child_that_is_collected_during_a_visit_is_not_made_again(
     assert other.get(config_map()) is None
 
 
+@pytest.mark.parametrize(
+    ("edit", "reason"),
+    [
+        ({"metadata": {"annotations": {"reconcilekit/paused": "true"}}}, "Paused"),
+        ({"spec": {"colour": "none"}}, "Ready"),
+    ],
+)
+def test_a_child_that_is_paused_or_dropped_and_then_deleted_during_a_visit_is_not_made_again(
+    start, new_reconciler, new_owner, other, plane, edit, reason
+):
+    login, was_edited = rk.generated_secret("login"), threading.Event()
+
+    def children(owner):
+        return [config_map(), *[login] * (owner["spec"]["colour"] != "none")]
+
+    def edit_before_the_read(request):
+        if request.method == "GET" and "/secrets/login" in request.uri and not was_edited.is_set():
+            other.patch(owner, edit), other.delete(secret("login"))
+            was_edited.set()
+
+    with FaultyProxy(plane) as proxy:
+        controller, owner = start(children, new_reconciler(using=proxy.credentials, cache=False)), new_owner()
+        await_reason(other, owner)
+        proxy.fault = edit_before_the_read
+        controller.enqueue("shop", other.namespace)
+        assert was_edited.wait(30)
+        await_reason(other, owner, reason)
+        controller.stop()
+    assert other.get(secret("login")) is None
+
+
 def test_a_deleted_child_comes_back_though_its_owner_changes_during_every_visit(start, new_owner, other):
     def children(owner):
         annotate(other, owner, "example.com/heartbeat", unique("beat"))
