@@ -162,8 +162,8 @@ def compare(plane, stores, shards=(20, 39)):
             for store in stores:
                 costs.append(cost := scale_up(plane, store, shards))
                 print(
-                    f"  {store.__name__.replace('_', ' ') + ':':27}{cost.seconds:5.1f} s, {cost.cpu_seconds:4.1f} s "
-                    f"of CPU, {cost.writes:4} writes, {cost.conflicts:4} conflicts"
+                    f"{'fault:' if store in FAULT else 'fix:':7}{store.__name__:27}{cost.seconds:5.1f} s, "
+                    f"{cost.cpu_seconds:4.1f} s of CPU, {cost.writes:4} writes, conflicts: {cost.conflicts}"
                 )
         finally:
             installer.delete(name="scale-up", delete_protected=True)

@@ -177,7 +177,7 @@ def demonstrate(plane, modes=("fault", "fix")) -> None:
         print(f"{mode}: {wrong} of {pods} pods got the wrong path; {stuck} of {VOLUMES} volumes are stuck")
         watches, share = measure_closed_watch(plane, fixed=mode == "fix")
         print(
-            f"{mode}: a closed watch cost {watches} connections in {CLOSED_SECONDS} s, "
+            f"{mode}: a closed watch cost {watches / CLOSED_SECONDS:.1f} connections a second, "
             f"and {share:.1%} of a core (with the proxy that closes it)"
         )
 

@@ -151,6 +151,7 @@ class Credentials:
         if not kubeconfig.is_empty(configs):
             return cls._resolve(configs, context, True, True, _EXEC_TIMEOUT)
         searched = f"no kubeconfig at {' or '.join(map(shown, paths))}"
+        searched += "" if listed else " (KUBECONFIG is not set)"
         if context:
             raise CredentialsError(f"There is no context {shown(context)}: there is {searched}.")
         if problem := _why_not_in_cluster():

@@ -106,7 +106,7 @@ def test_the_default_is_the_home_file_and_then_the_service_account(
     monkeypatch.delenv("POD_NAMESPACE", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(credentials_module, "_SERVICE_ACCOUNT", tmp_path)
-    with pytest.raises(rk.CredentialsError, match=r"no kubeconfig.*KUBERNETES_SERVICE_HOST"):
+    with pytest.raises(rk.CredentialsError, match=r"no kubeconfig.*KUBECONFIG.*KUBERNETES_SERVICE_HOST"):
         rk.Credentials.default()
 
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
