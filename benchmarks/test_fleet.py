@@ -204,21 +204,6 @@ def test_a_replica_set_beside_the_deployment_controller(cluster, compare):
     compare(work, "the Deployment controller", *seconds, at_most=2, is_peer=True)
 
 
-def waits_during_backlog(fleet, used):
-    """Seconds from an owner's change to its child's. One change follows another, from a restart's first visit on."""
-    eventually(lambda: used()["calls"])
-    waits = []
-    for name in sorted(fleet.names, reverse=True):  # a list has these last
-        began = time.perf_counter()
-        fleet.other.patch(fleet.owner(name), {"spec": {"colour": "green"}})
-        eventually(lambda name=name: fleet.other.get(config_map(name))["data"]["colour"] == "green")
-        waits.append(time.perf_counter() - began)
-        time.sleep(1)
-        if used()["calls"] >= len(fleet.names):
-            break
-    return waits
-
-
 def at_scale(fleet):
     count = len(fleet.names)
     with fleet.operator("reconcilekit", "application") as used:
@@ -227,17 +212,15 @@ def at_scale(fleet):
         first = used()
     assert fleet.count("v1", "ServiceAccount") == count
     with fleet.operator("reconcilekit", "application") as used:
-        waits = waits_during_backlog(fleet, used)
         fleet.await_visits(used)
         second = used()
-    print(count, create, first, second, waits)
+    print(count, create, first, second)
     grown = max(first["peak"], second["peak"])
     return {
         "create": create,
         "restart": second["cpu"] / count,
         "memory": grown / count,
         "peak": first["imported"] + grown,
-        "wait": max(waits),
     }
 
 
@@ -252,7 +235,5 @@ def test_ten_times_the_owners(cluster, compare):
         compare(
             f"{work}, for each of {fleet}", "each of 1,000", large[key], small[key], at_most=1.2, unit=unit
         )
-    work = f"The slowest change to reach its child during the restart of {fleet}"
-    compare(work, "a limit of 2 s", large["wait"], 2, at_most=1)
     work = f"Peak memory of the process, for {fleet}"
     compare(work, "a limit of 400 MiB", large["peak"], 400 * MIB, at_most=1, unit="B")

@@ -153,9 +153,7 @@ class Runtime:
         resource, query = engine.discovery.require(*self.type), {"labelSelector": self.selector.text}
         with self._lock:
             self.require_unused()
-            self._machine = machine = WatchMachine(
-                engine.api, resource, self.namespace, query, patience=inf, watches_while_listing=True
-            )
+            self._machine = machine = WatchMachine(engine.api, resource, self.namespace, query, patience=inf)
             if not self._stopped:
                 self.loop.start(on_closed=self.stop)
                 run, name = contextvars.copy_context().run, f"reconcilekit-watch-{resource.plural}"
@@ -201,7 +199,7 @@ class Runtime:
                 if change == "DELETED":
                     self.loop.forget(ref_of(owner), owner["metadata"]["uid"])
                 else:
-                    self.loop.offer(owner, is_listed=machine.is_in_a_page)
+                    self.loop.offer(owner, is_listed=not machine.position)
         except Exception as error:
             self.failure = error
             said = str(error) if isinstance(error, ReconcileKitError) else type(error).__name__

@@ -30,7 +30,6 @@ from reconcilekit._objects.text import clip, inert, scrub
 from reconcilekit._plan.plan import Result
 from reconcilekit._telemetry import log
 from reconcilekit._waiting import cancellation, pause
-from reconcilekit._watch.informers import give_way
 
 
 class TryLaterError(ReconcileKitError):
@@ -107,7 +106,7 @@ class Caller:
         self._interrupted = threading.Event()
         pause()  # an interrupt may have come just before
         # The function's own calls of a Reconciler retry and wait as they do anywhere else.
-        tokens = requeueing.set(False), cancellation.set(self._interrupted), give_way.set(None)
+        tokens = requeueing.set(False), cancellation.set(self._interrupted)
         self.since = began = time.monotonic()
         raised = None
         try:
@@ -117,7 +116,6 @@ class Caller:
         self._took, self.since, self._interrupted = time.monotonic() - began, None, None
         requeueing.reset(tokens[0])
         cancellation.reset(tokens[1])
-        give_way.reset(tokens[2])
         if (overrun := self.overrun()) is not None:
             log("warning", "reconcile.failed", error=str(overrun))
             raise overrun

@@ -32,7 +32,6 @@ from reconcilekit._plan.plan import Result
 from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._telemetry import bound, log, measure
 from reconcilekit._waiting import among_workers, backoff, cancellation
-from reconcilekit._watch.informers import GivingWayError, give_way, in_a_hurry
 from reconcilekit._watch.subscription import OBJECTS_IN_NOTICE, Notice
 
 FIRST_RETRY, LONGEST_RETRY = 0.5, 300.0
@@ -250,8 +249,6 @@ class Loop:
         requeueing.set(True)
         among_workers.set(True)
         while self._is_wanted() and (ref := self._queue.take()) is not None:
-            in_a_hurry.set(partial(self._is_in_a_hurry, ref))
-            give_way.set(partial(self._give_way_to_an_edit, ref))
             try:
                 with bound(set=str(ref)):
                     self._visit(ref)
@@ -282,8 +279,6 @@ class Loop:
         except (OwnerGoneError, CancelledError) as error:
             # A 404 may be a stray one, so only the watch makes us forget an owner. Until then, look first.
             visited, verify = Visited(error), True
-        except GivingWayError as error:
-            visited = Visited(error)
         outcome = visited.outcome
         is_watched = (
             visited.are_reads_watched
@@ -296,9 +291,6 @@ class Loop:
                 return
             tracked.is_visited = False
             tracked.verify |= verify and isinstance(outcome, Exception) and result_in(outcome) is None
-            if isinstance(outcome, GivingWayError):
-                self._queue.put_back(ref)
-                return
             tracked.rewrites = tracked.rewrites + 1 if tracked.visitor.written_versions - written else 0
             tracked.known_versions += tuple(tracked.visitor.written_versions)
             delay = self._next_visit(tracked, outcome, is_watched)
@@ -306,17 +298,6 @@ class Loop:
                 ref, min(delay, visited.revisit) if visited.revisit and not tracked.failures else delay
             )
             self._follow_others(ref, tracked)
-
-    def _is_in_a_hurry(self, ref: ObjectRef) -> bool:
-        return self._must_finish(ref) or self._queue.holds_up_an_edit(ref)
-
-    def _must_finish(self, ref: ObjectRef) -> bool:
-        """Once the queue is closed, no other visit begins, and this one would not come again."""
-        return self._queue.serves_an_edit(ref) or self._queue.is_closed
-
-    def _give_way_to_an_edit(self, ref: ObjectRef) -> None:
-        if not self._must_finish(ref) and self._queue.holds_up_an_edit(ref):
-            raise GivingWayError
 
     def _notices_will_tell(self, ref: ObjectRef, result: Result) -> bool:
         """Whether all that the set waits for is its owner, or objects that the cache watches."""

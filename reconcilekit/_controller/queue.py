@@ -32,9 +32,9 @@ class WorkQueue(Generic[_Key]):
         # A heap for each urgency. Entries that `_queued` does not confirm are void.
         self._heaps: dict[Urgency, list[tuple[float, int, _Key]]] = {urgency: [] for urgency in Urgency}
         self._order = itertools.count()
-        self._busy: dict[_Key, Urgency] = {}
+        self._busy: set[_Key] = set()
         self._first_take = inf  # keys do not age before it: a standby may hold them for days
-        self.is_closed = False
+        self._is_closed = False
 
     def add(self, key: _Key, delay: float = 0, urgency: Urgency = Urgency.ROUTINE) -> None:
         """Of two times for one key the earlier holds, and of two urgencies the greater."""
@@ -54,40 +54,27 @@ class WorkQueue(Generic[_Key]):
         """Wait for a key, which the caller must hand to `done`. None once closed."""
         with self._changed:
             self._first_take = min(self._first_take, time.monotonic())
-            while not self.is_closed:
+            while not self._is_closed:
                 now, heads = time.monotonic(), [head for urgency in Urgency if (head := self._head(urgency))]
                 if ready := [head for head in heads if head[0] <= now]:
                     due, _, key = min(ready, key=lambda head: max(head[0], self._first_take) + head[1])
-                    self._busy[key] = self._queued.pop(key)[1]
+                    del self._queued[key]
+                    self._busy.add(key)
                     self._changed.notify()  # another worker must now wait for the next key
                     measure("queue_wait_seconds", now - due, kind=self._kind)
                     return key
                 self._changed.wait(min([due - now for due, _, _ in heads] + [threading.TIMEOUT_MAX]))
         return None
 
-    def serves_an_edit(self, key: _Key) -> bool:
-        """Of a key that a worker has."""
-        return self._busy.get(key) is Urgency.EDITED
-
-    def holds_up_an_edit(self, key: _Key) -> bool:
-        """Whether the worker that has `key` keeps an edit waiting, of that key or of another."""
-        with self._changed:
-            is_edited = self._queued.get(key, (0, None))[1] is Urgency.EDITED
-            return is_edited or self._head(Urgency.EDITED) is not None
-
-    def put_back(self, key: _Key) -> None:
-        """Before `done`, for a key whose work was given up. It stays as urgent as it was."""
-        self.add(key, 0, self._busy[key])
-
     def done(self, key: _Key) -> None:
         with self._changed:
-            self._busy.pop(key, None)
+            self._busy.discard(key)
             if key in self._queued:
                 self._push(key)
 
     def close(self) -> None:
         with self._changed:
-            self.is_closed = True
+            self._is_closed = True
             self._changed.notify_all()
 
     def _head(self, urgency: Urgency) -> tuple[float, Urgency, _Key] | None:

@@ -41,7 +41,6 @@ from reconcilekit._reconciler.gate import state_of
 from reconcilekit._reconciler.origins import new_origin
 from reconcilekit._reconciler.work import OwnerState
 from reconcilekit._sets.marks import Scope
-from reconcilekit._watch.informers import GivingWayError
 
 
 class Visited(NamedTuple):
@@ -101,7 +100,7 @@ class Visitor:
         self._reads.release(ref, self._queries)
 
     def visit(self, owner: Obj, *, verify: bool, is_cut: bool = False) -> Visited:
-        """Raises only OwnerGoneError, GivingWayError and CancelledError. `is_cut`: `owner` lacks its deep levels."""
+        """Raises only OwnerGoneError and CancelledError. `is_cut`: `owner` lacks its deep levels."""
         if not self._visited_at:
             self._was_reconciled = dig(owner, "status", "observedGeneration") is not None
         inputs = Inputs(self._owners.engine, self._reads, owner)
@@ -141,7 +140,7 @@ class Visitor:
             else:
                 check_whole(is_cut)
                 outcome = self._reconcile(visit)
-        except (OwnerGoneError, GivingWayError):
+        except OwnerGoneError:
             raise
         except BehindError as error:
             return error

@@ -29,7 +29,7 @@ from reconcilekit._reconciler.writer import Writer
 from reconcilekit._telemetry import bound, log, measure
 from reconcilekit._waiting import backoff, holding, pause
 from reconcilekit._watch.cache import Cache
-from reconcilekit._watch.informers import CacheLimits, GivingWayError, give_way, in_a_hurry
+from reconcilekit._watch.informers import CacheLimits
 from reconcilekit._watch.subscription import Subscribers
 
 _PLANS_AT_MOST = 4
@@ -98,12 +98,8 @@ class Engine:
                 polls = 0 if was_free else polls + 1
             outcome = "changed" if result.outcomes else "settled"
             return result
-        except GivingWayError:  # no failure: the visit is put off
-            outcome = ""
-            raise
         finally:
-            if outcome:
-                measure("reconcile_seconds", time.monotonic() - began, result=outcome)
+            measure("reconcile_seconds", time.monotonic() - began, result=outcome)
 
     def _until_not_stale(
         self,
@@ -123,14 +119,12 @@ class Engine:
             try:
                 with self.locked(request) as memory:
                     memory.answer = None
-                    work = self.plan(objects, request, may_start_early=earlier is None)
+                    work = self.plan(objects, request)
                     result = self.apply(work, plan_of(work), dry_run=dry_run, progress=progress)
                     is_idle = all(outcome.status == "deferred" for outcome in result.outcomes)
-                    if is_idle and work.cache_versions and not (dry_run or work.is_early):
+                    if is_idle and work.cache_versions and not dry_run:
                         memory.remember(request, objects, work.cache_versions, result)
-                earlier = _joined(earlier, result)
-                if not work.is_early:
-                    return earlier, False
+                return _joined(earlier, result), False
             except ApplyError as error:
                 earlier = _joined(earlier, error.result)
                 if not plans_left or not any(isinstance(f.error, StalePlanError) for f in earlier.failures):
@@ -153,7 +147,7 @@ class Engine:
         self._intents.read(objects, work)
         return work
 
-    def plan(self, objects: list[Any], request: Request, *, may_start_early: bool = False) -> Work:
+    def plan(self, objects: list[Any], request: Request) -> Work:
         if (
             request.owner_is_going and not objects and not request.in_loop
         ):  # a finalizer may spell `delete` as an empty prune
@@ -178,9 +172,6 @@ class Engine:
                     f"{request.set} {state.value}, so its children are collected at once, or never. {advice}"
                 )
                 log("warning", "owner.missing", advice=advice)
-        if may_start_early and self._can_update_before_pruning(work):
-            work.request, work.is_early = replace(request, prune=False, is_partial=True), True
-            return work
         try:
             self._pruner.plan_deletions(work)
         except ReconcileKitError as error:  # rule 8: that stops pruning, and mending goes on
@@ -189,32 +180,11 @@ class Engine:
             return self.plan(objects, replace(request, may_create_unseen=False))
         return work
 
-    def _can_update_before_pruning(self, work: Work) -> bool:
-        """Until a large cache is filled, finding what to prune takes seconds. Plain updates do not depend on it.
-
-        They add no member and need no new finalizer, so they do not depend on the record either. But an orphaning
-        shows only there for a child that has no owner reference.
-        """
-        return (
-            bool(work.writes)
-            and work.request.in_loop
-            and work.request.prune
-            and self.cache.is_filling
-            and in_a_hurry.get()()
-            and (work.on_owner is not None or not work.needs_cleanup)
-            and all(step.action.reason in ("intent", "drift") for step in work.writes)
-            and all(step.action.verb == "update" for step in work.writes)
-            and all(step.intent and step.intent.is_collected for step in work.writes)
-            and not any(step.intent and step.intent.kind_info.beside for step in work.writes)  # rule 5
-        )
-
     def apply(self, work: Work, plan: ActionPlan, *, dry_run: bool, progress: Progress | None) -> Result:
         if not dry_run:
             work.memory = self._memory.of(work.request.set)  # a plan may have been kept for long
             self.breaker.begin(work)
         outcomes = self._executor.run(work, dry_run=dry_run, progress=progress)
-        if any(outcome.status == "done" for outcome in outcomes):
-            give_way.set(None)  # a visit that has written must go on to report it
         if not dry_run and work.request.confirm_owner:
             _note_existing(work, outcomes)
         if not dry_run and work.record_error is None:

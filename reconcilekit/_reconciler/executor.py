@@ -76,8 +76,7 @@ class _Run:
         home = ObjectRef(*NAMESPACE, "", work.request.set.namespace)
         creates = [step for step in work.writes if step.action.verb == "create"]
         self._each(self._write, [step for step in creates if step.action.ref == home])
-        # An early pass has not looked for the other members, so a record that it made would leave them out.
-        if not (self._dry_run or work.is_early or self._has_failed(home)):
+        if not (self._dry_run or self._has_failed(home)):
             try:
                 self._keep_record()
             except Withheld as withheld:

@@ -149,7 +149,6 @@ class Work:
     # and if a name is taken, the next plan looks.
     is_first: bool = False
     has_record: bool = False  # that a first pass has created
-    is_early: bool = False  # it only updates, and a whole pass follows at once
     has_looked_for_orphaning: bool = False
     recorded: Scope = field(default_factory=Scope)  # what the record or the owner is known to list
     on_owner: Scope | None = None

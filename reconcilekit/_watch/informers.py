@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextvars import ContextVar
 from typing import Generic, NamedTuple, TypeVar
 
 from reconcilekit._api.errors import is_not_found
@@ -18,17 +17,7 @@ from reconcilekit._watch.machine import WatchEvent, WatchMachine
 Watched = tuple[Resource, str]  # a kind in a namespace, or in "" for all of them
 
 _ASK_AGAIN_AFTER = 300.0
-_FIRST_LIST_TIMEOUT = 15.0
-_MAKING_ROOM = 1.0  # seconds for which a first list slows down, once a visit has stopped waiting for it
-
-# A worker of the loop sets both. While the first says yes, reading directly is better than waiting for a long list.
-in_a_hurry: ContextVar[Callable[[], bool]] = ContextVar("reconcilekit_in_a_hurry", default=lambda: False)
-# It may raise, to free the worker. With that way out, a wait lasts for as long as pages keep coming.
-give_way: ContextVar[Callable[[], None] | None] = ContextVar("reconcilekit_give_way", default=None)
-
-
-class GivingWayError(Exception):
-    """Ends a visit that only waits for a cache to fill, so that its worker can serve an edit."""
+_FIRST_LIST_TIMEOUT = 15.0  # seconds without a page, after which callers stop waiting and read directly
 
 
 class CacheLimits(NamedTuple):
@@ -43,41 +32,21 @@ class Informer:
     def __init__(self, resource: Resource, namespace: str) -> None:
         self.resource, self.namespace = resource, namespace
         self._lock = threading.Condition()
-        self._began_at = self._paged_at = time.monotonic()
-        self._slow_until = 0.0
+        self._paged_at = time.monotonic()
         self.ended = False
         self.failure: Exception | None = None
 
     def is_current(self) -> bool:
         return self._machine.current
 
-    @property
-    def is_in_a_long_list(self) -> bool:
-        return self._machine.has_many_pages and not self._machine.position
-
     def await_start(self) -> None:
+        """Wait for the first list while its pages keep coming. A whole fleet's direct reads would only slow it."""
         machine = self._machine
-        while not machine.current and (remaining := self._patience()) > 0:
+        while not machine.current and time.monotonic() < self._paged_at + _FIRST_LIST_TIMEOUT:
             pause()
-            if self.is_in_a_long_list and self._is_hurried():
-                return
             with self._lock:
-                if self._lock.wait_for(
-                    lambda: machine.current or self.ended or machine.error, min(remaining, 0.1)
-                ):
+                if self._lock.wait_for(lambda: machine.current or self.ended or machine.error, 0.1):
                     return
-
-    def _patience(self) -> float:
-        """A whole fleet's direct reads would only slow the list down."""
-        since = self._paged_at if give_way.get() else self._began_at
-        return since + _FIRST_LIST_TIMEOUT - time.monotonic()
-
-    def _is_hurried(self) -> bool:
-        if offer_to_give_way := give_way.get():
-            offer_to_give_way()
-        if is_hurried := in_a_hurry.get()():
-            self._slow_until = time.monotonic() + _MAKING_ROOM
-        return is_hurried
 
     def stop(self) -> None:
         self._machine.stop()
@@ -97,8 +66,6 @@ class Informer:
                 self._take(change == "DELETED", obj)
                 if not self._machine.position:
                     self._paged_at = time.monotonic()
-                    if self._paged_at < self._slow_until:
-                        time.sleep(0.002)  # the visit needs the GIL, and the server
         except Exception as error:
             self.failure = error
             if not isinstance(error, ReconcileKitError):
@@ -153,10 +120,6 @@ class Informers(Generic[_Informer]):
     def running(self, watched: Watched) -> _Informer | None:
         """The one that covers a kind and namespace, current or not."""
         return self._running.get((watched[0], "")) or self._running.get(watched)
-
-    @property
-    def is_filling(self) -> bool:
-        return any(informer.is_in_a_long_list for informer in self.all())
 
     def all(self) -> list[_Informer]:
         return list(self._running.values())

@@ -6,7 +6,6 @@ LISTING ──> CONNECTING ──> STREAMING ──> CONNECTING ...      any sta
 """
 
 import contextlib
-import contextvars
 import random
 import threading
 import time
@@ -137,9 +136,6 @@ class WatchMachine:
     `resource` may be a function that finds it, given a way to GET a path. Of refusals in a row, `patience`
     are retried once the watch has worked: a server that has just started refuses everyone for a moment.
     `on_progress` is called, with every earlier event consumed, when `current` or `position` moves without one.
-
-    A list of many pages takes seconds. With `watches_while_listing`, changes since its first page are handed out
-    among its items.
     """
 
     def __init__(
@@ -154,12 +150,11 @@ class WatchMachine:
         patience: float = 3,
         accept: str = JSON,
         on_progress: Callable[[], None] = lambda: None,
-        watches_while_listing: bool = False,
     ) -> None:
         self._api, self._source, self._namespace, self._query = api, resource, namespace, dict(query or {})
         self._clock = clock or SystemClock()
         self._silence_timeout, self._patience, self._on_progress = silence_timeout, patience, on_progress
-        self._pacer, self._accept, self._watches_while_listing = Pacer(), accept, watches_while_listing
+        self._pacer, self._accept = Pacer(), accept
         self._stopped = threading.Event()
         self._stream: Stream | None = None
         self._seen: dict[_Key, tuple[str, str]] = {}  # the UID and the resourceVersion
@@ -167,8 +162,6 @@ class WatchMachine:
         self._breaks = self._refusals = 0
         self._streamed = 0.0
         self.state = WatchState.LISTING
-        self.has_many_pages = False  # of the latest list
-        self.is_in_a_page = False  # whether the latest event is an item of a list
         self.position = ""  # the resourceVersion to resume from; none means that we must list
         self._current_until = _NEVER
         self.error: ReconcileKitError | None = None  # why it is not current
@@ -251,25 +244,12 @@ class WatchMachine:
         measure("watch_lists", kind=resource.kind)
         path, query = resource.path(self._namespace), {**self._query, "limit": PAGE_SIZE}
         vanished = set(self._seen)
-        # Every page shows the moment of the first, so a change since then is newer than the item in any of them.
-        overtaken: set[_Key] = set()
         page = self._get(path, query)
         position = dig(page, "metadata", "resourceVersion") or "0"
-        self.has_many_pages = bool(dig(page, "metadata", "continue"))
-        with self._changes_since(position) as changes:
-            for item in self._items(page, path, query):
-                self.is_in_a_page = False
-                for _ in range(len(changes)):
-                    change = changes.popleft()
-                    overtaken.add(_identify(change.object)[0])
-                    position = change.object["metadata"]["resourceVersion"]
-                    yield from self._changed(change)
-                self.is_in_a_page = True
-                vanished.discard(key := _identify(item)[0])
-                if key not in overtaken:
-                    yield from self._compared(item)
-        self.is_in_a_page = False
-        for key in sorted(vanished - overtaken):
+        for item in self._items(page, path, query):
+            vanished.discard(_identify(item)[0])
+            yield from self._compared(item)
+        for key in sorted(vanished):
             yield self._vanished(key)
         self.position = position
         self._on_progress()
@@ -280,41 +260,6 @@ class WatchMachine:
         while token := dig(page, "metadata", "continue"):
             page = self._get(path, query | {"continue": token})
             yield from items_of(page, self._resource)
-
-    @contextlib.contextmanager
-    def _changes_since(self, position: str) -> Iterator[deque[WatchEvent]]:
-        """One connection on another thread. If it fails, the watch after the list makes up for it."""
-        changes: deque[WatchEvent] = deque()
-        now, is_wanted = (
-            self._clock.now(),
-            self._watches_while_listing and self.has_many_pages and position != "0",
-        )
-        if not is_wanted or self._pacer.delay(now, connecting=False):
-            yield changes
-            return
-        self._pacer.attempted(now, connecting=False)
-        aside = WatchMachine(self._api, self._resource, self._namespace, self._query, accept=self._accept)
-        aside.position = position
-
-        def follow() -> None:
-            with contextlib.suppress(ReconcileKitError):
-                for event in aside._watch():
-                    changes.append(event)
-
-        run, name = contextvars.copy_context().run, f"reconcilekit-watch-{self._resource.plural}"
-        thread = threading.Thread(target=run, args=[follow], name=name, daemon=True)
-        with contextlib.ExitStack() as afterwards:
-            with contextlib.suppress(RuntimeError):  # out of threads
-                thread.start()
-                afterwards.callback(thread.join, 1)
-                afterwards.callback(aside.stop)
-            yield changes
-
-    def _changed(self, change: WatchEvent) -> Iterator[WatchEvent]:
-        if change.type != "DELETED":
-            yield from self._compared(change.object)
-        elif (key := _identify(change.object)[0]) in self._seen:
-            yield self._vanished(key)
 
     def _compared(self, obj: Obj) -> Iterator[WatchEvent]:
         """The events that lead to this object from what we last saw under its name."""
