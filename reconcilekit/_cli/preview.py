@@ -14,7 +14,8 @@ from reconcilekit._cli.terminal import Progress, paint_plan
 from reconcilekit._controller.controller import Runtime
 from reconcilekit._controller.functions import described
 from reconcilekit._controller.loading import import_file, load_safely
-from reconcilekit._controller.preview_report import Preview, joined, unchecked_recreations
+from reconcilekit._controller.preview_report import Preview, incomplete_owners, joined, unchecked_recreations
+from reconcilekit._kinds.table import BUILT_IN_KINDS
 from reconcilekit._objects.errors import InputError
 from reconcilekit._reconciler.reconciler import credentials_of, engine_of, twin_of
 from reconcilekit.aio._bridge import EventLoop
@@ -39,8 +40,17 @@ def run(arguments: Namespace) -> int:
     print(preview.to_json() if arguments.output == "json" else paint_plan(str(preview)))
     if preview.errors:
         return ERROR
-    found = {"rolls": preview.rolls, "deletes": preview.deletes or unchecked_recreations(preview)}
-    return int(any(found[name] for name in arguments.fail_on) if arguments.fail_on else bool(preview))
+    return int(_fails_gate(preview, arguments.fail_on) if arguments.fail_on else bool(preview))
+
+
+def _fails_gate(preview: Preview, dangers: list[str]) -> bool:
+    """A gate passes only what is known to be harmless."""
+    doubted = unchecked_recreations(preview)
+    found = {
+        "rolls": preview.rolls or any(BUILT_IN_KINDS.of(*ref[:2]).is_workload for ref in doubted),
+        "deletes": preview.deletes or doubted,
+    }
+    return bool(incomplete_owners(preview)) or any(found[name] for name in dangers)
 
 
 def _import(operator: str) -> None:

@@ -14,6 +14,7 @@ import orjson
 
 from reconcilekit._api.errors import is_not_permitted
 from reconcilekit._controller.cleanup import childrens_request
+from reconcilekit._controller.conditions import LONGEST_MESSAGE, shown
 from reconcilekit._controller.context import Context, Inputs, Wait
 from reconcilekit._controller.finalizer import held_state
 from reconcilekit._controller.functions import Caller, Functions, described
@@ -27,7 +28,7 @@ from reconcilekit._objects.errors import RefusedError
 from reconcilekit._objects.frozen import FrozenMap
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.limits import was_cut
-from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.plain import packed
 from reconcilekit._objects.text import concealing, inert, scrub
 from reconcilekit._plan.action import Action
@@ -82,10 +83,12 @@ def _preview(engine: Engine, reads: Reads, functions: Functions, body: bytes) ->
             check_whole(was_cut(body))
             desired, wait = contextvars.copy_context().run(_call, functions, owner, inputs)
             found.waiting = None if wait is None else scrub(wait.message)
+            if wait is not None and not _already_waits(owner, wait.message):
+                found.incomplete = f"what follows a new Wait cannot be known: {found.waiting}"
             if desired or wait is None:
                 request = childrens_request(engine, settings, owner, wait)
                 request = replace(request, on_owner=held_state(owner, engine.manager).scope)
-                _plan(found, engine, desired, request)
+                _plan(found, engine, desired, request, owner)
         except CancelledError:
             raise
         except Exception as error:
@@ -97,6 +100,19 @@ def _preview(engine: Engine, reads: Reads, functions: Functions, body: bytes) ->
             found.plan = ActionPlan(map(_without_secrets, found.plan.actions), found.plan.kept)
             found.warnings = list(map(scrub, found.warnings))
     return found
+
+
+def _already_waits(owner: Obj, message: str) -> bool:
+    """Whether the running release stops at the same Wait, by the owner's status."""
+    same = {"type": "Ready", "reason": "Waiting", "message": shown(message, LONGEST_MESSAGE)}
+    return any(same.items() <= each.items() for each in maps_in(dig(owner, "status", "conditions")))
+
+
+def _has_record_elsewhere(owner: Obj) -> bool:
+    """A cluster-scoped owner that has been served has its record in the operator's namespace."""
+    conditions = maps_in(dig(owner, "status", "conditions"))
+    reasons = {each.get("reason") for each in conditions if each.get("type") == "Ready"}
+    return not ref_of(owner).namespace and bool(reasons & {"Ready", "Progressing"})
 
 
 def _call(functions: Functions, owner: Obj, inputs: Inputs) -> tuple[list[Any], Wait | None]:
@@ -125,11 +141,16 @@ def _call(functions: Functions, owner: Obj, inputs: Inputs) -> tuple[list[Any], 
     return outcome.result()
 
 
-def _plan(found: OwnerPreview, engine: Engine, desired: list[Any], request: Request) -> None:
+def _plan(found: OwnerPreview, engine: Engine, desired: list[Any], request: Request, owner: Obj) -> None:
     with engine.locked(request):
         work = engine.plan(desired, request)
         if work.record_error:
             found.error, work.record_error = work.record_error, None
+        elif request.prune and desired and not work.recorded.kinds and _has_record_elsewhere(owner):
+            found.incomplete = (
+                f"it has no record in the namespace {request.set.namespace}, so what would be pruned is unknown. "
+                "Preview it in the namespace that the operator runs in (-n)"
+            )
         try:
             result = engine.apply(work, plan_of(work), dry_run=True, progress=None)
         except ApplyError as error:

@@ -30,12 +30,13 @@ class OwnerPreview:
     error: Exception | None = None
     error_text: str = ""  # with secret values hidden
     waiting: str | None = None
+    incomplete: str | None = None  # why the loop may do more than `plan`. It fails every gate
     is_checked: bool = True  # by the server
     may_be_recreated: Sequence[ObjectRef] = ()  # updates under a recreate policy that it has not checked
 
 
 class Preview(Immutable):
-    """What a Controller would do if it ran now. True in an `if` when any owner would change or fails.
+    """What a Controller would do if it ran now. True in an `if` when any owner would change, fails, or is in doubt.
 
     plans: the ActionPlan of each owner that would change.
     errors: the error of each owner that fails, also where the server would refuse a change.
@@ -70,7 +71,7 @@ class Preview(Immutable):
         return len({each.owner for each in self._owners})  # two Controllers may have the same owners
 
     def __bool__(self) -> bool:
-        return bool(self.plans or self.errors)
+        return bool(self.plans or self.errors or incomplete_owners(self))
 
     def __repr__(self) -> str:
         return f"<Preview: {len(self.plans)} of {self._total} owners change, {len(self.errors)} fail>"
@@ -81,7 +82,7 @@ class Preview(Immutable):
         )
 
     def to_json(self) -> str:
-        """Every owner that changes, fails or waits, each with its whole plan."""
+        """Every owner that changes, fails, waits or is in doubt, each with its whole plan."""
         owners = [
             {
                 **each.owner._asdict(),
@@ -90,15 +91,17 @@ class Preview(Immutable):
                 "warnings": list(each.warnings),
                 "error": each.error_text or None,
                 "waiting": each.waiting,
+                "incomplete": each.incomplete,
             }
             for each in self._owners
-            if each.plan or each.error or each.waiting is not None
+            if each.plan or each.error or each.incomplete or each.waiting is not None
         ]
         return dumps(
             {
                 "clusters": self._clusters,
                 "total": self._total,
                 "checked": all(each.is_checked for each in self._owners),
+                "complete": not (self.errors or incomplete_owners(self)),
                 "rolls": [ref._asdict() for ref in self.rolls],
                 "deletes": [ref._asdict() for ref in self.deletes],
                 "may_be_recreated": [ref._asdict() for ref in unchecked_recreations(self)],
@@ -118,7 +121,10 @@ class Preview(Immutable):
         if doubted := unchecked_recreations(self):
             count = _counted(len(doubted), "object")
             yield f"{count} would be recreated if the change is to an immutable field: {_named(doubted)}"
-        elif self.plans and not (self.rolls or self.deletes):
+        if unknown := incomplete_owners(self):
+            count = _counted(len(unknown), "owner")
+            yield f"The answer is incomplete for {count}, where more may restart or be deleted: {_named(unknown)}"
+        if self.plans and not (self.rolls or self.deletes or self.errors or doubted or unknown):
             yield "No workload would restart, and nothing would be deleted."
         if not all(each.is_checked for each in self._owners):
             yield "The server has not checked the plans, because these credentials may not write. It may refuse some."
@@ -132,10 +138,17 @@ class Preview(Immutable):
             for e in self._owners
             if e.error and (e.owner, e.error_text) not in refused
         ]
-        waiting = [(each.owner, each.waiting) for each in self._owners if each.waiting is not None]
+        incomplete = [(each.owner, each.incomplete) for each in self._owners if each.incomplete]
+        waiting = [(e.owner, e.waiting) for e in self._owners if e.waiting is not None and not e.incomplete]
         warned = [(each.owner, warning) for each in self._owners for warning in each.warnings]
-        titles = ("Would be refused", "Failed", "Waiting, so there may be more to come", "Warnings")
-        for title, texts in zip(titles, (refused, failed, waiting, warned), strict=True):
+        titles = (
+            "Would be refused",
+            "Failed",
+            "Incomplete",
+            "Waiting, so there may be more to come",
+            "Warnings",
+        )
+        for title, texts in zip(titles, (refused, failed, incomplete, waiting, warned), strict=True):
             groups: dict[str, list[tuple[ObjectRef, str]]] = {}
             for owner, text in texts:
                 groups.setdefault(_anonymous(text, owner), []).append((owner, text))
@@ -146,6 +159,10 @@ class Preview(Immutable):
                     [f"    and the same for {len(rest)} more: {_named([o for o, _ in rest])}"] if rest else []
                 )
             yield "\n".join(lines) if groups else ""
+
+
+def incomplete_owners(preview: Preview) -> list[ObjectRef]:
+    return sorted({each.owner for each in preview._owners if each.incomplete})
 
 
 def unchecked_recreations(preview: Preview) -> list[ObjectRef]:
