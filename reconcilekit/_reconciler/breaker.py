@@ -8,7 +8,7 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -20,9 +20,11 @@ from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.text import clip, inert
 from reconcilekit._ownership.intent import Intent, private_hash
+from reconcilekit._plan.action import Action
 from reconcilekit._plan.plan import Outcome
-from reconcilekit._reconciler.memory import Hold, Streak
-from reconcilekit._reconciler.work import Request, Step, Work
+from reconcilekit._reconciler.memory import Hold, SetMemory, Streak
+from reconcilekit._reconciler.work import Step
+from reconcilekit._sets.marks import ObjectSet
 from reconcilekit._telemetry import log, measure
 from reconcilekit._waiting import backoff
 
@@ -59,27 +61,37 @@ class Breaker:
         self._echoes: LRUCache[ObjectRef, _Writes] = LRUCache(_OBJECTS_TRACKED)
         self._repeats: LRUCache[ObjectRef, _Writes] = LRUCache(_OBJECTS_TRACKED)
 
-    def begin(self, work: Work) -> None:
-        """Take note of a pass, before any of its writes."""
-        _warn_of_unstable_intents(work)
+    def begin(
+        self,
+        memory: SetMemory,
+        input_version: Hashable,
+        writes: Sequence[tuple[Action, Intent]],
+        desired: Container[ObjectRef],
+    ) -> list[str]:
+        """Take note of a pass, before any of its writes. Returns warnings.
+
+        `input_version` changes whenever there is an honest reason to want other children.
+        """
         if self._enabled:
-            _find_suspects(work, self._now())
+            new = [intent for action, intent in writes if action.verb == "create"]
+            _find_suspects(memory, input_version, new, desired, self._now())
+        return _unstable_fields(memory, input_version, writes)
 
     def is_holding(self, step: Step) -> bool:
-        now = self._now()
+        now, action, intent = self._now(), step.action, step.intent
         with self._lock:
-            mends = _recent(self._mends, step.action.ref, step.intent.token, now) if step.intent else None
-            return mends is not None and mends.hold.until > now and _fought_over(mends, step) is not None
+            mends = _recent(self._mends, action.ref, intent.token, now) if intent else None
+            return mends is not None and mends.hold.until > now and _fought_over(mends, action) is not None
 
-    def admit(self, work: Work, step: Step, intent: Intent) -> None:
-        """Raise if this write would feed a loop."""
-        now, action, streak = self._now(), step.action, work.memory.streak
-        if work.request.origin and action.reason == "intent":
-            self.admit_echo(intent.ref, work.request.origin, work.request.is_echo, _fields(step))
+    def admit(self, memory: SetMemory, action: Action, intent: Intent, *, origin: int, is_echo: bool) -> None:
+        """Raise if this write would feed a loop. `origins.py` explains `origin` and `is_echo`."""
+        now, streak = self._now(), memory.streak
+        if origin and action.reason == "intent":
+            self.admit_echo(intent.ref, origin, is_echo, _fields(action))
         with self._lock:
             mends = _recent(self._mends, intent.ref, intent.token, now)
-            if mends and (fought := _fought_over(mends, step)) is not None:
-                loop, hold, what = "fight", mends.hold, _describe_fight(step, intent, fought, mends)
+            if mends and (fought := _fought_over(mends, action)) is not None:
+                loop, hold, what = "fight", mends.hold, _describe_fight(action, intent, fought, mends)
             elif streak and streak.is_held and (why := streak.suspects.get(intent.ref)):
                 loop, hold = "children", streak.hold
                 what = f"{intent.set} created children in {streak.passes} passes without settling: {why}"
@@ -108,39 +120,47 @@ class Breaker:
             echoes.last, echoes.total = now, echoes.total + 1
             echoes.fields.update(fields)
 
-    def count(self, work: Work, step: Step, intent: Intent, outcome: Outcome) -> None:
+    def count(
+        self, memory: SetMemory, action: Action, intent: Intent, outcome: Outcome, *, is_echo: bool
+    ) -> None:
+        """Take note of a write that succeeded. `action` is as it was planned."""
         if not self._enabled:
             return
         now = self._now()
         with self._lock:
             if outcome.action.verb == "create":
-                _count_creation(work.memory.streak, outcome, intent, now)
-                if not work.request.is_echo:
+                _count_creation(memory.streak, outcome, intent, now)
+                if not is_echo:
                     self._repeats.pop(intent.ref, None)  # it is back because we wanted it again
             mends = _recent(self._mends, intent.ref, intent.token, now)
             if mends is None:
                 self._mends[intent.ref] = mends = _Writes(intent.token, now)
-                if step.action.reason != "drift":  # the first write of an intent mends nothing
+                if action.reason != "drift":  # the first write of an intent mends nothing
                     return
-            if _fought_over(mends, step) is not None:
+            if _fought_over(mends, action) is not None:
                 _lengthen(mends.hold, now)
             mends.last, mends.total = now, mends.total + 1
-            mends.fields.update(_fields(step))
+            mends.fields.update(_fields(action))
             if len(mends.fields) > 2 * _FIELDS_TRACKED:
                 mends.fields = Counter(dict(mends.fields.most_common(_FIELDS_TRACKED)))
-            if not mends.hold.until and _fought_over(mends, step) is not None:
+            if not mends.hold.until and _fought_over(mends, action) is not None:
                 _lengthen(mends.hold, now)
 
     @contextmanager
     def repeating(
-        self, ref: ObjectRef, request: Request, done: str, content: object = None
+        self,
+        ref: ObjectRef,
+        object_set: ObjectSet,
+        input_version: Hashable,
+        done: str,
+        content: object = None,
     ) -> Iterator[None]:
         """Around a prune, or a write to a record. Raises if someone keeps undoing this very one."""
-        now, token = self._now(), repr((request.set.owner, request.input_version, content))
+        now, token = self._now(), repr((object_set.owner, input_version, content))
         with self._lock:
             repeats = self._repeats[ref] = _recent(self._repeats, ref, token, now) or _Writes(token, now)
         what = f"it was {done} {repeats.total} times, and someone keeps undoing that"
-        advice = f"Is another version of {request.set.manager} running?"
+        advice = f"Is another version of {object_set.manager} running?"
         _check(repeats.hold, now, ref, f"{what}. {advice}", loop="prune", field="", manager="")
         yield
         repeats.last, repeats.total = now, repeats.total + 1
@@ -187,19 +207,18 @@ def _check(hold: Hold, now: float, ref: ObjectRef, what: str, **context: str) ->
 # A fight over one object
 
 
-def _fought_over(mends: _Writes, step: Step) -> list[str] | None:
-    fought = [path for path in _fields(step) if mends.fields[path] >= MENDS_OF_A_FIELD]
+def _fought_over(mends: _Writes, action: Action) -> list[str] | None:
+    fought = [path for path in _fields(action) if mends.fields[path] >= MENDS_OF_A_FIELD]
     return fought if fought or mends.total >= MENDS_OF_AN_OBJECT else None
 
 
-def _fields(step: Step) -> list[str]:
-    if step.action.verb == "create" or not step.action.changes:
+def _fields(action: Action) -> list[str]:
+    if action.verb == "create" or not action.changes:
         return [""]
-    return [clip(change.path, 256) for change in step.action.changes[:_FIELDS_TRACKED]]
+    return [clip(change.path, 256) for change in action.changes[:_FIELDS_TRACKED]]
 
 
-def _describe_fight(step: Step, intent: Intent, fought: list[str], mends: _Writes) -> str:
-    action = step.action
+def _describe_fight(action: Action, intent: Intent, fought: list[str], mends: _Writes) -> str:
     if action.verb == "create":
         return f"it was created again {mends.total} times, and someone keeps deleting it"
     changes = [change for change in action.changes if not fought or clip(change.path, 256) in fought]
@@ -220,16 +239,16 @@ def _describe_fight(step: Step, intent: Intent, fought: list[str], mends: _Write
 # whose name is random.
 
 
-def _find_suspects(work: Work, now: float) -> None:
-    memory, version = work.memory, work.request.input_version
-    new = [step.intent for step in work.writes if step.action.verb == "create" and step.intent]
+def _find_suspects(
+    memory: SetMemory, version: Hashable, new: list[Intent], desired: Container[ObjectRef], now: float
+) -> None:
     streak = memory.streak
     if not new:
         memory.streak = None
         return
     if streak is None or _is_forgotten(streak, now) or streak.input_version != version:
         streak = memory.streak = Streak(version, now)
-    streak.suspects = {intent.ref: why for intent in new if (why := _suspicion(streak, intent, work))}
+    streak.suspects = {intent.ref: why for intent in new if (why := _suspicion(streak, intent, desired))}
     streak.has_counted, streak.is_held = False, streak.hold.until > now
 
 
@@ -247,7 +266,7 @@ def _count_creation(streak: Streak | None, outcome: Outcome, intent: Intent, now
         streak.created[intent.ref] = (_content(intent), rewrite)
 
 
-def _suspicion(streak: Streak, intent: Intent, work: Work) -> str | None:
+def _suspicion(streak: Streak, intent: Intent, desired: Container[ObjectRef]) -> str | None:
     if streak.passes >= CREATING_PASSES:
         return "its list of children grows on every pass"
     siblings = {
@@ -255,7 +274,7 @@ def _suspicion(streak: Streak, intent: Intent, work: Work) -> str | None:
     }
     content = _content(intent) if siblings else b""
     for ref, (their_content, rewrite) in siblings.items():
-        is_twin, is_replaced = content == their_content, ref not in work.intents
+        is_twin, is_replaced = content == their_content, ref not in desired
         if not is_replaced and _are_numbered(ref.name, intent.ref.name):
             continue
         if is_twin and rewrite:
@@ -285,29 +304,31 @@ def _content(intent: Intent) -> bytes:
 # A desired state that differs on every pass, while its owner stays the same
 
 
-def _warn_of_unstable_intents(work: Work) -> None:
+def _unstable_fields(
+    memory: SetMemory, version: Hashable, writes: Sequence[tuple[Action, Intent]]
+) -> list[str]:
     """A set with no owner has no generation to tell real changes by, so it gets no warning."""
-    request, memory = work.request, work.memory
-    if request.set.owner is None:
-        return
-    earlier = memory.unstable[1] if memory.unstable and memory.unstable[0] == request.input_version else {}
-    changed = [
-        (step.action.ref, change.path)
-        for step in work.writes
-        if step.action.reason == "intent"
-        for change in step.action.changes
-    ]
-    runs = {}
+    if memory.set.owner is None:
+        return []
+    earlier = memory.unstable[1] if memory.unstable and memory.unstable[0] == version else {}
+    changed = {
+        (action.ref, change.path): intent.token
+        for action, intent in writes
+        if action.reason == "intent"
+        for change in action.changes
+    }
+    runs, warnings = {}, []
     for ref, path in sorted(changed, key=lambda each: each not in earlier)[:_FIELDS_TRACKED]:
-        (passes, last), token = earlier.get((ref, path), (0, "")), work.intents[ref].token
+        (passes, last), token = earlier.get((ref, path), (0, "")), changed[ref, path]
         # A change that was deferred or refused is planned again, and is no new one.
         passes = 1 if token == last else passes + 1
         runs[ref, path] = (passes, token)
         if passes >= _UNSTABLE_PASSES:
-            work.warn(
-                f"{ref}: the desired {path} has differed on {passes} passes in a row, while {request.set} "
+            warnings.append(
+                f"{ref}: the desired {path} has differed on {passes} passes in a row, while {memory.set} "
                 "stayed the same. Is it a timestamp, a random value or an unordered collection?"
             )
         if passes == _UNSTABLE_PASSES:
             log("warning", "intent.unstable", object=str(ref), field=path)
-    memory.unstable = (request.input_version, runs) if runs else None
+    memory.unstable = (version, runs) if runs else None
+    return warnings

@@ -183,7 +183,9 @@ class Engine:
     def apply(self, work: Work, plan: ActionPlan, *, dry_run: bool, progress: Progress | None) -> Result:
         if not dry_run:
             work.memory = self._memory.of(work.request.set)  # a plan may have been kept for long
-            self.breaker.begin(work)
+            writes = [(step.action, step.intent) for step in work.writes if step.intent]
+            for warning in self.breaker.begin(work.memory, work.request.input_version, writes, work.intents):
+                work.warn(warning)
         outcomes = self._executor.run(work, dry_run=dry_run, progress=progress)
         if not dry_run and work.request.confirm_owner:
             _note_existing(work, outcomes)

@@ -250,7 +250,10 @@ class _Run:
         if obstacle := self._obstacle(step, intent):
             return obstacle
         if not self._dry_run:
-            tools.breaker.admit(self._work, step, intent)
+            request = self._work.request
+            tools.breaker.admit(
+                self._work.memory, step.action, intent, origin=request.origin, is_echo=request.is_echo
+            )
             note_write(action.ref, self._work.request.origin)
         with tools.cache.writing((step.resource, action.ref.namespace), action.ref) as store:
             reply = self._write_patiently(step, intent)
@@ -271,7 +274,9 @@ class _Run:
             action, "done", changes, object_changes(rewritten(intent, step.live, reply), action.ref.kind)
         )
         if not self._dry_run:
-            tools.breaker.count(self._work, step, intent, outcome)
+            tools.breaker.count(
+                self._work.memory, step.action, intent, outcome, is_echo=self._work.request.is_echo
+            )
         return outcome
 
     def _write_patiently(self, step: Step, intent: Intent) -> Obj | None:
@@ -372,7 +377,7 @@ class _Run:
             tools.gate.delete(work, step, dry_run=True)
             return Outcome(step.action, "done")
         with (
-            tools.breaker.repeating(ref, work.request, "pruned"),
+            tools.breaker.repeating(ref, work.request.set, work.request.input_version, "pruned"),
             tools.cache.writing((step.resource, ref.namespace), ref) as store,
         ):
             note_write(ref, work.request.origin)
@@ -390,7 +395,9 @@ class _Run:
     def _update_reference(self, step: Step) -> Outcome:
         ref, tools = step.action.ref, self._tools
         with (
-            tools.breaker.repeating(ref, self._work.request, "given our owner reference"),
+            tools.breaker.repeating(
+                ref, self._work.request.set, self._work.request.input_version, "given our owner reference"
+            ),
             tools.cache.writing((step.resource, ref.namespace), ref) as store,
         ):
             live = tools.gate.update_reference(self._work, step, dry_run=self._dry_run)

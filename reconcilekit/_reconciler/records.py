@@ -160,7 +160,11 @@ class Records:
         is_spent = request.deletes_set and not (live and marks.annotation(live, marks.OWNER_ANNOTATION))
         with (
             self._breaker.repeating(
-                object_set.record, request, "written", content=(scope, _is_collected(work))
+                object_set.record,
+                object_set,
+                request.input_version,
+                "written",
+                content=(scope, _is_collected(work)),
             ),
             self._cache.writing((CONFIG_MAPS, object_set.namespace), object_set.record) as store,
         ):
