@@ -13,7 +13,8 @@ from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import canonical
 from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
-from reconcilekit._sets.marks import OWNER_MARKS, annotation
+from reconcilekit._sets.marks import OWNER_MARKS
+from reconcilekit._sets.switches import marks_switching_on
 
 PAUSED_ANNOTATION = "reconcilekit/paused"
 RELEASE_ANNOTATION = "reconcilekit/release"
@@ -70,7 +71,7 @@ def check_whole(is_cut: bool) -> None:
 
 
 def is_paused(owner: Obj) -> bool:
-    return (annotation(owner, PAUSED_ANNOTATION) or "").strip().lower() == "true"
+    return bool(marks_switching_on(owner, PAUSED_ANNOTATION))
 
 
 def operation(op: str, path: tuple[str | int, ...], value: Any = None) -> Obj:

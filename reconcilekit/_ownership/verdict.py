@@ -23,7 +23,7 @@ from reconcilekit._ownership.intent import Intent, private_hash
 from reconcilekit._ownership.merge import Merge
 from reconcilekit._sets import marks, members
 from reconcilekit._sets.desired import identity_of
-from reconcilekit._sets.policy import KEEP_ANNOTATION, REVISION_ANNOTATION, REVISION_NUMBER_ANNOTATION
+from reconcilekit._sets.policy import REVISION_ANNOTATION, REVISION_NUMBER_ANNOTATION, keep_marks
 
 _METADATA = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp", "ownerReferences")
 _ANNOTATIONS = (
@@ -31,7 +31,6 @@ _ANNOTATIONS = (
     *marks.RECORD_ANNOTATIONS,
     members.GENERATE_ANNOTATION,
     members.STAGE_ANNOTATION,
-    KEEP_ANNOTATION,
     REVISION_ANNOTATION,
     REVISION_NUMBER_ANNOTATION,
 )
@@ -67,9 +66,10 @@ def outline(live: Obj, manager: str) -> Obj:
     metadata |= {name: given[name] for name in _METADATA if name in given}
     if "deletionTimestamp" in given:
         metadata["finalizers"] = given.get("finalizers") or []
+    keeping = keep_marks(live)
     for part, names in (("labels", marks.LABELS), ("annotations", _ANNOTATIONS)):
         stated = {name: value for name in names if (value := dig(given, part, name)) is not None}
-        metadata[part] = metadata.get(part, {}) | stated
+        metadata[part] = metadata.get(part, {}) | stated | keeping.get(part, {})
     if live["kind"] == "Secret":
         shape["data"] = hashed_values(live.get("data") or {})
     return shape | {"apiVersion": live["apiVersion"], "kind": live["kind"]}
@@ -275,9 +275,9 @@ def reference_edits(live: Obj, object_set: marks.ObjectSet, wanted: Obj | None) 
 def only_marks(intent: Intent) -> Obj:
     marked = intent.marked(identity_of(intent.body))
     stated, names = marked["metadata"]["annotations"], (marks.MEMBER_ANNOTATION, marks.OWNER_ANNOTATION)
-    annotations = marked["metadata"]["annotations"] = {name: stated[name] for name in names if name in stated}
-    if intent.policy.keep:
-        annotations[KEEP_ANNOTATION] = intent.body["metadata"]["annotations"][KEEP_ANNOTATION]
+    marked["metadata"]["annotations"] = {name: stated[name] for name in names if name in stated}
+    for part, keeping in keep_marks(intent.body).items():
+        marked["metadata"][part] |= keeping
     return marked
 
 

@@ -7,7 +7,7 @@ from reconcilekit._objects.identity import ObjectRef, controller_of, ref_of
 from reconcilekit._objects.paths import Obj, dig, lookup
 from reconcilekit._sets import marks
 from reconcilekit._sets.marks import ObjectSet
-from reconcilekit._sets.policy import KEEP_ANNOTATION, PREFIX, is_kept
+from reconcilekit._sets.policy import PREFIX, is_kept, keep_marks
 
 STAGE_ANNOTATION = PREFIX + "stage"
 GENERATE_ANNOTATION = PREFIX + "generate"
@@ -45,10 +45,11 @@ def is_inherited(live: Obj, object_set: ObjectSet, kind_info: KindInfo) -> bool:
 
 
 def is_kept_by_hand(live: Obj, manager: str) -> bool:
-    if not is_kept(live):
+    """Whether someone else marked it to keep. A mark that we applied goes when it is no longer desired."""
+    if not (found := keep_marks(live)):
         return False
-    annotations = FieldOwners.of(live, manager).field("metadata").field("annotations")
-    return annotations.field(KEEP_ANNOTATION).ours is None
+    metadata = FieldOwners.of(live, manager).field("metadata")
+    return any(metadata.field(part).field(key).ours is None for part in found for key in found[part])
 
 
 def needs(obj: Obj, kind_info: KindInfo) -> set[ObjectRef]:

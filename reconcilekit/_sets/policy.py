@@ -13,6 +13,7 @@ from reconcilekit._objects.paths import Obj, Path, dig, format_path, parse_path
 from reconcilekit._objects.reading import read_object
 from reconcilekit._objects.text import clip
 from reconcilekit._sets.marks import MEMBER_ANNOTATION, SET_LABEL, annotation, has_member_hash, label
+from reconcilekit._sets.switches import marks_switching_on
 
 PREFIX = "reconcilekit/"
 KEEP_ANNOTATION = PREFIX + "keep"
@@ -72,8 +73,8 @@ def with_policy(
     keep: never delete the object, and give it no owner reference.
     stage: apply the object only once every object of a lower stage is ready. The default is 0.
 
-    A path that neither the desired nor the live object has is checked against the server's OpenAPI schema, when the
-    object is created or its intent changes. If the schema cannot be read, nothing is said.
+    Before the object is written, a path that neither it nor the live object has is checked. InputError is raised if
+    the server's OpenAPI schema rules the path out, or if it is a slip away from a field that we set.
 
     A child that copies its owner's annotations does not get the owner's policies, if the owner is itself a member
     of a set. `keep` always stays, and so does `generate` on a Secret that states no value for those keys. So do the
@@ -164,18 +165,22 @@ def _generated_keys(setting: str) -> tuple[str, ...]:
 
 
 def is_kept(live: Obj) -> bool:
-    # Anything but a plain no protects the object: people also set this by hand.
-    return (annotation(live, KEEP_ANNOTATION) or "false").strip().lower() != "false"
+    return bool(keep_marks(live))
+
+
+def keep_marks(obj: Obj) -> dict[str, dict[str, str]]:
+    return marks_switching_on(obj, KEEP_ANNOTATION)
 
 
 def read_policy(obj: Obj) -> Policy:
     annotations = obj["metadata"].get("annotations")
     if not isinstance(annotations, dict):
-        return DEFAULT_POLICY
+        annotations = {}
     given = {
         key.removeprefix(PREFIX): str(value) for key, value in annotations.items() if key.startswith(PREFIX)
     }
-    if not given:
+    keep = is_kept(obj)
+    if not (given or keep):
         return DEFAULT_POLICY
     settings = _Settings(given)
     policy = Policy(
@@ -185,7 +190,7 @@ def read_policy(obj: Obj) -> Policy:
         nullable=settings.paths("nullable"),
         recreate=settings.choice("on-immutable", "refuse", "recreate"),
         create_only=settings.choice("create-only", "false", "true"),
-        keep=settings.choice("keep", "false", "true"),
+        keep=settings.choice("keep", "false", "true") or keep,
         stage=settings.number("stage", 0, -1000, 1000),
         generate=_generated_keys(given.get("generate", "")),
         generate_length=settings.number("generate-length", 32, 8, 4096),
