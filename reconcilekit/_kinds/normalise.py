@@ -391,7 +391,7 @@ def network_policy(obj: Obj) -> None:
 def expiring_job(obj: Obj) -> str | None:
     if dig(obj, "spec", "ttlSecondsAfterFinished") is None:
         return None
-    return "ttlSecondsAfterFinished deletes it, and while it is desired it will then run again"
+    return "ttlSecondsAfterFinished is left out, or the Job would run again. Pruning deletes it once it is not desired"
 
 
 def cluster_role(obj: Obj) -> None:
@@ -412,6 +412,11 @@ def stateful_set(obj: Obj) -> None:
     for index, template in enumerate(maps_in(dig(obj, "spec", "volumeClaimTemplates"))):
         template.pop("status", None)
         tidy_metadata(template, ("spec", "volumeClaimTemplates", index))
+
+
+def drop_ttl(obj: Obj) -> None:
+    if isinstance(obj.get("spec"), dict):
+        obj["spec"].pop("ttlSecondsAfterFinished", None)
 
 
 def job(obj: Obj) -> None:

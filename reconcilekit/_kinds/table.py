@@ -60,7 +60,7 @@ class KindInfo:
     unchangeable: Callable[[Obj, Obj], str | None] | None = None  # a change that is accepted and ignored
     redefault: Callable[[Obj, Obj, Callable[[str], bool]], Obj] | None = None  # renews defaults that stick
     beside: Callable[[Obj, Obj], Obj] | None = None  # a new object, less what the old one still holds
-    caveat: Callable[[Obj], str | None] | None = None  # what to warn of on create
+    caveat: Callable[[Obj], str | None] | None = None  # of the object as given, to warn of on create
     longest_name: Callable[[Obj], int] = names.label  # for names that we make up
 
     def readiness(self, live: Obj, *, has_status: bool) -> Readiness:
@@ -151,10 +151,11 @@ _BUILT_IN: dict[tuple[str, str], KindInfo] = {
         longest_name=names.stateful_set,
     ),
     ("apps", "DaemonSet"): replace(_WORKLOAD, ready=readiness.daemon_set),
-    # An export's selector holds the UID of the Job that it came from.
+    # An export's selector holds the UID of the Job that it came from. A finished Job is the only proof that it
+    # has run, so it gets no TTL.
     ("batch", "Job"): KindInfo(
         40,
-        normalisers=(normalise.job,),
+        normalisers=(normalise.job, normalise.drop_ttl),
         pod=_TEMPLATE,
         ready=readiness.job,
         caveat=normalise.expiring_job,

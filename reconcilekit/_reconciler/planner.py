@@ -121,7 +121,7 @@ class Planner:
         ref, resource = intent.ref, work.resources[intent.ref]
         if live is None:
             work.readiness[ref] = Readiness(False, work.unserved[ref]) if ref in work.unserved else _MISSING
-            if caveat := intent.kind_info.caveat and intent.kind_info.caveat(intent.body):
+            if caveat := intent.desired.caveat:
                 work.warnings.append(f"{ref}: {caveat}")
             changes = creation_changes(intent.desired)
             return Step(Action("create", ref, resource.api_version, "missing", changes), resource, intent)

@@ -1,82 +1,137 @@
-"""Warning of a path in a policy or a rule that its kind cannot have, by the server's OpenAPI v3 schema."""
+"""Refusing a path in a policy or a rule that would protect nothing.
+
+The server's OpenAPI v3 schema says which fields a kind can have. Where it leaves the names to the user, or cannot
+be read, a path is refused if it is a slip away from a field that we set.
+"""
 
 import difflib
 import threading
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+from cachetools import TTLCache
 
 from reconcilekit._api.client import Api
 from reconcilekit._api.wire import version_path
-from reconcilekit._kinds.table import BUILT_IN_KINDS
-from reconcilekit._objects.errors import ReconcileKitError
-from reconcilekit._objects.paths import ABSENT, EVERY, Obj, Path, dig, format_path, lookup, maps_in
+from reconcilekit._diff.managed_fields import FieldOwners
+from reconcilekit._kinds.table import CRD
+from reconcilekit._objects.errors import InputError, ReconcileKitError
+from reconcilekit._objects.paths import EVERY, Obj, Path, Segment, dig, format_path, maps_in, slots
+from reconcilekit._objects.spelling import is_misspelling
 from reconcilekit._objects.text import clip
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._reconciler.work import Work
-from reconcilekit._telemetry import log
+from reconcilekit._sets.policy_fields import has_field, spellings_in
 from reconcilekit._waiting import holding
 
-_FREE_KEYS = (("metadata", "labels"), ("metadata", "annotations"))
+_SHAPES_KEPT = 256
+_SHAPE_SECONDS = 600
+_ANY_NAME = ""  # no schema declares it, so it fits only where every name does
 # A shape is a schema cut down to its names: a map of fields, a list of the one shape of its items, or None
 # where anything goes. A map with keys of the user's choice has the one key EVERY.
 _Shape = Any
+_IN_EVERY_OBJECT = dict.fromkeys(("apiVersion", "kind", "metadata"))  # a CRD need not declare them
 
 
 class PolicyPaths:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._lock = threading.Lock()
-        self._shapes: dict[tuple[str, str], _Shape] = {}
+        self._shapes: TTLCache[tuple[str, str], _Shape] = TTLCache(_SHAPES_KEPT, _SHAPE_SECONDS)
 
     def check(self, work: Work) -> None:
-        """Only what is new or has a new intent is checked, so a settled set and a restart cost no request."""
-        for step in work.writes:
-            intent, ref = step.intent, step.action.ref
-            if intent is None or step.action.reason not in ("missing", "intent", "adoption"):
-                continue
-            if ref in work.definitions or ref in work.unserved:  # the server's schema is yet to change
-                continue
-            for setting, path in _unseen_paths(intent, step.live):
-                advice = _fault(self._shape(step.resource.api_version, ref.kind), path)
-                if advice is not None:
-                    named = clip(format_path(path), 200)
-                    work.warn(
-                        f"{ref}: {setting} has no effect on {named}: its kind has no such field{advice}"
-                    )
-                    log("warning", "policy.unknown_path", object=str(ref), policy=setting, path=named)
+        self.check_writes(((step.intent, step.live) for step in work.writes), work.intents.values())
 
-    def _shape(self, api_version: str, kind: str) -> _Shape:
+    def check_writes(
+        self, writes: Iterable[tuple[Intent | None, Obj | None]], intents: Iterable[Intent]
+    ) -> None:
+        """Raise InputError for a faulty path of any object that is to be written, given with its live form.
+
+        `intents` is the whole set, whose CRDs count in place of the server's. A path that the desired or the live
+        object has costs no request.
+        """
+        doubts = [
+            (intent, live, setting, path)
+            for intent, live in writes
+            if intent is not None
+            for setting, path in intent.desired.unstated
+            if not has_field(live, path)
+        ]
+        crds = [each.body for each in intents if each.ref[:2] == CRD] if doubts else []
+        for intent, live, setting, path in doubts:
+            if problem := _problem(self._shape(intent, path, crds), path, intent, live):
+                with intent.desired.source:
+                    raise InputError(f"{setting} has no effect on {clip(format_path(path), 200)}: {problem}")
+
+    def _shape(self, intent: Intent, path: Path, crds: list[Obj]) -> _Shape:
+        key = api_version, kind = intent.desired.api_version, intent.ref.kind
+        for crd in crds:
+            if (dig(crd, "spec", "group"), dig(crd, "spec", "names", "kind")) == intent.ref[:2]:
+                return _shape_in_crd(crd, api_version)
         with holding(self._lock):
-            if (api_version, kind) not in self._shapes:
-                try:
-                    document = self._api.request("GET", f"/openapi/v3{version_path(api_version)}")
-                except ReconcileKitError:
-                    document = {}
-                self._shapes[api_version, kind] = _shape_of_kind(document, api_version, kind)
-            return self._shapes[api_version, kind]
+            known = self._shapes.get(key, False)
+            # A CRD may have gained the field since its schema was read.
+            if known is not False and (intent.kind_info.built_in or _fault(known, path) is None):
+                return known
+            try:
+                document = self._api.request("GET", f"/openapi/v3{version_path(api_version)}")
+            except ReconcileKitError:
+                document = {}
+            shape = self._shapes[key] = _shape_of_kind(document, api_version, kind)
+            return shape
 
 
-def _unseen_paths(intent: Intent, live: Obj | None) -> list[tuple[str, Path]]:
-    """The user's paths that neither object has, each with the name of its setting."""
-    policy, kind_info = intent.policy, intent.kind_info
-    ours = BUILT_IN_KINDS.of(*intent.ref[:2]).appended
-    settings = {
-        "ignore": (*policy.ignore, *kind_info.ignore),
-        "initial": policy.initial,
-        "exclusive": policy.exclusive,
-        "nullable": policy.nullable,
-        "appended": tuple(path for path in kind_info.appended if path not in ours),
-    }
-    return [
-        (setting, path)
-        for setting, paths in settings.items()
-        for path in paths
-        if not (path[:2] in _FREE_KEYS and len(path) <= 3)
-        and all(lookup(obj, path) is ABSENT for obj in (intent.desired.source.given, live))
-    ]
+def _problem(shape: _Shape, path: Path, intent: Intent, live: Obj | None) -> str | None:
+    if whole := next(spellings_in(live, path), None):
+        return f"a key with a dot needs quotes{_instead(whole)}"
+    if (advice := _fault(shape, path)) is not None:
+        return f"its kind has no such field{advice}"
+    # A field that we set earlier counts too: the apply would remove what the path was meant to leave alone.
+    owners = FieldOwners.of(live, intent.set.manager) if live else None
+    near = [*_near_paths(intent.desired.body, path)]
+    near += [each for each in _near_paths(live, path) if owners and _may_be_ours(owners, each[1])]
+    for position, meant in near:
+        is_free = isinstance(path[position], tuple) or _fault(shape, (*path[:position], _ANY_NAME)) is None
+        if is_free and meant not in (*intent.desired.left_to_others, *intent.policy.exclusive):
+            return f"the object has no such field{_instead(meant)} If not, state the field in the object"
+    return None
+
+
+def _may_be_ours(owners: FieldOwners, path: Path) -> bool:
+    """Whether we own the field, or some of the first list on the way to it."""
+    for segment in path:
+        if not isinstance(segment, str) or owners.ours_whole:
+            break
+        owners = owners.field(segment)
+    return owners.ours is not None
+
+
+def _near_paths(value: Any, path: Path, position: int = 0) -> Iterator[tuple[int, Path]]:
+    """The paths that select something and differ from `path` by one slip, each with the position of the slip."""
+    if position == len(path):
+        return
+    for mended in _mended(value, path[position:]):
+        if has_field(value, mended):
+            yield position, (*path[:position], *mended)
+    for slot in slots(value, path[position]):
+        yield from _near_paths(value[slot], path, position + 1)
+
+
+def _mended(value: Any, path: Path) -> Iterator[Path]:
+    """What the first segment of `path` may have been meant as, in this map or list."""
+    first: Segment = path[0]
+    if isinstance(value, dict) and isinstance(first, str):
+        yield from ((name, *path[1:]) for name in value if is_misspelling(first, name))
+    elif isinstance(value, list) and isinstance(first, str):
+        yield (EVERY, *path)
+    elif isinstance(value, list) and isinstance(first, tuple):
+        for item in maps_in(value):
+            if all(is_misspelling(str(v), str(item.get(f))) or str(v) == str(item.get(f)) for f, v in first):
+                yield (tuple((field, item.get(field)) for field, _ in first), *path[1:])
 
 
 def _fault(shape: _Shape, path: Path) -> str | None:
-    """None if the shape may have the path. Otherwise advice to end the warning with, which may be empty."""
+    """None if the shape may have the path. Otherwise advice to end the error with, which may be empty."""
     for position, segment in enumerate(path):
         if shape is None:
             return None
@@ -102,8 +157,24 @@ def _instead(path: Path) -> str:
     return f". Did you mean {clip(format_path(path), 200)}?"
 
 
+def _shape_in_crd(crd: Obj, api_version: str) -> _Shape:
+    versions = (
+        v for v in maps_in(dig(crd, "spec", "versions")) if v.get("name") == api_version.split("/")[-1]
+    )
+    shape = _shape_of_schema(dig(next(versions, None), "schema", "openAPIV3Schema"), {})
+    return shape | _IN_EVERY_OBJECT if isinstance(shape, dict) else None
+
+
 def _shape_of_kind(document: Obj, api_version: str, kind: str) -> _Shape:
     schemas = dig(document, "components", "schemas") or {}
+    group, _, version = api_version.rpartition("/")
+    wanted = {"group": group, "version": version, "kind": kind}
+    found = (s for s in schemas.values() if wanted in maps_in(dig(s, "x-kubernetes-group-version-kind")))
+    return _shape_of_schema(next(found, None), schemas)
+
+
+def _shape_of_schema(root: Any, schemas: Obj) -> _Shape:
+    """`schemas` has those that `root` may refer to."""
     named: dict[str, _Shape] = {}
 
     def shape_of(schema: Any) -> _Shape:
@@ -119,11 +190,9 @@ def _shape_of_kind(document: Obj, api_version: str, kind: str) -> _Shape:
             return [shape_of(schema.get("items"))]
         if "additionalProperties" in schema:
             return {EVERY: shape_of(schema["additionalProperties"])}
-        if "properties" in schema:
-            return {name: shape_of(field) for name, field in schema["properties"].items()}
+        if isinstance(schema.get("properties"), dict):
+            implied = _IN_EVERY_OBJECT if schema.get("x-kubernetes-embedded-resource") else {}
+            return {name: shape_of(field) for name, field in schema["properties"].items()} | implied
         return None if schema.get("type") in ("object", None) else {}
 
-    group, _, version = api_version.rpartition("/")
-    wanted = {"group": group, "version": version, "kind": kind}
-    found = (s for s in schemas.values() if wanted in maps_in(dig(s, "x-kubernetes-group-version-kind")))
-    return shape_of(next(found, None))
+    return shape_of(root)

@@ -5,10 +5,11 @@ import secrets
 import string
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from reconcilekit._kinds import normalise
-from reconcilekit._kinds.table import BUILT_IN_KINDS, SECRET, Kinds
+from reconcilekit._kinds.table import BUILT_IN_KINDS, SECRET, KindInfo, Kinds
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj, Path, dig, lookup, remove
@@ -24,6 +25,7 @@ from reconcilekit._sets.policy import (
     drop_inherited,
     read_policy,
 )
+from reconcilekit._sets.policy_fields import has_field, stored_paths, with_whole_keys
 
 _ALPHABET = string.ascii_letters + string.digits
 # Set by `assert_converges`, so that what a function derives from a generated value is alike in every install.
@@ -31,9 +33,23 @@ repeated_values: ContextVar[dict[tuple[str, str], str]] = ContextVar("reconcilek
 
 
 class Desired:
-    """`body` is what we keep true. `at_creation` also has the fields that we set only once."""
+    """`body` is what we keep true. `at_creation` also has the fields that we set only once.
 
-    __slots__ = ("_ref", "at_creation", "body", "kind_info", "left_to_others", "policy", "source")
+    The paths in `policy` and `kind_info` name fields as the server stores them. `unstated` has those of the user's
+    paths that select nothing in the object, each with the name of its setting.
+    """
+
+    __slots__ = (
+        "_ref",
+        "at_creation",
+        "body",
+        "caveat",
+        "kind_info",
+        "left_to_others",
+        "policy",
+        "source",
+        "unstated",
+    )
 
     def __init__(
         self, source: Source, kinds: Kinds, *, owner_annotations: Mapping[str, str] | None = None
@@ -41,13 +57,14 @@ class Desired:
         ref = source.ref()
         with source:
             obj = source.copy()
-            self.kind_info = kind_info = kinds.of(ref.group, ref.kind)
+            kind_info = kinds.of(ref.group, ref.kind)
             normalise.strip_server_fields(obj)
             normalise.drop_nulls(obj["metadata"], (), built_in=True)
             normalise.tidy_metadata(obj, ())
             drop_inherited(obj, owner_annotations or {})
             marks.strip_marks(obj)
-            self.policy = policy = read_policy(obj)
+            policy, kind_info, unstated = _with_stored_paths(obj, read_policy(obj), kind_info)
+            self.caveat = kind_info.caveat(obj) if kind_info.caveat else None
             normalise.drop_nulls(obj, policy.nullable, built_in=kind_info.built_in)
             normalise.check_placement(obj, built_in=kind_info.built_in)
             for normaliser in kind_info.normalisers:
@@ -60,7 +77,8 @@ class Desired:
                 normalise.normalise_pod(lookup(obj, kind_info.pod), kind_info.pod)
                 selector = lookup(obj, (*kind_info.pod[:-1], "selector"))
                 normalise.check_texts(selector, "matchLabels", ("spec", "selector"))
-        self.source = source
+        self.source, self.policy, self.kind_info = source, policy, kind_info
+        self.unstated = tuple((setting, path) for setting, path in unstated if not has_field(obj, path))
         self._ref: ObjectRef | None = None
         for path in (*kind_info.ignore, *policy.ignore):
             remove(obj, path)
@@ -112,6 +130,42 @@ class Desired:
             obj = clone(obj)
             remove(obj, alias)
         return obj
+
+
+def _with_stored_paths(
+    obj: Obj, policy: Policy, kind_info: KindInfo
+) -> tuple[Policy, KindInfo, list[tuple[str, Path]]]:
+    """The policy and the rule with their paths as the server stores them, and the paths that `obj` lacks."""
+    unstated: list[tuple[str, Path]] = []
+
+    def stored(setting: str, paths: tuple[Path, ...]) -> tuple[Path, ...]:
+        found: list[Path] = []
+        for written in paths:
+            path = with_whole_keys(obj, written, kind_info)
+            places: tuple[Path, ...] = (path,)  # nulls are dropped before the object is normalised
+            if setting != "nullable":
+                places = stored_paths(obj, path, kind_info, stated_only=setting != "exclusive")
+            found += places
+            if not has_field(obj, path):
+                unstated.extend((setting, place) for place in places)
+        return tuple(found)
+
+    if policy.ignore or policy.initial or policy.exclusive or policy.nullable:
+        policy = replace(
+            policy,
+            ignore=stored("ignore", policy.ignore),
+            initial=stored("initial", policy.initial),
+            exclusive=stored("exclusive", policy.exclusive),
+            nullable=stored("nullable", policy.nullable),
+        )
+    if kind_info.ignore or kind_info.appended:
+        ours = BUILT_IN_KINDS.of(*ref_of(obj)[:2]).appended
+        kind_info = replace(
+            kind_info,
+            ignore=stored("ignore", kind_info.ignore),
+            appended=(*ours, *stored("appended", kind_info.appended[len(ours) :])),
+        )
+    return policy, kind_info, unstated
 
 
 def identity_of(obj: Obj) -> dict[str, Any]:

@@ -32,15 +32,15 @@ from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import ABSENT, Children, Obj, lookup, parse_path, remove
 from reconcilekit._objects.plain import canonical
-from reconcilekit._objects.reading import as_list, read_object, sources
+from reconcilekit._objects.reading import Source, as_list, read_object, sources
 from reconcilekit._ownership.verdict import content_of
 from reconcilekit._plan.plan import Result
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 from reconcilekit._sets import marks
-from reconcilekit._sets.desired import identity_of
+from reconcilekit._sets.desired import Desired, identity_of
 from reconcilekit._sets.marks import annotation
 from reconcilekit._sets.members import generated_keys
-from reconcilekit._sets.policy import REVISION_ANNOTATION, REVISION_NUMBER_ANNOTATION, is_kept, read_policy
+from reconcilekit._sets.policy import REVISION_ANNOTATION, REVISION_NUMBER_ANNOTATION, is_kept
 from reconcilekit._waiting import map_parallel
 from reconcilekit.aio._bridge import EventLoop, call_sync_or_async
 from reconcilekit.testing._control_plane import ControlPlane
@@ -281,7 +281,8 @@ def _moving(before: int | None, after: int | None) -> str:
 
 
 def _comparable(live: Obj, desired: Obj, rehearsal: Rehearsal, owner: Obj) -> Obj:
-    policy, info = read_policy(desired), rehearsal.kinds.of(*ref_of(live)[:2])
+    normalised = Desired(Source(desired, "", 1), rehearsal.kinds)
+    policy, info = normalised.policy, normalised.kind_info
     if policy.create_only:
         return identity_of(live)
     ours = _without_others(content_of(live), FieldOwners.of(live, rehearsal.manager))

@@ -206,12 +206,6 @@ def test_a_repair_does_not_make_room_by_removing_what_others_put_there(direct, o
     assert other.get(before) == before
 
 
-def test_a_job_that_deletes_itself_gets_a_warning(direct):
-    pod = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "example.invalid/a"}]}
-    job = manifest("batch/v1", "Job", "demo", spec={"ttlSecondsAfterFinished": 0, "template": {"spec": pod}})
-    assert "will then run again" in direct.reconcile([job], name="set").warnings[0]
-
-
 def test_applying_a_plan_twice_writes_once(direct, audit):
     direct.reconcile([config_map(a="1")], name="set")
     plan = direct.plan([config_map(a="2")], name="set")
