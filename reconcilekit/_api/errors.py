@@ -6,6 +6,7 @@ last section go by text, because the server offers nothing else for them.
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from reconcilekit._api.wire import decode
@@ -18,10 +19,12 @@ _MESSAGE_LIMIT = 2**16
 
 
 def error_from_reply(status: int, headers: Mapping[str, str], data: bytes) -> ApiError:
-    try:
+    """Only a Status is quoted. A tenant's kubeconfig may point at any server, whose pages are not theirs to read."""
+    document: Obj = {}
+    with suppress(UnreachableError):
         document = decode(data, "")
-    except UnreachableError:
-        document = {"message": clip(scrub(data[:800].decode(errors="replace").strip()), 200)}
+    if document.get("kind") != "Status" or document.get("apiVersion", "v1") != "v1":
+        document = {"message": "the reply is no Kubernetes Status, so it is not shown"}
     error = error_from_status(document | {"code": status})
     if (wait := headers.get("Retry-After", "")).isascii() and wait.isdigit():
         error.retry_after = float(wait)

@@ -7,6 +7,7 @@ import contextlib
 import http.client
 import ipaddress
 import os
+import re
 import socket
 import ssl
 from collections.abc import Callable, Iterator
@@ -175,7 +176,10 @@ class Route:
         causes = list(_causes(error))
         for cause in causes:
             if isinstance(cause, ssl.SSLCertVerificationError | CertificateError):
-                reason = inert(clip(getattr(cause, "verify_message", None) or str(cause), 300)).rstrip(".")
+                reason = (
+                    getattr(cause, "verify_message", None) or "hostname mismatch"
+                )  # its text lists their names
+                reason = inert(clip(reason, 300)).rstrip(".")
                 return CredentialsError(f"The certificate of {where} is not trusted: {reason}.")
             if isinstance(cause, ssl.SSLError) and _refuses_certificate(str(getattr(cause, "reason", ""))):
                 return CredentialsError(f"{where} refused our client certificate: {cause.reason}.")
@@ -251,6 +255,8 @@ def _describe(causes: list[BaseException]) -> str:
         return "timed out"
     if isinstance(root, socket.gaierror):
         return f"the name cannot be resolved ({root.strerror})"
+    if tunnel := re.match(r"Tunnel connection failed: \d{3}", str(root)):
+        return tunnel[0]  # the words after the status are the other side's own
     if isinstance(root, OSError):
         return inert(clip(root.strerror or str(root), 300))
     if isinstance(root, http.client.BadStatusLine):

@@ -75,7 +75,14 @@ def test_desired_objects(pair):
 
 
 @given(
-    damaged({"message": "m", "reason": "r", "details": {"causes": [{"field": "f"}], "retryAfterSeconds": 1}})
+    damaged(
+        {
+            "kind": "Status",
+            "message": "m",
+            "reason": "r",
+            "details": {"causes": [{"field": "f"}], "retryAfterSeconds": 1},
+        }
+    )
 )
 def test_error_replies(document):
     error = error_from_reply(422, {}, json.dumps(document).encode())
