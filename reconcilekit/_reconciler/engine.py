@@ -157,7 +157,7 @@ class Engine:
             return _nothing_to_do(work, OwnerState.DELETING)
         self._planner.plan_writes(work)
         self._intents.keep_settled(work)
-        self._policy_paths.check(work)
+        self._policy_paths.check(((step.intent, step.live) for step in work.writes), work.intents.values())
         missing = {step.action.ref for step in work.writes if step.action.verb == "create" and not step.error}
         existing = work.memory.existing or (missing if request.was_reconciled else ())
         if request.confirm_owner and not missing.isdisjoint(existing):

@@ -20,7 +20,6 @@ from reconcilekit._objects.paths import EVERY, Obj, Path, Segment, dig, format_p
 from reconcilekit._objects.spelling import is_misspelling
 from reconcilekit._objects.text import clip
 from reconcilekit._ownership.intent import Intent
-from reconcilekit._reconciler.work import Work
 from reconcilekit._sets.policy_fields import has_field, spellings_in
 from reconcilekit._waiting import holding
 
@@ -39,12 +38,7 @@ class PolicyPaths:
         self._lock = threading.Lock()
         self._shapes: TTLCache[tuple[str, str], _Shape] = TTLCache(_SHAPES_KEPT, _SHAPE_SECONDS)
 
-    def check(self, work: Work) -> None:
-        self.check_writes(((step.intent, step.live) for step in work.writes), work.intents.values())
-
-    def check_writes(
-        self, writes: Iterable[tuple[Intent | None, Obj | None]], intents: Iterable[Intent]
-    ) -> None:
+    def check(self, writes: Iterable[tuple[Intent | None, Obj | None]], intents: Iterable[Intent]) -> None:
         """Raise InputError for a faulty path of any object that is to be written, given with its live form.
 
         `intents` is the whole set, whose CRDs count in place of the server's. A path that the desired or the live
