@@ -15,6 +15,7 @@ from functools import partial
 import orjson
 
 from reconcilekit._api.client import requeueing
+from reconcilekit._controller.bookkeeping import is_bookkeeping
 from reconcilekit._controller.conditions import result_in
 from reconcilekit._controller.functions import Functions, contained, is_timed, retry_after
 from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, as_offered, input_digest
@@ -39,6 +40,10 @@ FIRST_POLL, LONGEST_POLL = 1.0, 30.0
 LONGEST_RETRY_AFTER = 3600.0
 _JITTER = (0.8, 1.0)
 HUNG_AFTER = 10.0  # a function that has run for this long is logged, and another worker is started
+SLOW_AFTER = 3.0  # a visit that waits for the server at this age hands its place to another worker
+_SLOW_VISITS_AT_MOST = (
+    32  # beside the workers. If the server is slow for everyone, more would only add to its load
+)
 _BURST_SECONDS = 0.05
 SHUTDOWN_SECONDS = 10.0  # how long visits have to end; Python cannot end a thread
 
@@ -51,9 +56,11 @@ class _Tracked:
     version: Version = 0
     input: bytes = b""
     known_versions: tuple[Version, ...] = ()  # the last that we have visited, and written ourselves
-    is_visited: bool = False  # at this moment
-    verify: bool = False
-    has_timed_out: bool = False  # in this visit, and that has been reported
+    visited_since: float | None = None  # while a visit is under way
+    verify: bool = False  # the next visit first checks our copy of the owner against the server
+    went_back: bool = False  # a list showed an older version than we knew, as after a restore of etcd
+    has_hung: bool = False  # in this visit, and that has been reported
+    has_timed_out: bool = False  # likewise
     failures: int = 0
     polls: int = 0
     rewrites: int = 0  # visits in a row that had to write to the owner
@@ -74,8 +81,15 @@ class Loop:
         self._started = self._is_leading = self._stopped = False
         self._shutdown_deadline = 0.0
 
-    def start(self, on_closed: Callable[[], None] = lambda: None) -> None:
-        """Take owners in. None is visited before `lead`. `on_closed` is called if the Reconciler is closed under us."""
+    def start(
+        self, on_closed: Callable[[], None] = lambda: None, is_behind: Callable[[], bool] = lambda: False
+    ) -> None:
+        """Take owners in. None is visited before `lead`.
+
+        `on_closed` is called if the Reconciler is closed under us. `is_behind` says whether the watch of the owners
+        has failed and has yet to catch up. Meanwhile each visit first checks its owner against the server.
+        """
+        self._is_behind = is_behind
         engine = self._owners.engine
         self._notices, self._on_closed = engine.subscribers.subscribe(), on_closed
         self._reads = Reads(engine, self._wake)
@@ -87,6 +101,10 @@ class Loop:
         for _ in range(self._settings.workers):
             self._spawn(self._work)
         log("info", "controller.started", kind=self.kind, workers=self._settings.workers)
+
+    def refresh(self) -> None:
+        """Trust no cache until it has listed again: another process has led, and our watches may be behind."""
+        self._owners.engine.cache.refresh()
 
     def drain(self) -> None:
         """Let the visits under way end, and begin no other."""
@@ -112,7 +130,8 @@ class Loop:
     def join(self) -> None:
         """After `stop`. The threads are daemons, so one that is left behind does not hold up the process."""
         with self._lock:
-            threads = set(self._threads)
+            slow = {thread for thread, (_, each) in self._visits.items() if each.visitor.caller.since is None}
+            threads = self._threads | slow
         if threading.current_thread() in threads:
             return
         for thread in threads:
@@ -124,6 +143,8 @@ class Loop:
 
     def offer(self, owner: Obj, *, is_listed: bool) -> None:
         """`is_listed` says that it comes from a list, such as the first, and not from an event."""
+        if is_bookkeeping(owner):
+            return
         owner, metadata = as_offered(owner), owner["metadata"]
         ref, stated, body = ref_of(owner), input_digest(owner), packed(owner)
         with self._lock:
@@ -137,6 +158,12 @@ class Loop:
                 )
                 measure("controller_owners", +1, kind=self.kind)
             tracked = self._tracked[ref]
+            known = (tracked.version, *tracked.visitor.written_versions)
+            if is_listed and any(is_newer(each, version_of(owner)) for each in known):
+                tracked.went_back, tracked.known_versions = True, ()
+                self._queue.add(ref, 0, Urgency.DRIFTED)
+            if body == tracked.body:
+                return
             tracked.body, tracked.version = body, version_of(owner)
             tracked.visitor.note(owner, is_new_input=tracked.input != stated)
             if tracked.input != stated:
@@ -146,7 +173,7 @@ class Loop:
             elif not self._is_leading and _is_reported(owner):  # the leader has served the last edit
                 self._queue.discard(ref)
                 self._queue.add(ref)
-            elif not tracked.is_visited:  # otherwise we cannot yet tell whether this is our own write
+            elif tracked.visited_since is None:  # otherwise we cannot yet tell whether this is our own write
                 self._follow_others(ref, tracked)
 
     def forget(self, ref: ObjectRef, uid: str | None = None) -> None:
@@ -209,17 +236,26 @@ class Loop:
         return True
 
     def _replace_hung_workers(self) -> None:
-        """A hung worker keeps its owner, and ends once that visit does. A new one serves the others."""
+        """A worker that hangs or is slow keeps its owner, and ends with that visit. A new one serves the others."""
         with self._lock:
+            now = time.monotonic()
             for thread, (ref, tracked) in list(self._visits.items()):
                 caller, is_worker = tracked.visitor.caller, thread in self._threads
-                if (since := caller.since) is None or tracked.has_timed_out:
-                    continue
-                has_timed_out = caller.overrun() is not None
-                if has_timed_out or (is_worker and time.monotonic() - since > HUNG_AFTER):
-                    self._spawn(partial(self._take_over, thread, ref, tracked, is_worker))
-                    self._threads.discard(thread)
-                    tracked.has_timed_out = has_timed_out
+                if (since := caller.since) is None:
+                    is_slow = now - (tracked.visited_since or now) > SLOW_AFTER
+                    if (
+                        is_worker
+                        and is_slow
+                        and len(self._visits.keys() - self._threads) < _SLOW_VISITS_AT_MOST
+                    ):
+                        self._spawn(self._work)
+                        self._threads.discard(thread)
+                elif not tracked.has_timed_out:
+                    has_timed_out = caller.overrun() is not None
+                    if has_timed_out or (not tracked.has_hung and now - since > HUNG_AFTER):
+                        self._spawn(partial(self._take_over, thread, ref, tracked, is_worker))
+                        self._threads.discard(thread)
+                        tracked.has_hung, tracked.has_timed_out = True, has_timed_out
 
     def _take_over(self, hung: threading.Thread, ref: ObjectRef, tracked: _Tracked, is_worker: bool) -> None:
         requeueing.set(True)
@@ -269,9 +305,17 @@ class Loop:
         with self._lock:
             if (tracked := self._tracked.get(ref)) is None:
                 return
-            body, verify, written = tracked.body, tracked.verify, tracked.visitor.written_versions
-            tracked.known_versions, tracked.is_visited, tracked.verify = (tracked.version,), True, False
-            tracked.has_timed_out = False
+            if tracked.went_back:  # what the visitor remembers of its own writes may have been undone
+                tracked.visitor.close(ref)
+                tracked.visitor, tracked.went_back = (
+                    Visitor(self._owners, self._reads, self._functions),
+                    False,
+                )
+                tracked.visitor.note(orjson.loads(tracked.body), is_new_input=True)
+            body, written = tracked.body, tracked.visitor.written_versions
+            verify, tracked.verify = tracked.verify or self._is_behind(), False
+            tracked.known_versions, tracked.visited_since = (tracked.version,), time.monotonic()
+            tracked.has_hung = tracked.has_timed_out = False
             self._visits[threading.current_thread()] = ref, tracked
         cancellation.set(tracked.cancelled)
         try:
@@ -289,7 +333,7 @@ class Loop:
             if tracked.cancelled.is_set():
                 tracked.visitor.close(ref)  # again, for what this visit has read
                 return
-            tracked.is_visited = False
+            tracked.visited_since = None
             tracked.verify |= verify and isinstance(outcome, Exception) and result_in(outcome) is None
             tracked.rewrites = tracked.rewrites + 1 if tracked.visitor.written_versions - written else 0
             tracked.known_versions += tuple(tracked.visitor.written_versions)

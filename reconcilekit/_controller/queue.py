@@ -6,20 +6,20 @@ import threading
 import time
 from collections.abc import Hashable
 from enum import IntEnum
-from math import inf
 from typing import Generic, TypeVar
 
 from reconcilekit._telemetry import measure
 
 _Key = TypeVar("_Key", bound=Hashable)
+_TURNS_MISSED_AT_MOST = 4
 
 
 class Urgency(IntEnum):
-    """A key is served as if it had fallen due this many seconds later, so that none starves for ever."""
+    """The more urgent go first. Each lesser urgency still gets about one turn in five, so that none starves."""
 
     EDITED = 0  # a person has just changed the owner
-    DRIFTED = 1800  # a child, or something that its function read, has changed
-    ROUTINE = 3600  # a retry, a resync, or the backlog of a restart
+    DRIFTED = 1  # a child, or something that its function read, has changed
+    ROUTINE = 2  # a retry, a resync, or the backlog of a restart
 
 
 class WorkQueue(Generic[_Key]):
@@ -33,7 +33,7 @@ class WorkQueue(Generic[_Key]):
         self._heaps: dict[Urgency, list[tuple[float, int, _Key]]] = {urgency: [] for urgency in Urgency}
         self._order = itertools.count()
         self._busy: set[_Key] = set()
-        self._first_take = inf  # keys do not age before it: a standby may hold them for days
+        self._turns_missed = dict.fromkeys(Urgency, 0)  # since a key of that urgency was last taken
         self._is_closed = False
 
     def add(self, key: _Key, delay: float = 0, urgency: Urgency = Urgency.ROUTINE) -> None:
@@ -53,11 +53,10 @@ class WorkQueue(Generic[_Key]):
     def take(self) -> _Key | None:
         """Wait for a key, which the caller must hand to `done`. None once closed."""
         with self._changed:
-            self._first_take = min(self._first_take, time.monotonic())
             while not self._is_closed:
                 now, heads = time.monotonic(), [head for urgency in Urgency if (head := self._head(urgency))]
-                if ready := [head for head in heads if head[0] <= now]:
-                    due, _, key = min(ready, key=lambda head: max(head[0], self._first_take) + head[1])
+                if ready := {urgency: (due, key) for due, urgency, key in heads if due <= now}:
+                    due, key = ready[self._next_turn(list(ready))]
                     del self._queued[key]
                     self._busy.add(key)
                     self._changed.notify()  # another worker must now wait for the next key
@@ -76,6 +75,15 @@ class WorkQueue(Generic[_Key]):
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
+
+    def _next_turn(self, ready: list[Urgency]) -> Urgency:
+        overdue = [each for each in ready if self._turns_missed[each] >= _TURNS_MISSED_AT_MOST]
+        chosen = min(overdue or ready)
+        self._turns_missed = {
+            each: missed + 1 if each in ready and each is not chosen else 0
+            for each, missed in self._turns_missed.items()
+        }
+        return chosen
 
     def _head(self, urgency: Urgency) -> tuple[float, Urgency, _Key] | None:
         heap = self._heaps[urgency]

@@ -51,6 +51,11 @@ class Informer:
     def stop(self) -> None:
         self._machine.stop()
 
+    def refresh(self) -> None:
+        """List again. Until then it is not current, and callers wait as they do for the first list."""
+        self._paged_at = time.monotonic()
+        self._machine.refresh()
+
     def join(self) -> None:
         self._thread.join(1)
 
@@ -123,6 +128,10 @@ class Informers(Generic[_Informer]):
 
     def all(self) -> list[_Informer]:
         return list(self._running.values())
+
+    def refresh(self) -> None:
+        for informer in self.all():
+            informer.refresh()
 
     def sweep(self) -> None:
         """Forget those that have ended, and stop those that nobody needs."""

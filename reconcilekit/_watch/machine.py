@@ -6,6 +6,7 @@ LISTING ──> CONNECTING ──> STREAMING ──> CONNECTING ...      any sta
 """
 
 import contextlib
+import math
 import random
 import threading
 import time
@@ -131,11 +132,14 @@ class WatchEvent(NamedTuple):
 
 
 class WatchMachine:
-    """One thread runs `events()`. Any thread may call `stop` and `start_over`, and read the attributes.
+    """One thread runs `events()`. Any thread may call `stop`, `refresh` and `start_over`, and read the attributes.
 
     `resource` may be a function that finds it, given a way to GET a path. Of refusals in a row, `patience`
     are retried once the watch has worked: a server that has just started refuses everyone for a moment.
     `on_progress` is called, with every earlier event consumed, when `current` or `position` moves without one.
+
+    A list yields what differs from the last events. With `on_list`, which is called as a list begins, it yields
+    every object. That is for a consumer that also learns from replies, which a restore of etcd may have undone.
     """
 
     def __init__(
@@ -150,18 +154,21 @@ class WatchMachine:
         patience: float = 3,
         accept: str = JSON,
         on_progress: Callable[[], None] = lambda: None,
+        on_list: Callable[[], None] | None = None,
     ) -> None:
         self._api, self._source, self._namespace, self._query = api, resource, namespace, dict(query or {})
         self._clock = clock or SystemClock()
         self._silence_timeout, self._patience, self._on_progress = silence_timeout, patience, on_progress
-        self._pacer, self._accept = Pacer(), accept
+        self._pacer, self._accept, self._on_list = Pacer(), accept, on_list
         self._stopped = threading.Event()
+        self._interrupted = threading.Event()  # by `stop`, or by `refresh` until its list begins
         self._stream: Stream | None = None
         self._seen: dict[_Key, tuple[str, str]] = {}  # the UID and the resourceVersion
         self._has_worked = self._on_trial = False
         self._breaks = self._refusals = 0
         self._streamed = 0.0
         self.state = WatchState.LISTING
+        self.has_listed = False  # ever
         self.position = ""  # the resourceVersion to resume from; none means that we must list
         self._current_until = _NEVER
         self.error: ReconcileKitError | None = None  # why it is not current
@@ -169,15 +176,27 @@ class WatchMachine:
     @property
     def current(self) -> bool:
         """Connected, and known to have caught up."""
-        return self._current_until == _UNTIL_IT_ENDS or self._clock.now() < self._current_until
+        until = _NEVER if self._interrupted.is_set() else self._current_until
+        return until == _UNTIL_IT_ENDS or self._clock.now() < until
+
+    @property
+    def is_refreshed(self) -> bool:
+        """Whether a list that began after the last `refresh` has ended."""
+        return not self._interrupted.is_set() and bool(self.position)
 
     def stop(self) -> None:
         self._stopped.set()
+        self._interrupted.set()
         self.state = WatchState.STOPPED
         self._hang_up()
 
+    def refresh(self) -> None:
+        """List again now, whatever the back-off. For a rare event, such as becoming the leader."""
+        self._interrupted.set()
+        self._hang_up()
+
     def start_over(self) -> None:
-        """Give up on the present connection, and list again."""
+        """Count the present connection as failed, and list again after the back-off."""
         self._breaks = _BREAKS_BEFORE_LIST
         self._hang_up()
 
@@ -194,7 +213,7 @@ class WatchMachine:
                         break
                     yield event
             except ReconcileKitError as error:
-                if not self._stopped.is_set():
+                if not self._interrupted.is_set():
                     self._recover(error)
         self.state = WatchState.STOPPED
 
@@ -205,7 +224,10 @@ class WatchMachine:
         connecting = bool(self.position)
         if delay := self._pacer.delay(self._clock.now(), connecting=connecting):
             self._enter(WatchState.WAITING)
-            self._clock.wait(self._stopped, delay)
+            self._clock.wait(self._interrupted, delay)
+        if self._interrupted.is_set() and not self._stopped.is_set():
+            self.position, self._pacer, self._current_until, connecting = "", Pacer(), _NEVER, False
+            self._interrupted.clear()
         self._pacer.attempted(self._clock.now(), connecting=connecting)
         return not self._stopped.is_set()
 
@@ -215,12 +237,14 @@ class WatchMachine:
         is_refusal = is_rejected(error)
         self._refusals = self._refusals + 1 if is_refusal else 0
         self._breaks += self.state is WatchState.STREAMING
-        if is_expired(error) or self._breaks >= _BREAKS_BEFORE_LIST:
+        # A 404 for a watch may be a stray one. A machine that never gives up lets a list say if the kind is gone.
+        is_doubtful = is_not_found(error) and bool(self.position) and self._patience == math.inf
+        if is_expired(error) or is_doubtful or self._breaks >= _BREAKS_BEFORE_LIST:
             self.position, self._breaks = "", 0
         self._pacer.failed(self._clock.now(), getattr(error, "retry_after", None))
         measure("watch_failures", kind=self._kind)
         is_final = is_not_found(error) or not self._has_worked or self._refusals > self._patience
-        if (is_refusal and is_final) or isinstance(error, ClosedError):
+        if (is_refusal and is_final and not is_doubtful) or isinstance(error, ClosedError):
             raise error
         if not (status_of(error) or self._has_worked or isinstance(error, UnreachableError)):
             raise error  # credentials or input that were never good
@@ -244,6 +268,8 @@ class WatchMachine:
         measure("watch_lists", kind=resource.kind)
         path, query = resource.path(self._namespace), {**self._query, "limit": PAGE_SIZE}
         vanished = set(self._seen)
+        if self._on_list:
+            self._on_list()
         page = self._get(path, query)
         position = dig(page, "metadata", "resourceVersion") or "0"
         for item in self._items(page, path, query):
@@ -251,7 +277,7 @@ class WatchMachine:
             yield from self._compared(item)
         for key in sorted(vanished):
             yield self._vanished(key)
-        self.position = position
+        self.position, self.has_listed = position, True
         self._on_progress()
 
     def _items(self, page: Obj, path: str, query: Obj) -> Iterator[Obj]:
@@ -266,7 +292,7 @@ class WatchMachine:
         key, version = _identify(obj)
         if key in self._seen and self._seen[key][0] != version[0]:
             yield self._vanished(key)
-        if (earlier := self._seen.get(key)) != version:
+        if (earlier := self._seen.get(key)) != version or self._on_list:
             self._seen[key] = version
             yield WatchEvent("MODIFIED" if earlier else "ADDED", obj)
 
@@ -322,7 +348,7 @@ class WatchMachine:
                 yield chunk
                 heard_at = self._clock.now()
         except UnreachableError:
-            is_our_doing = self._stopped.is_set() or self._breaks >= _BREAKS_BEFORE_LIST
+            is_our_doing = self._interrupted.is_set() or self._breaks >= _BREAKS_BEFORE_LIST
             if is_our_doing or not _SHORTEST_WATCH <= self._clock.now() - heard_at < silence - 0.1:
                 raise
 
@@ -354,7 +380,7 @@ class WatchMachine:
     def _open(self, path: str, query: Mapping[str, Any], silence: float) -> Iterator[Stream]:
         with self._api.stream(path, query, silence, self._accept) as stream:
             self._stream = stream
-            if self._stopped.is_set():  # `stop` came too early to see this stream
+            if self._interrupted.is_set():  # `stop` or `refresh` came too early to see this stream
                 stream.close()
             reply = stream.open()
             if reply.status != 200:

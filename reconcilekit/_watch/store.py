@@ -104,6 +104,9 @@ class Store(Informer):
 
     Replies and events race. Versions that are numbers say which is the later. Others have only the order of the
     watch: a reply is ahead of the watch until the watch has shown its very version.
+
+    A list outranks every reply that came before it began, whatever the versions say: a restore of etcd brings old
+    versions back.
     """
 
     def __init__(
@@ -123,17 +126,21 @@ class Store(Informer):
         self._set_versions: dict[str, int] = {}
         self._position: Version = 0  # the watch has shown every change up to this version
         self._passed: FIFOCache[tuple[str, Version], None] = FIFOCache(_VERSIONS_RECALLED)  # with their UIDs
-        self._shown: dict[
-            ObjectRef, Entry | None
-        ] = {}  # the watch's own view of what is unechoed and unordered
+        # The watch's own view of the unechoed entries whose versions cannot be compared.
+        self._shown: dict[ObjectRef, Entry | None] = {}
         self._unechoed: dict[ObjectRef, float] = {}  # entries ahead of the watch, and when their event is due
         self._deleted: dict[str, str] = {}  # UID to set, of what we deleted and the watch has yet to see go
+        # Of `_unechoed` and `_deleted`, those from before the list that is under way.
+        self._older_replies: set[ObjectRef] = set()
+        self._older_deletes: set[str] = set()
         self._writing: Counter[ObjectRef] = Counter()
         self._held: dict[ObjectRef, MemberEvent] = {}
         self.last_used = time.monotonic()
         self._went_back = False
         query = {"labelSelector": selector.text}
-        machine = WatchMachine(api, resource, namespace, query, patience=inf, on_progress=self._advance)
+        machine = WatchMachine(
+            api, resource, namespace, query, patience=inf, on_progress=self._advance, on_list=self._begin_list
+        )
         self._start(machine, machine.events())
 
     def is_current(self) -> bool:
@@ -176,6 +183,7 @@ class Store(Informer):
             if self._is_ahead(entry, known) and not self.ended:
                 shown = self._shown.get(ref, known)
                 self._put(ref, entry)
+                self._older_replies.discard(ref)
                 self._unechoed.setdefault(ref, time.monotonic() + ECHO_TIMEOUT)
                 if not self._is_ordered(entry.version, known):
                     self._shown[ref] = shown
@@ -208,6 +216,10 @@ class Store(Informer):
                     if (held := self._held.pop(ref, None)) is not None:
                         self._notify(held)
 
+    def _begin_list(self) -> None:
+        with self._lock:
+            self._older_replies, self._older_deletes = set(self._unechoed), set(self._deleted)
+
     def _end(self) -> None:
         for ref in list(self._entries):
             self._vanish(ref, silently=self.failure is None and not self._went_back)
@@ -230,9 +242,12 @@ class Store(Informer):
         with self._lock:
             known = self._entries.get(ref)
             if self._is_ordered(version, known):
-                is_behind = known is not None and is_newer(known.version, version)
+                is_behind = known is not None and ref in self._unechoed and is_newer(known.version, version)
             else:
                 is_behind = self._note_unordered(ref, uid, version, known)
+            is_behind = is_behind and (deleted or ref not in self._older_replies)
+            if uid in self._older_deletes and not deleted and "deletionTimestamp" not in live["metadata"]:
+                self._deleted.pop(uid, None)  # our delete was undone
             if not deleted and entry is None and (known is None or known.version != version):
                 entry = self._make_entry(shallow(live))  # a reply came in meanwhile
             if not is_behind:
@@ -285,20 +300,22 @@ class Store(Informer):
     def _advance(self) -> None:
         with self._lock:
             position = parse_version(self._machine.position) if self._machine.position else self._position
-            if self._is_ordered(position, None) and is_newer(
-                self._position, position
-            ):  # etcd was restored, so no version that we hold can be compared
+            if self._is_ordered(position, None) and is_newer(self._position, position):
+                # etcd was restored without a bump, so the versions that we hold will be given out again.
                 self._went_back = True
                 self._machine.stop()
             self._position = position
             has_listed = self._machine.position and self._machine.state is WatchState.LISTING
             for ref in list(self._unechoed):
-                if ref not in self._shown and is_newer(self._entries[ref].version, position) is False:
+                is_passed = ref not in self._shown and is_newer(self._entries[ref].version, position) is False
+                if is_passed or (has_listed and ref in self._older_replies):
                     self._vanish(ref)  # it came and went while the watch was down
                 elif ref in self._shown and has_listed:
                     # A list skips versions, so the echo may never come. If the reply is the later, it will.
                     self._show(ref, self._shown[ref])
-            if has_listed:  # no echo could come during the list
+            if has_listed:
+                self._older_replies, self._older_deletes = set(), set()
+                # No echo could come during the list.
                 self._unechoed = dict.fromkeys(self._unechoed, time.monotonic() + ECHO_TIMEOUT)
             self._lock.notify_all()
 
