@@ -7,21 +7,39 @@ from argparse import Namespace
 from contextlib import closing, redirect_stdout
 from pathlib import Path
 
+from reconcilekit._api.errors import is_not_permitted
 from reconcilekit._auth.credentials import Credentials, in_namespace, make_default
 from reconcilekit._cli.connection import credentials_from
 from reconcilekit._cli.main import ERROR
+from reconcilekit._cli.other_clients import guard_other_clients
 from reconcilekit._cli.terminal import Progress, paint_plan
 from reconcilekit._controller.controller import Runtime
 from reconcilekit._controller.functions import described
 from reconcilekit._controller.loading import import_file, load_safely
+from reconcilekit._controller.preview import WriteRefusedError, refuse_writes
 from reconcilekit._controller.preview_report import Preview, incomplete_owners, joined, unchecked_recreations
-from reconcilekit._kinds.table import BUILT_IN_KINDS
-from reconcilekit._objects.errors import InputError
+from reconcilekit._http.guards import add_guard
+from reconcilekit._kinds.table import BUILT_IN_KINDS, NAMESPACE
+from reconcilekit._objects.errors import ApiError, InputError
+from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.text import inert
+from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.reconciler import credentials_of, engine_of, twin_of
 from reconcilekit.aio._bridge import EventLoop
 
 
 def run(arguments: Namespace) -> int:
+    refused: list[WriteRefusedError] = []
+
+    def refuse(method: str, target: str) -> None:
+        try:
+            refuse_writes(method, target)
+        except WriteRefusedError as error:
+            refused.append(error)
+            raise
+
+    add_guard(refuse)
+    guard_other_clients(refuse)
     runtimes = load_safely()
     logging.getLogger("reconcilekit").setLevel(logging.CRITICAL)  # the preview reports each failure itself
     credentials = credentials_from(arguments) if arguments.kubeconfig or arguments.context else None
@@ -34,8 +52,19 @@ def run(arguments: Namespace) -> int:
                 f"{arguments.operator} makes no Controller and has no function under reconcilekit.kopf.children. "
                 'Make the Controller at the top level, and keep only rk.run under `if __name__ == "__main__"`'
             )
+        if arguments.namespace and all(each.namespace not in ("", arguments.namespace) for each in runtimes):
+            served = ", ".join(sorted({each.namespace for each in runtimes}))
+            raise InputError(
+                inert(
+                    f"-n {arguments.namespace}: the operator serves only {served}. Name that, or leave -n out"
+                )
+            )
         preview = joined(
             [_preview(each, credentials, arguments.namespace, progress) for each in list(runtimes)]
+        )
+    if refused and not preview.errors:  # no owner's call saw it
+        raise InputError(
+            f"{refused[0]}. The operator sent it on import or from a thread, and went on, so the answer is unknown"
         )
     print(preview.to_json() if arguments.output == "json" else paint_plan(str(preview)))
     if preview.errors:
@@ -82,6 +111,33 @@ def _preview(
     with twin_of(runtime.reconciler, credentials) as reconciler, closing(EventLoop()) as event_loop:
         runtime.event_loop = event_loop.loop
         progress.update(f"listing each {kind} on {credentials.host}")
-        return runtime.preview(
-            engine_of(reconciler), namespace, lambda done, total: progress.update(f"{kind} {done} of {total}")
+        engine = engine_of(reconciler)
+        preview = runtime.preview(
+            engine, namespace, lambda done, total: progress.update(f"{kind} {done} of {total}")
+        )
+        if (where := namespace or runtime.namespace) and runtime.namespace in ("", where):
+            _check_namespace(engine, runtime, where, has_owners=bool(preview._owners))
+        return preview
+
+
+def _check_namespace(engine: Engine, runtime: Runtime, namespace: str, *, has_owners: bool) -> None:
+    """The server lists no owners in a namespace that does not exist, which would pass for a calm release."""
+    if has_owners and engine.discovery.require(*runtime.type).namespaced:
+        return
+    try:
+        found = engine.api.get(
+            engine.discovery.require("v1", "Namespace"), ObjectRef(*NAMESPACE, "", namespace)
+        )
+    except ApiError as error:
+        if not is_not_permitted(error):
+            raise
+        if has_owners:
+            return
+        raise InputError(
+            f"there is no {runtime.type[1]} in the namespace {namespace}, and these credentials may not ask whether "
+            "it exists. Check its name, or allow them to get that namespace"
+        ) from None
+    if found is None:
+        raise InputError(
+            f"the namespace {namespace} does not exist on {engine.api.credentials.host}. Check -n and --context"
         )

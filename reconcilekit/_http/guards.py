@@ -71,7 +71,7 @@ def send_guarded(
 ) -> BaseHTTPResponse:
     """One attempt at a request. Its connection must call `before_sending`."""
     global _unanswered_until
-    if exempt.get() or not _is_write(method.upper(), target, body):
+    if exempt.get() or not is_write(method.upper(), target, body):
         return send()
     write, status = _Write(method.upper(), target), None
     write.ask_guards()
@@ -100,7 +100,7 @@ def before_sending() -> None:
         write.was_sent = True
 
 
-def _is_write(method: str, target: str, body: bytes | str | None) -> bool:
+def is_write(method: str, target: str, body: bytes | str | None) -> bool:
     if method in ("GET", "HEAD", "OPTIONS"):
         return False
     if method == "DELETE" and body:  # the server then reads dryRun in the body, and ignores the URL's

@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from tests.shops import await_reason, install_kind
-from tests.support import config_map
+import reconcilekit as rk
+from tests.shops import await_reason, conditions, install_kind, installed
+from tests.support import config_map, crd, eventually, manifest, unique
 
 PREAMBLE = """
 import reconcilekit as rk
@@ -96,9 +97,92 @@ def test_an_owner_of_two_controllers_counts_once_and_our_flags_are_not_the_opera
     ("code", "complaint"),
     [
         ("", "makes no Controller"),
+        (CONTROLLER.replace("children", "children, namespace='other'"), "serves only other"),
+        (
+            "try: rk.Reconciler(manager='x').reconcile(children(None), name='x')\nexcept Exception: pass\n"
+            + CONTROLLER,
+            "on import or from a thread",
+        ),
         ("rk.Reconciler(manager='x').reconcile(children(None), name='x')", "a preview writes nothing"),
     ],
 )
 def test_a_module_that_cannot_be_previewed_gets_an_error(preview, code, complaint):
     done = preview(code)
     assert done.returncode == 2 and complaint in done.stderr and "Traceback" not in done.stderr
+
+
+OWN_CLIENTS = """
+import asyncio, contextlib, lightkube
+from kubernetes import client, config, stream
+from lightkube.resources.core_v1 import ConfigMap
+
+async def with_aiohttp(namespace):
+    import aiohttp
+    async with aiohttp.ClientSession() as session:
+        await session.delete(f"{api.configuration.host}/api/v1/namespaces/{namespace}/configmaps/legacy")
+
+api = config.new_client_from_config("../kubeconfig")
+light = lightkube.Client(lightkube.KubeConfig.from_file("../kubeconfig"))
+
+def children(owner):
+    name, namespace = owner["metadata"]["name"], owner["metadata"]["namespace"]
+    core = client.CoreV1Api(config.new_client_from_config("../kubeconfig"))
+    if name == "reads":
+        core.read_namespaced_config_map("legacy", namespace)
+        core.patch_namespaced_config_map("legacy", namespace, {"data": {"a": "b"}}, dry_run="All")
+    with contextlib.suppress(Exception):
+        if name == "official":
+            core.delete_namespaced_config_map("legacy", namespace)
+        if name == "exec":
+            stream.stream(core.connect_get_namespaced_pod_exec, "db", namespace, command=["true"], stdout=True)
+        if name == "lightkube":
+            light.delete(ConfigMap, "legacy", namespace=namespace)
+        if name == "aiohttp":
+            asyncio.run(with_aiohttp(namespace))
+    return [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}]
+"""
+
+
+def test_the_writes_of_clients_that_the_function_builds_are_refused(preview, new_owner, other):
+    other.create(config_map("legacy"))
+    writers = ["aiohttp", "exec", "lightkube", "official"]
+    for name in [*writers, "reads"]:
+        new_owner(name)
+    done = preview(OWN_CLIENTS + CONTROLLER, "-o", "json")
+    errors = {each["name"]: each["error"] for each in json.loads(done.stdout)["owners"]}
+    assert errors.pop("reads") is None and done.returncode == 2
+    assert [name for name, error in errors.items() if "a preview writes nothing" in str(error)] == writers
+
+
+def test_the_gate_fails_behind_a_new_wait_and_not_behind_an_old_one(preview, start, new_owner, other):
+    def running(_):
+        raise rk.Wait("no licence")
+
+    controller = start(running)
+    await_reason(other, new_owner(), "Waiting")
+    controller.stop()
+    release = "first = children\ndef children(owner):\n    yield from first(owner)\n    raise rk.Wait({!r})\n"
+    assert preview(release.format("no licence") + CONTROLLER, "--fail-on", "rolls").returncode == 0
+    done = preview(release.format("no backup") + CONTROLLER, "--fail-on", "rolls")
+    assert done.returncode == 1 and "a new Wait cannot be known: no backup" in done.stdout
+    assert "No workload would restart" not in done.stdout
+
+
+def test_a_namespace_that_does_not_exist_is_an_error_and_an_empty_one_is_not(preview):
+    assert preview(CONTROLLER).returncode == 0
+    done = preview(CONTROLLER, "-n", "misspelt")
+    assert done.returncode == 2 and "the namespace misspelt does not exist" in done.stderr
+
+
+def test_a_cluster_scoped_owner_previewed_away_from_its_record_fails_the_gate(preview, other, reconciler):
+    kind = (f"{unique('regions')}.example.com/v1", "Region")
+    operator = CONTROLLER.replace("*KIND", f"*{kind}")
+    definition = crd("Region", kind[0].partition("/")[0], scope="Cluster")
+    with installed(other, [definition]):
+        eventually(lambda: conditions(other.get(definition)).get("Established", {}).get("status") == "True")
+        owner = other.create(manifest(*kind, "north"))
+        with rk.Controller(reconciler, *kind, lambda _: [config_map()]):
+            await_reason(other, owner)
+        assert preview(operator, "--fail-on", "deletes").returncode == 0
+        done = preview(operator, "--fail-on", "deletes", "-n", "default")
+    assert done.returncode == 1 and "no record in the namespace default" in done.stdout
