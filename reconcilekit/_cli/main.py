@@ -20,6 +20,13 @@ def duration(text: str) -> float:
     return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_PART, spelt))
 
 
+def _filled(text: str) -> str:
+    """An unset shell variable must not stand for the current context, namespace or folder."""
+    if not text.strip():
+        raise argparse.ArgumentTypeError("is empty. Is a variable unset? Give it a value, or leave it out")
+    return text
+
+
 def _dangers(text: str) -> list[str]:
     names = [name.strip() for name in text.split(",")]
     if not set(names) <= {"rolls", "deletes"}:
@@ -98,17 +105,17 @@ def parser() -> argparse.ArgumentParser:
         "preview",
         "preview",
         "show what an operator would do to every owner, without starting it",
-        "Exits 0 with nothing to do, 1 with changes, 2 on an error.",
+        "Exits 0 with nothing to do, 1 with changes or an incomplete answer, 2 on an error.",
     )
     preview.add_argument(
-        "operator", metavar="FILE_OR_MODULE", help="where its Controllers or kopf functions are"
+        "operator", type=_filled, metavar="FILE_OR_MODULE", help="where its Controllers or kopf functions are"
     )
     preview.add_argument(
         "--fail-on",
         type=_dangers,
         action="extend",
         metavar="rolls,deletes",
-        help="exit with 1 only if pods would restart, or objects would be deleted or recreated",
+        help="exit with 1 only if pods would restart, objects would be deleted or recreated, or that cannot be known",
     )
 
     doctor = command(
@@ -133,18 +140,24 @@ def parser() -> argparse.ArgumentParser:
 def _add_cluster(to: argparse.ArgumentParser, default: str | None) -> None:
     to.add_argument(
         "--kubeconfig",
+        type=_filled,
         default=default,
         metavar="FILE",
         help="default: $KUBECONFIG, ~/.kube/config, or the pod's account",
     )
-    to.add_argument("--context", default=default, help="the kubeconfig's context (default: its current one)")
-    to.add_argument("-n", "--namespace", default=default, help="the namespace (default: the context's)")
+    to.add_argument(
+        "--context", type=_filled, default=default, help="the kubeconfig's context (default: its current one)"
+    )
+    to.add_argument(
+        "-n", "--namespace", type=_filled, default=default, help="the namespace (default: the context's)"
+    )
 
 
 def _add_manifests(to: argparse.ArgumentParser) -> None:
     to.add_argument(
         "-f",
         "--filename",
+        type=_filled,
         action="extend",
         nargs="+",
         required=True,
@@ -158,16 +171,23 @@ def _add_manifests(to: argparse.ArgumentParser) -> None:
     to.add_argument(
         "--adopt", action="store_true", help="take over objects that exist and are not in the set"
     )
-    to.add_argument("--allow-empty", action="store_true", help="accept input with no objects")
+    to.add_argument(
+        "--allow-empty",
+        action="store_true",
+        help="accept input with no objects, and let --prune delete despite an empty file, or delete every member",
+    )
 
 
 def _add_set(to: argparse.ArgumentParser) -> None:
-    to.add_argument("--name", required=True, metavar="SET", help="the set's name, within the namespace")
+    to.add_argument(
+        "--name", type=_filled, required=True, metavar="SET", help="the set's name, within the namespace"
+    )
     to.add_argument(
         "--delete-protected", action="store_true", help="also delete claims, volumes, Namespaces and CRDs"
     )
     to.add_argument(
         "--field-manager",
+        type=_filled,
         default="reconcilekit",
         metavar="NAME",
         help="whose set it is (default: reconcilekit)",

@@ -6,11 +6,12 @@ from collections import Counter
 from typing import Any
 
 from reconcilekit._cli.connection import credentials_from
+from reconcilekit._cli.slips import check_namespace, check_pruning, may_ignore_namespace
 from reconcilekit._cli.terminal import Progress, note, paint, paint_plan
 from reconcilekit._diff.changes import change_lines
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef
-from reconcilekit._objects.manifests import load_manifests
+from reconcilekit._objects.manifests import Manifests, read_manifests
 from reconcilekit._objects.text import inert
 from reconcilekit._plan.action import SIGNS, action_title
 from reconcilekit._plan.plan import ActionPlan, ApplyError, NotReadyError, Outcome, Result, plan_text
@@ -45,10 +46,11 @@ def run(arguments: Namespace) -> int:
 def _carry_out(
     arguments: Namespace, progress: Progress, so_far: dict[ObjectRef, Outcome]
 ) -> ActionPlan | Result:
-    objects = [] if arguments.command == "delete" else _read(arguments)
+    manifests = Manifests([], [], []) if arguments.command == "delete" else _read(arguments)
+    objects = manifests.objects
     options: dict[str, Any] = {
         "name": arguments.name,
-        "namespace": arguments.namespace or None,
+        "namespace": arguments.namespace,
         "delete_protected": arguments.delete_protected,
     }
 
@@ -70,8 +72,17 @@ def _carry_out(
             request = engine.request(None, **options, prune=True, allow_empty=True, deletes_set=True)
             return engine.reconcile([], request, dry_run=bool(arguments.dry_run), progress=report)
         options |= {"prune": arguments.prune, "adopt": arguments.adopt, "allow_empty": arguments.allow_empty}
-        if arguments.command == "plan":
-            return reconciler.plan(objects, **options)
+        if (
+            arguments.command == "plan"
+            or arguments.prune
+            or may_ignore_namespace(objects, arguments.namespace)
+        ):
+            plan = reconciler.plan(objects, **options)
+            assert isinstance(plan._work, Work)
+            check_namespace(plan._work.intents, plan, arguments)
+            check_pruning(plan._work.intents, plan, manifests, arguments)
+            if arguments.command == "plan":
+                return plan
         wait = _DEFAULT_WAIT if arguments.wait and arguments.timeout is None else arguments.timeout
         request = engine.request(None, **options, is_only_call=True)
         return engine.reconcile(
@@ -79,13 +90,13 @@ def _carry_out(
         )
 
 
-def _read(arguments: Namespace) -> list[dict[str, Any]]:
-    objects = load_manifests(*arguments.filename, recursive=arguments.recursive)
-    if not objects and not arguments.allow_empty:
+def _read(arguments: Namespace) -> Manifests:
+    manifests = read_manifests(arguments.filename, recursive=arguments.recursive)
+    if not manifests.objects and not arguments.allow_empty:
         raise InputError(
             f"no objects in {', '.join(arguments.filename)}. If that is meant, pass --allow-empty"
         )
-    return objects
+    return manifests
 
 
 def _show_plan(plan: ActionPlan, arguments: Namespace) -> None:

@@ -7,6 +7,7 @@ import base64
 import binascii
 import json
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,8 +75,24 @@ def _decode(content: bytes, source: str) -> str:
     raise InputError(f"{source}:{line}: not valid {encoding} text. Save it as UTF-8")
 
 
+def _is_object(fields: dict[str, Any]) -> bool:
+    """Or a List. Where one of these repeats a key, two have run together, and the last would hide the first."""
+    return "metadata" in fields or ("kind" in fields and "items" in fields)
+
+
+def _given_twice(key: str, separator: str) -> str:
+    return f"{inert(clip(key, 60))}: given twice in one object. Remove one, or put {separator} between two objects"
+
+
 def _read_json(text: str, source: str) -> list[tuple[int, Any]]:
-    decoder = json.JSONDecoder(parse_float=resolve, parse_int=resolve)
+    def as_map(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields = dict(pairs)
+        if len(fields) < len(pairs) and _is_object(fields):
+            [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+            raise InputError(f"{source}:{line}: {_given_twice(key, '`}, {`')}")
+        return fields
+
+    decoder = json.JSONDecoder(parse_float=resolve, parse_int=resolve, object_pairs_hook=as_map)
     documents = []
     position, line = 0, 1
     while (start := _BETWEEN_JSON.match(text, position).end()) < len(text):  # type: ignore[union-attr]
@@ -136,6 +153,9 @@ class _Builder:
         key: Any = _NO_KEY
         value: Any
         values = size = 0
+        # By the depth of an open map: its first repeated key, and the keys that only a merge has given it.
+        repeats: dict[int, tuple[Any, str]] = {}
+        inherited: dict[int, set[str]] = {}
         for event in iter(_Parser(text).get_event, None):
             kind = type(event)
             opening = event
@@ -162,6 +182,10 @@ class _Builder:
                 continue
             elif kind is MappingEndEvent or kind is SequenceEndEvent:
                 value = container
+                inherited.pop(len(stack), None)
+                if (repeat := repeats.pop(len(stack), None)) and _is_object(value):
+                    separator = "`---`" if len(stack) == 1 else "`- `"
+                    raise self._error(repeat[0], _given_twice(repeat[1], separator))
                 container, key, opening, values_before, size_before = stack.pop()
                 if opening.anchor:
                     self._anchors[opening.anchor] = _Anchored(
@@ -182,9 +206,16 @@ class _Builder:
                 container.append(value)
             elif key is _NO_KEY:
                 key = value if type(value) is str or value is _MERGE_KEY else self._key(opening, value)
+                if key in container:
+                    if key in inherited.get(len(stack), ()):
+                        inherited[len(stack)].remove(key)
+                    else:
+                        repeats.setdefault(len(stack), (opening, key))
             else:
                 if key is _MERGE_KEY:
+                    stated = set(container)
                     self._merge(opening, container, value)
+                    inherited.setdefault(len(stack), set()).update(container.keys() - stated)
                 else:
                     container[key] = value
                 key = _NO_KEY
