@@ -12,7 +12,7 @@ from typing import Any
 import orjson
 
 from reconcilekit._diff.compare import Fields, item_key, pair_items
-from reconcilekit._objects.paths import Obj, Path
+from reconcilekit._objects.paths import Obj, Path, dig
 from reconcilekit._objects.plain import canonical
 
 FieldSet = dict[str, Any]
@@ -164,6 +164,12 @@ def has_manager(live: Obj, manager: str) -> bool:
 
 def apply_times(live: Obj, manager: str) -> list[str]:
     return [entry["time"] for entry in _applies(live, manager) if entry.get("time")]
+
+
+def write_times(live: Obj, *names: str) -> list[str]:
+    """When each manager that owns something under this field last changed any field of its own."""
+    path = ["f:" + name for name in names]
+    return [str(e["time"]) for e in _entries(live) if e.get("time") and dig(_fields(e), *path) is not None]
 
 
 def apply_versions(live: Obj, manager: str) -> set[str | None]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+from reconcilekit._diff.managed_fields import write_times
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.text import clip, inert
@@ -101,15 +102,28 @@ def _counted(obj: Obj, wanted: int, **counts: str) -> Readiness:
 
 def deployment(obj: Obj) -> Readiness:
     progress = _conditions(obj).get("Progressing", {})
-    if progress.get("reason") == "ProgressDeadlineExceeded" and not _is_behind(
+    has_timed_out = progress.get("reason") == "ProgressDeadlineExceeded" and not _is_behind(
         obj, obj["status"], required=True
-    ):
+    )
+    if has_timed_out and not _has_changed_since(obj, progress.get("lastUpdateTime")):
         return _because(progress, "", failed=True)
     wanted = obj["spec"].get("replicas", 1)
     readiness = _counted(obj, wanted, updated="updatedReplicas", available="availableReplicas")
     if not readiness and obj["spec"].get("paused"):
         return Readiness(False, f"it is paused, and {readiness.reason}")
+    if not readiness and has_timed_out:
+        return Readiness(False, f"{readiness.reason}, and it had timed out before its last change")
     return readiness
+
+
+def _has_changed_since(deployment: Obj, moment: Any) -> bool:
+    """The controller reports a new generation at once, and drops its old verdict only when a pod comes or goes.
+
+    Times are in whole seconds of UTC. A rollout cannot time out in the second in which it began.
+    """
+    if not isinstance(moment, str) or deployment["metadata"].get("generation") == 1:
+        return False
+    return any(time[:19] >= moment[:19] for time in write_times(deployment, "spec", "template"))
 
 
 def replica_set(obj: Obj) -> Readiness:

@@ -183,3 +183,29 @@ def test_a_rule_decides_and_cannot_change_the_object():
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(rk.InputError, match=message):
         rk.readiness(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("generation", "field", "written", "has_failed"),
+    [
+        (2, "f:template", "10:00:01", False),
+        (2, "f:template", "10:00:00", False),
+        (2, "f:template", "09:59:59", True),
+        (2, "f:replicas", "10:00:01", True),
+        (1, "f:template", "10:00:01", True),
+    ],
+)
+def test_a_timeout_from_before_a_deployments_last_change_is_no_failure(
+    generation, field, written, has_failed
+):
+    entry = {"time": f"2026-01-01T{written}Z", "fieldsV1": {"f:spec": {field: {}}}}
+    verdict = {"reason": "ProgressDeadlineExceeded", "lastUpdateTime": "2026-01-01T10:00:00Z"}
+    live = {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"generation": generation, "managedFields": [entry]},
+        "spec": {"replicas": 2},
+        "status": ROLLED | {"replicas": 3} | condition("Progressing", "False", **verdict),
+    }
+    found = rk.readiness(live)
+    assert (found.ready, found.failed) == (False, has_failed)
