@@ -111,8 +111,10 @@ def test_a_pod_runs_to_its_end(opaque, plane, credentials, namespace):
     params=[
         {"code": 500, "message": "resourceVersion should not be set on objects to be created"},
         {"code": 422, "message": "invalid", "details": {"causes": [{"field": "Metadata.ResourceVersion"}]}},
+        {"code": 400, "message": "the revision is ours to assign"},
+        {"code": 409, "message": "no such revision"},
     ],
-    ids=["storage", "validation"],
+    ids=["storage", "validation", "other-words", "conflict"],
 )
 def strict(request, monkeypatch, other):
     """Refuses a new object that has a version. What is put in the list runs after such a refusal."""

@@ -16,6 +16,9 @@ from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.text import clip, inert, scrub
 
 _MESSAGE_LIMIT = 2**16
+# A refusal quotes the user's own text, which may hold any word. The value may be in JSON or in Go's syntax.
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"')
+_VALUE = re.compile(rf'Invalid value: (?:{_QUOTED.pattern}|[^"])*?: ')
 
 
 def error_from_reply(status: int, headers: Mapping[str, str], data: bytes) -> ApiError:
@@ -39,7 +42,7 @@ def error_from_status(status: Obj) -> ApiError:
         f"{_text(status.get('message')) or 'no message'} (HTTP {code})",
         code,
         _name(status.get("reason"), 100),
-        [Cause(_name(cause.get("field"), 1000), _text(cause.get("message"))) for cause in causes],
+        [Cause(_name(cause.get("field"), 1000), _cause_text(cause.get("message"))) for cause in causes],
         wait if isinstance(wait, int) else None,
     )
     error._kind = _name(dig(status, "details", "kind"), 100)
@@ -53,6 +56,12 @@ def _name(value: Any, limit: int) -> str:
 
 def _text(value: Any) -> str:
     return inert(clip(scrub(str(value or "")[: 2 * _MESSAGE_LIMIT]), _MESSAGE_LIMIT))
+
+
+def _cause_text(value: Any) -> str:
+    """The reason comes after the value, so a value that is too long goes, and not the end."""
+    text = str(value or "")
+    return _text(_VALUE.sub("Invalid value: …: ", text, count=1) if len(text) > _MESSAGE_LIMIT // 2 else text)
 
 
 # By status, reason and causes.
@@ -85,11 +94,6 @@ def is_already_exists(error: ApiError) -> bool:
     return error.reason == "AlreadyExists"
 
 
-def is_quota_conflict(error: ApiError) -> bool:
-    """Admission lost a race to update a quota's usage, so the 409 is not about the object that was sent."""
-    return is_conflict(error) and error._kind.endswith("resourcequotas")
-
-
 def is_outdated(error: ApiError) -> bool:
     """A precondition failed. An apply with another object's UID gets 422, not 409."""
     return is_conflict(error) or any(cause.field == "metadata.uid" for cause in error.causes)
@@ -106,6 +110,11 @@ def is_failed_test(error: ApiError) -> bool:
 
 def is_unlistable(error: ApiError) -> bool:
     return error.status in (403, 404, 405)
+
+
+def may_be_about_the_body(error: ApiError) -> bool:
+    """Validation, admission or storage refused a write. Each may pick any of these statuses."""
+    return error.status in (400, 403, 409, 412, 422, 500)
 
 
 def is_over_limit(error: ApiError) -> bool:
@@ -135,42 +144,40 @@ _SCHEMA_ERRORS = (
     "failed to create manager",
 )
 _SUBSCRIPT = re.compile(r"\[[^\]]*\]")
-_RESOURCE_VERSION = re.compile(r"resource[ _]?version", re.IGNORECASE)
 _TOO_LARGE_FOR_ETCD = ("request is too large", "larger than max")
+
+
+def _own_words(message: object) -> str:
+    """A message without what it quotes, and without the diff that may follow its first line."""
+    return _QUOTED.sub('""', str(message)).partition("\\n")[0]
 
 
 def is_passing(error: BaseException) -> bool:
     """The same request may well succeed a moment later."""
     if not isinstance(error, ApiError):
         return isinstance(error, UnreachableError)
-    is_too_large = any(text in str(error) for text in _TOO_LARGE_FOR_ETCD)
-    if is_too_large or _is_schema_error(error) or is_retired_version(error) or _forbids_version(error):
+    is_too_large = any(text in _own_words(error) for text in _TOO_LARGE_FOR_ETCD)
+    if is_too_large or is_schema_error(error) or is_retired_version(error) or _forbids_version(error):
         return False
     # A new quota forbids everything until its controller has counted.
-    return error.status in (408, 429, 500, 502, 503, 504) or "status unknown for quota" in str(error)
+    return error.status in (408, 429, 500, 502, 503, 504) or "status unknown for quota" in _own_words(error)
 
 
 def is_for_good(error: ApiError) -> bool:
     """The fault is in the object, so sending it again would not help."""
     return (
-        is_invalid(error) or _is_schema_error(error) or error.status == 413 or "strict decoding" in str(error)
+        is_invalid(error) or is_schema_error(error) or error.status == 413 or "strict decoding" in str(error)
     )
 
 
-def _is_schema_error(error: ApiError) -> bool:
+def is_schema_error(error: ApiError) -> bool:
     """An apply does not fit the kind's schema, which the server reports as 500."""
     return error.status == 500 and str(error).startswith(_SCHEMA_ERRORS)
 
 
-def is_version_refused(error: ApiError) -> bool:
-    """The server will not take the resourceVersion of a new object. Each aggregated server has its own words."""
-    texts = (str(error), *(cause.field for cause in error.causes))
-    return error.status in (400, 422, 500) and any(map(_RESOURCE_VERSION.search, texts))
-
-
 def _forbids_version(error: ApiError) -> bool:
-    """The generic storage of API servers reports that as 500."""
-    return "resourceVersion should not be set" in str(error)
+    """The generic storage of API servers refuses a new object's resourceVersion with 500."""
+    return "resourceVersion should not be set" in _own_words(error)
 
 
 def is_not_permitted(error: BaseException | None) -> bool:
@@ -180,7 +187,7 @@ def is_not_permitted(error: BaseException | None) -> bool:
 
 def is_retired_version(error: ApiError) -> bool:
     """The object's managedFields name a version that its CRD no longer has."""
-    return "request to convert CR to an invalid group/version" in str(error)
+    return "request to convert CR to an invalid group/version" in _own_words(error)
 
 
 def is_allocated(error: ApiError) -> bool:
@@ -194,7 +201,9 @@ def is_circumstantial(error: ApiError) -> bool:
 
 
 def _says(error: ApiError, text: str) -> bool:
-    return any(text in message for message in [cause.message for cause in error.causes] or [str(error)])
+    return any(
+        text in _own_words(message) for message in [cause.message for cause in error.causes] or [str(error)]
+    )
 
 
 def blamed_fields(error: ApiError) -> list[tuple[str, ...]]:
@@ -207,8 +216,14 @@ def blamed_fields(error: ApiError) -> list[tuple[str, ...]]:
 
 _IMMUTABLE = re.compile(
     r"immutable|(may not|must not|can ?not|can't)( be)? (change|modif|update)|updates? to .*forbidden"
-    r"|failed rule: self == oldSelf$",
+    r"|cannot be (set once created|cleared once set)|failed rule: (self == oldSelf|oldSelf == self)$",
     re.IGNORECASE,
+)
+# Fields of built-in kinds that can change in one way only. A new object can have any value.
+_ONE_WAY = re.compile(
+    r"pod updates may not add or remove|may not (add|remove or update) (AppArmor|mirror pod)"
+    r"|item may not be (added|removed)|only (additions|deletion) .*allowed"
+    r"|no additions/deletions|must be less than or equal to previous value|can only be modified in tandem"
 )
 # A freeze ends, and a number that may only grow is not immutable.
 _CONDITIONAL = re.compile(
@@ -218,12 +233,12 @@ _CONDITIONAL = re.compile(
 )
 # "cannot be changed without approval" sets a condition, and no list of such words would be complete.
 _FOR_GOOD = re.compile(
-    r"(changed|modified|updated)( after (its )?creation| once (it is )?(set|created))?\W*(\(HTTP \d+\))?$",
+    r"((changed|modified|updated)( after (its )?creation| once (it is )?(set|created))?"
+    r"|set once created|cleared once set)\W*(\(HTTP \d+\))?$",
     re.IGNORECASE,
 )
 _DENIAL = re.compile(r"denied (?:the )?request:(.*)")
-# The value that a cause quotes is the user's text, and may hold any word.
-_VALUE = re.compile(r'^Invalid value: (?:"(?:[^"\\]|\\.)*"|[^{]*\{.*\}): ')
+_OBJECT_NAME = re.compile(rf"{_QUOTED.pattern} is (?:invalid|forbidden): ")
 
 
 def is_immutable(error: ApiError, changes: Sequence[Change] = ()) -> bool:
@@ -233,16 +248,23 @@ def is_immutable(error: ApiError, changes: Sequence[Change] = ()) -> bool:
     """
     if error.status not in (400, 403, 422):
         return False
-    if denial := _DENIAL.search(str(error)):
-        said = denial[1]
+    if _DENIAL.search(_own_words(error)) and (denial := _DENIAL.search(str(error))):
+        said = _VALUE.sub("", _OBJECT_NAME.sub("", denial[1]))
         names = {name for change in changes for name in re.findall(r"\w+", _SUBSCRIPT.sub("", change.path))}
         named = {name.lower() for name in names - {"metadata"}} & set(re.findall(r"\w+", said.lower()))
         if "immutable" not in said.lower():
             named = named - {"spec"} if _FOR_GOOD.search(said) else set()
         return bool(named) and _says_immutable(said)
-    return any(_says_immutable(_VALUE.sub("", cause.message)) for cause in error.causes)
+    reasons = [_VALUE.sub("", cause.message, count=1).partition("\\n")[0] for cause in error.causes]
+    return any(_says_immutable(reason) or _is_one_way(reason) for reason in reasons)
+
+
+def _is_one_way(reason: str) -> bool:
+    words = _own_words(reason)
+    return bool(_ONE_WAY.search(words)) and not _CONDITIONAL.search(_ONE_WAY.sub("", words))
 
 
 def _says_immutable(message: str) -> bool:
-    words = message[:400] + " " + message[-200:]
-    return bool(_IMMUTABLE.search(words)) and not _CONDITIONAL.search(words)
+    """A quoted word never makes a field immutable. One that may be a condition is heeded, to be safe."""
+    words = message if len(message) <= 600 else f"{message[:400]} {message[-200:]}"
+    return bool(_IMMUTABLE.search(_QUOTED.sub('""', words))) and not _CONDITIONAL.search(words)

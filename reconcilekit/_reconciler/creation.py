@@ -1,7 +1,7 @@
 """Creating an object with its fields in our apply entry, and never over one that exists."""
 
 from reconcilekit._api.client import Api, guarded
-from reconcilekit._api.errors import is_conflict, is_version_refused
+from reconcilekit._api.errors import is_conflict, is_not_permitted, is_schema_error, may_be_about_the_body
 from reconcilekit._api.wire import Resource
 from reconcilekit._diff.managed_fields import has_manager, ownership_patch, transferred
 from reconcilekit._objects.errors import ApiError
@@ -20,7 +20,11 @@ def create(api: Api, resource: Resource, body: Obj, manager: str, *, dry_run: bo
     try:
         return api.apply(resource, guarded(body, resourceVersion=_ONLY_IF_ABSENT), manager, dry_run=dry_run)
     except ApiError as error:
-        if not is_version_refused(error):
+        # Some servers refuse a version on a new object, each in its own way. A POST has none, and cannot
+        # overwrite, so we try that. It must not make an object that we could never apply to.
+        if not may_be_about_the_body(error) or is_not_permitted(error) or is_schema_error(error):
+            raise
+        if is_conflict(error) and api.get(resource, ref_of(body)) is not None:
             raise
     # Under the name of a repair, so that the next pass finishes what a crash leaves half done.
     live = api.create(resource, body, repair_manager(manager), dry_run=dry_run)

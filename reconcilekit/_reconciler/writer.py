@@ -20,7 +20,6 @@ from reconcilekit._api.errors import (
     is_not_found,
     is_outdated,
     is_over_limit,
-    is_quota_conflict,
     is_retired_version,
 )
 from reconcilekit._api.wire import CRDS, Resource
@@ -113,12 +112,13 @@ class Writer:
         try:
             return create(self._api, resource, body, intent.set.manager, dry_run=dry_run)
         except ApiError as error:
-            if not is_conflict(error) or is_quota_conflict(error):
+            # Admission answers 409 too, as when it loses a race to update a quota. Only a look tells them apart.
+            live = self._api.get(resource, intent.ref) if is_conflict(error) else None
+            if live is None:
                 raise
         # An earlier attempt whose reply was lost, or a twin of this process, may have made this very object.
-        live = self._api.get(resource, intent.ref)
         with suppress(OwnershipError):
-            if live is not None and judge(intent, live, adopt=False) is None:
+            if judge(intent, live, adopt=False) is None:
                 return live
         raise StalePlanError(f"{intent.ref} was created by someone else after planning")
 

@@ -34,12 +34,3 @@ def test_a_limit_is_told_from_other_invalid_values(refused, namespace):
     misnamed = refused("POST", path, body=manifest("v1", "ConfigMap", "Too long"))
     assert errors.is_invalid(long) and errors.is_over_limit(long)
     assert errors.is_invalid(misnamed) and not errors.is_over_limit(misnamed)
-
-
-@pytest.mark.parametrize("kind", ["ResourceQuota", "ConfigMap"])
-def test_a_conflict_is_a_quotas_by_its_kind_and_not_by_its_name(refused, other, kind):
-    live = other.create(manifest("v1", kind, "quota"))
-    live["metadata"]["resourceVersion"] = "1"
-    error = refused("PUT", other.path(live), body=live)
-    assert errors.is_conflict(error)
-    assert errors.is_quota_conflict(error) == (kind == "ResourceQuota")
