@@ -124,11 +124,16 @@ def in_order(pairs: Sequence[int | None]) -> bool:
 
 _QUANTITY_MAPS = frozenset(
     {("resources", "limits"), ("resources", "requests"), ("overhead", "podFixed")}
-    | {("spec", "hard"), ("spec", "capacity"), ("spec", "overhead")}
+    | {("spec", "hard"), ("spec", "capacity"), ("spec", "overhead"), ("inlineVolumeSpec", "capacity")}
 )
 _ONLY_TEXT = frozenset({str})
 _LIMIT_RANGE_MAPS = frozenset({"default", "defaultRequest", "max", "min", "maxLimitRequestRatio"})
 _QUANTITY_FIELDS = frozenset({"sizeLimit", "divisor", "averageValue"})
+_QUANTITY_PLACES = frozenset(
+    {("target", "value"), ("scaleUp", "tolerance"), ("scaleDown", "tolerance"), ("requestPolicy", "default")}
+    | {("validRange", "min"), ("validRange", "max"), ("validRange", "step")}
+    | {("capacity",), ("maximumVolumeSize",)}  # of a CSIStorageCapacity
+)
 # Maps whose keys the user chooses: a key in them means nothing to Kubernetes.
 TEXT_MAPS = frozenset(
     {"labels", "annotations", "data", "stringData", "binaryData", "matchLabels", "nodeSelector", "parameters"}
@@ -153,22 +158,49 @@ def same_scalar(one: Any, other: Any, path: Path) -> bool:
         return isinstance(one, bool) == isinstance(other, bool)
     if not _holds_quantity(path):
         return False
-    amount = nano_units(one)
-    return amount is not None and amount == nano_units(other)
+    amount, other_amount = nano_units(one), nano_units(other)
+    if amount is None or other_amount is None:
+        return False
+    if _is_in_resource_list(path) and (
+        _in_millis(amount) == other_amount or _in_millis(other_amount) == amount
+    ):
+        return True
+    return amount == other_amount
+
+
+def stored_scalar(value: Any, path: Path) -> Any:
+    """A quantity as the server spells it in a built-in object, and any other value as it is."""
+    amount = nano_units(value) if _holds_quantity(path) else None
+    if amount is None:
+        return value
+    rounded = _in_millis(amount) if _is_in_resource_list(path) else amount
+    text = str(value).strip()
+    return text if rounded == amount and _keeps_spelling(text) else _spelt(rounded, like=text)
 
 
 def _holds_quantity(path: Path) -> bool:
     if not path:
         return False
     name, parent = path[-1], path[-2] if len(path) > 1 else None
-    if parent in TEXT_MAPS:
+    if parent in TEXT_MAPS or "openAPIV3Schema" in path:
         return False
+    return (
+        _is_in_resource_list(path)
+        or name in _QUANTITY_FIELDS
+        or path[-2:] in _QUANTITY_PLACES
+        # Of a device, in dynamic resource allocation:
+        or (name == "value" and path[-3:-2] in (("capacity",), ("counters",)))
+        or path[-3:-1] in (("capacity", "requests"), ("requestPolicy", "validValues"))
+    )
+
+
+def _is_in_resource_list(path: Path) -> bool:
+    """The server rounds the quantities of such a map up to thousandths."""
+    name, parent = path[-1], path[-2] if len(path) > 1 else None
     return (
         path[-3:-1] in _QUANTITY_MAPS
         or (parent in ("limits", "requests") and name in ("cpu", "memory", "storage"))
-        or name in _QUANTITY_FIELDS
         or (parent in _LIMIT_RANGE_MAPS and path[-4:-3] == ("limits",))
-        or (parent, name) == ("target", "value")
     )
 
 
@@ -200,6 +232,45 @@ def nano_units(value: Any) -> int | None:
         magnitude = abs(amount) * Fraction(10) ** (_POWERS_OF_TEN[decimal] if decimal else int(exponent or 0))
     nanos = math.ceil(magnitude * 10**9)  # the server rounds away from zero
     return -nanos if amount < 0 else nanos
+
+
+def _in_millis(nanos: int) -> int:
+    magnitude = -(-abs(nanos) // 10**6) * 10**6
+    return -magnitude if nanos < 0 else magnitude
+
+
+def _keeps_spelling(text: str) -> bool:
+    """The server's parser keeps a text that looks canonical at a glance, such as `1.500` or `+1`."""
+    match = _QUANTITY.fullmatch(text)
+    assert match
+    number, binary, decimal, exponent = match.groups()
+    whole, _, fraction = number.lstrip("+-").partition(".")
+    digits = (whole.lstrip("0") or "0") + fraction
+    if binary:
+        return not fraction and len(digits) <= 11 - 3 * "KMGTPE".index(binary) and int(digits) % 8 != 0
+    scale = (_POWERS_OF_TEN[decimal] if decimal else int(exponent or 0)) - len(fraction)
+    is_tidy = digits[0] != "0" and not digits.endswith("000")
+    return is_tidy and len(digits) <= 18 and scale >= -9 and scale % 3 == 0
+
+
+def _spelt(nanos: int, like: str) -> str:
+    """The largest suffix that leaves a whole number, from the family of suffixes that `like` uses."""
+    if not nanos:
+        return "0"
+    if like.endswith("i") and nanos % (1024 * 10**9) == 0:
+        number, power = nanos // (1024 * 10**9), 0
+        while number % 1024 == 0:
+            number, power = number // 1024, power + 1
+        return f"{number}{'KMGTPE'[power]}i"
+    if like.endswith("i") and nanos % 10**9 == 0 and abs(nanos) > 1024 * 10**9:
+        return str(nanos // 10**9)
+    number, exponent = nanos, -9
+    while number % 1000 == 0:
+        number, exponent = number // 1000, exponent + 3
+    suffix = next((name for name, power in _POWERS_OF_TEN.items() if power == exponent), None)
+    if exponent and (suffix is None or re.search(r"[eE][-+]?[0-9]", like)):
+        return f"{number}e{exponent}"
+    return f"{number}{suffix or ''}"
 
 
 # The server adds no defaults to these maps, so any extra key in them is another writer's.
@@ -305,7 +376,7 @@ def _compare_sequences(before: list[Any], after: list[Any], path: Path, edits: l
     """Align the lists in one pass, so that an insertion does not read as a change to all that follows."""
     is_short = max(len(before), len(after)) <= _SHORT_LIST
     if is_short and not any(isinstance(item, dict | list) for item in (*before, *after)):
-        if len(before) != len(after) or not all(map(same_scalar, before, after, [()] * len(after))):
+        if len(before) != len(after) or not all(map(same_scalar, before, after, [(*path, 0)] * len(after))):
             edits.append(Edit(path, before, after))
         return
     old, new = canonical_items(before), canonical_items(after)

@@ -4,27 +4,18 @@ from collections import defaultdict
 from typing import Any
 
 from reconcilekit._diff import compare
-from reconcilekit._diff.compare import NEVER_DEFAULTED, TEXT_MAPS, Fields, contains, identical, pair_items
+from reconcilekit._diff.compare import NEVER_DEFAULTED, Fields, contains, identical, pair_items
 from reconcilekit._diff.managed_fields import NOBODY, FieldOwners
+from reconcilekit._kinds.stored import is_unset
 from reconcilekit._objects.paths import ABSENT, Path
 from reconcilekit._objects.plain import canonical_items
 
-# Built-in fields whose false or 0 the server takes as "unset". Elsewhere they say something.
-_DEFAULTED_WHEN_ZERO = frozenset(
+# Built-in fields that the server fills in when they are stated empty or 0.
+_DEFAULTED_WHEN_UNSET = frozenset(
     {"failureThreshold", "periodSeconds", "successThreshold", "targetPort", "timeoutSeconds"}
+    | {"imagePullPolicy", "restartPolicy", "dnsPolicy", "schedulerName", "sessionAffinity", "scheme", "type"}
+    | {"terminationMessagePath", "terminationMessagePolicy", "apiGroup", "apiVersion"}
 )
-_UNSET_WHEN_ZERO = _DEFAULTED_WHEN_ZERO | {
-    *("hostIPC", "hostNetwork", "hostPID", "hostPort", "stdin", "stdinOnce", "tty", "readOnly"),
-    *("initialDelaySeconds", "minReadySeconds", "paused", "publishNotReadyAddresses", "globalDefault"),
-    *("preserveUnknownFields", "priority", "deprecated", "nullable", "uniqueItems", "insecureSkipTLSVerify"),
-    *("exclusiveMaximum", "exclusiveMinimum", "x-kubernetes-embedded-resource", "x-kubernetes-int-or-string"),
-}
-_DEFAULTED_WHEN_EMPTY = frozenset(
-    {"imagePullPolicy", "restartPolicy", "dnsPolicy", "schedulerName", "sessionAffinity", "scheme", "type"}
-    | {"terminationMessagePath", "terminationMessagePolicy", "apiGroup", "apiVersion", "targetPort"}
-)
-_EMPTY_MAP_MATTERS = NEVER_DEFAULTED - {"nodeSelector"}
-_EMPTY_TEXT_MATTERS = frozenset({"storageClassName"})
 
 
 class Merge:
@@ -38,9 +29,12 @@ class Merge:
     def __init__(self, *, built_in: bool, literal: bool = False) -> None:
         self._built_in = built_in
         self._literal = literal
+        self._kind = ""  # known once a whole object is merged
         self.is_ambiguous = False
 
     def __call__(self, live: Any, desired: Any, owners: FieldOwners = NOBODY, path: Path = ()) -> Any:
+        if not path and isinstance(desired, dict):
+            self._kind = str(desired.get("kind"))
         return self._value(live, desired, owners, path, False)
 
     def _value(self, live: Any, desired: Any, owners: FieldOwners, path: Path, replaced: bool) -> Any:
@@ -52,8 +46,11 @@ class Merge:
             return self._map(live, desired, owners, path, replaced)
         if type(desired) is list and type(live) is list:
             return self._list(live, desired, owners, path, replaced)
-        if self._is_not_stored(live, desired, owners, path) or compare.same_scalar(live, desired, path):
+        if self._is_not_stored(live, desired, owners, path):
             return live
+        if compare.same_scalar(live, desired, path):
+            # The same amount in other units is no edit, but an apply stores it, and that can replace pods.
+            return compare.stored_scalar(desired, path) if self._built_in and live != desired else live
         return desired
 
     def _may_have_been_atomic(self, owners: FieldOwners, path: Path) -> bool:
@@ -66,17 +63,11 @@ class Merge:
     def _is_not_stored(self, live: Any, desired: Any, owners: FieldOwners, path: Path) -> bool:
         if desired is None:
             return live is ABSENT
-        if desired or not self._built_in or (len(path) > 1 and path[-2] in TEXT_MAPS):
+        if not self._built_in or not is_unset(self._kind, path, desired):
             return False
         self.is_ambiguous |= owners.ours is None  # the live value may be a default
-        is_absent = live is ABSENT or live is None
-        if isinstance(desired, list | dict):
-            return is_absent and path[-1] not in _EMPTY_MAP_MATTERS
-        if desired == "":
-            is_defaulted = path[-1] in _DEFAULTED_WHEN_EMPTY and owners.ours is None and not self._literal
-            return is_defaulted or (is_absent and path[-1] not in _EMPTY_TEXT_MATTERS)
-        is_defaulted = path[-1] in _DEFAULTED_WHEN_ZERO and owners.ours is None and not self._literal
-        return path[-1] in _UNSET_WHEN_ZERO and (is_absent or is_defaulted)
+        is_defaulted = path[-1] in _DEFAULTED_WHEN_UNSET and owners.ours is None and not self._literal
+        return live is ABSENT or live is None or (is_defaulted and not isinstance(desired, list | dict))
 
     def _map(
         self, live: dict[str, Any], desired: dict[str, Any], owners: FieldOwners, path: Path, replaced: bool

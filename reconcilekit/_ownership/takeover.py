@@ -13,6 +13,7 @@ from typing import Any
 
 from reconcilekit._diff.compare import contains, item_key, pair_items
 from reconcilekit._diff.managed_fields import FieldOwners, each_manager, has_manager, transferred
+from reconcilekit._kinds.stored import is_unset
 from reconcilekit._objects.paths import ABSENT, Obj, Path, dig, lookup, remove
 from reconcilekit._objects.plain import clone
 from reconcilekit._ownership.intent import Intent
@@ -135,15 +136,18 @@ def with_fresh_defaults(intent: Intent, merged: Obj, live: Obj, owners: FieldOwn
     return intent.kind_info.redefault(merged, live, is_default) if intent.kind_info.redefault else merged
 
 
-def empties_ours(desired: Any, owners: FieldOwners) -> bool:
+def empties_ours(intent: Intent, desired: Any, owners: FieldOwners, path: Path = ()) -> bool:
     """Whether we now state as empty a map or list that we had filled. An apply would remove it altogether."""
     if not owners.ours or not isinstance(desired, dict | list):
         return False
     if not desired:
-        return True
+        return not (intent.kind_info.built_in and is_unset(intent.ref.kind, path, desired))
     if isinstance(desired, dict):
-        return any(empties_ours(value, owners.field(key)) for key, value in desired.items())
-    return any(map(empties_ours, desired, owners.items(desired, owners.key_fields() or ())))
+        return any(
+            empties_ours(intent, item, owners.field(key), (*path, key)) for key, item in desired.items()
+        )
+    items = zip(desired, owners.items(desired, owners.key_fields() or ()), strict=True)
+    return any(empties_ours(intent, item, here, (*path, index)) for index, (item, here) in enumerate(items))
 
 
 def without(obj: Obj, paths: Sequence[Path]) -> Obj:

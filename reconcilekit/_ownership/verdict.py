@@ -100,7 +100,7 @@ class Verdict:
     managers: set[str] = field(default_factory=set)
     evictions: list[Path] = field(default_factory=list)  # foreign fields that an apply would leave there
     moves_ownership: bool = False
-    empties: bool = False  # a custom resource's map or list, which an apply would remove instead
+    empties: bool = False  # a map or list, which an apply would remove instead
     redefaults: bool = False  # a default has to change, which an apply would keep
     shrunk: list[Path] = field(default_factory=list)  # need a patch if they are no longer atomic
     doubtful: bool = False  # admission may explain it all, and only the server can tell
@@ -247,7 +247,7 @@ def _predict(
     verdict.moves_ownership = moved is not live and (removes or reason in ("adoption", "ownership"))
     if verdict.moves_ownership or moved is live:
         verdict.base, verdict.owners, verdict.body, verdict.merged = moved, owners, body, merged
-    verdict.empties = removes and not built_in and takeover.empties_ours(body, owners)
+    verdict.empties = removes and takeover.empties_ours(intent, body, owners)
     verdict.redefaults = takeover.with_fresh_defaults(intent, merged, moved, owners) is not merged
     verdict.shrunk = [] if built_in else list(takeover.shrunk_wholes(moved, merged, owners))
     verdict.inexact = likely != literal or verdict.redefaults or (removes and reason == "adoption")

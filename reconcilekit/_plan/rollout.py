@@ -5,9 +5,9 @@ from typing import Any
 
 from reconcilekit._diff.compare import find_edits
 from reconcilekit._kinds.normalise import pods_of_stateful_set
+from reconcilekit._kinds.stored import as_stored
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, dig, maps_in
-from reconcilekit._ownership.merge import Merge
 
 _DEPLOYMENT, _STATEFUL_SET, _DAEMON_SET = (
     ("apps", "Deployment"),
@@ -30,7 +30,7 @@ def update_rolls(ref: ObjectRef, before: Obj, after: Obj) -> bool:
     replaceable = _replaceable(after, replicas)
     if not replaceable:
         return False
-    if _templates_differ(dig(before, "spec", "template"), dig(after, "spec", "template")):
+    if _templates_differ(ref, dig(before, "spec", "template"), dig(after, "spec", "template")):
         return True
     if replaceable <= _replaceable(before, replicas):
         return False
@@ -68,16 +68,15 @@ def _number(obj: Obj, *names: str, default: int = 0) -> int:
     return value if isinstance(value, int) else default
 
 
-def _templates_differ(before: Any, after: Any) -> bool:
+def _templates_differ(ref: ObjectRef, before: Any, after: Any) -> bool:
     if before == after:
         return False
     for (place, old), (same_place, new) in zip(_settings(before), _settings(after), strict=False):
         if place == same_place and old and new and old != new:
             return True  # the usual change, and no default can explain it
-    before, after = _defaulted(before, "template"), _defaulted(after, "template")
-    # A merge knows which empty values the server drops, and keeps what only its first side has.
-    merge = Merge(built_in=True)
-    return any(find_edits(one, merge(one, other)) for one, other in ((before, after), (after, before)))
+    before, after = (as_stored(ref.kind, template, ("spec", "template")) for template in (before, after))
+    # The Deployment controller compares quantities by amount. The other two compare a template's bytes.
+    return bool(find_edits(before, after)) if ref[:2] == _DEPLOYMENT else bool(before != after)
 
 
 def _settings(template: Any) -> Iterator[tuple[Any, Any]]:
@@ -86,53 +85,3 @@ def _settings(template: Any) -> Iterator[tuple[Any, Any]]:
         yield (container.get("name"), None), container.get("image")
         for variable in maps_in(container.get("env")):
             yield (container.get("name"), variable.get("name")), variable.get("value")
-
-
-_CONTAINER = {
-    "terminationMessagePath": "/dev/termination-log",
-    "terminationMessagePolicy": "File",
-    "resources": {},
-}
-_PROBE = {"timeoutSeconds": 1, "periodSeconds": 10, "successThreshold": 1, "failureThreshold": 3}
-# What the server fills into a pod template, by the name of the map or list that it stands in. These never
-# decide a write. A default that is missing here makes a plan warn of a rollout that does not come.
-_DEFAULTS: dict[str, Obj] = {
-    "template": {"metadata": {}},
-    "spec": {
-        "dnsPolicy": "ClusterFirst",
-        "restartPolicy": "Always",
-        "schedulerName": "default-scheduler",
-        "terminationGracePeriodSeconds": 30,
-        "volumeMode": "Filesystem",  # of an ephemeral volume's claim
-    },
-    **dict.fromkeys(("containers", "initContainers"), _CONTAINER),
-    **dict.fromkeys(("livenessProbe", "readinessProbe", "startupProbe"), _PROBE),
-    **{source: {"defaultMode": 0o644} for source in ("configMap", "secret", "downwardAPI", "projected")},
-    "ports": {"protocol": "TCP"},
-    "httpGet": {"path": "/", "scheme": "HTTP"},
-    "fieldRef": {"apiVersion": "v1"},
-    "resourceFieldRef": {"divisor": "0"},
-    "serviceAccountToken": {"expirationSeconds": 3600},
-}
-_ZERO_IS_A_VALUE = ("terminationGracePeriodSeconds", "defaultMode")
-
-
-def _defaulted(value: Any, name: str) -> Any:
-    if isinstance(value, list):
-        return [_defaulted(item, name) for item in value]
-    if not isinstance(value, dict):
-        return value
-    filled = {key: item if type(item) is str else _defaulted(item, key) for key, item in value.items()}
-    defaults = _DEFAULTS.get(name, {})
-    if defaults is _CONTAINER:
-        defaults = defaults | {"imagePullPolicy": _pull_policy(str(value.get("image")))}
-    for key, default in defaults.items():
-        if filled.get(key) is None or (not filled[key] and key not in _ZERO_IS_A_VALUE):
-            filled[key] = default
-    return filled
-
-
-def _pull_policy(image: str) -> str:
-    name, _, digest = image.partition("@")
-    tag = name.rpartition("/")[2].partition(":")[2]
-    return "Always" if tag == "latest" or not (tag or digest) else "IfNotPresent"

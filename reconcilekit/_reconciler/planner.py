@@ -214,7 +214,8 @@ def _keeping(work: Work, intent: Intent) -> Intent:
 
 
 def _rolls(ref: ObjectRef, live: Obj, verdict: Verdict) -> bool:
-    if ref[:2] not in ROLLING or not any(edit.path[0] == "spec" for edit in verdict.edits):
+    # Any apply of the spec can replace pods: a quantity in other units is no edit, yet it is stored.
+    if ref[:2] not in ROLLING or "spec" not in verdict.body:
         return False
     after = verdict.likely or Merge(built_in=True)(verdict.base, verdict.body, verdict.owners)
     # A merge keeps what only a patch removes.

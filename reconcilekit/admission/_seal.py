@@ -6,9 +6,11 @@ from typing import Any
 import orjson
 
 from reconcilekit._diff.compare import display_key, is_secret, item_key
+from reconcilekit._kinds.stored import as_stored
+from reconcilekit._kinds.table import BUILT_IN_KINDS
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.frozen import Immutable
-from reconcilekit._objects.identity import check_text
+from reconcilekit._objects.identity import check_text, group_of
 from reconcilekit._objects.paths import Obj, Path, dig, format_path, parse_path, slots
 from reconcilekit._objects.pickling import public_class
 from reconcilekit._objects.plain import canonical
@@ -42,7 +44,7 @@ class Seal(Immutable):
     def apply(self, obj: Any) -> dict[str, Any]:
         """A copy that records the fields as they now stand, in place of any earlier record."""
         copy = admitted(obj)
-        if fields := self._digests(copy):
+        if fields := self._digests(_decoded(copy)):
             record = canonical({"version": _VERSION, "fields": fields}).decode()
             metadata = copy["metadata"] = copy.get("metadata") or {}
             metadata["annotations"] = {**_annotations(copy), self._annotation: record}
@@ -58,10 +60,16 @@ class Seal(Immutable):
         List items go by name, so an injected sidecar breaks the seal for its own fields alone.
         """
         copy = admitted(obj)
-        values, present, sealed = self._values(copy), self._digests(copy), self._record(copy)
-        suspects = {path for path in present.keys() | sealed.keys() if present.get(path) != sealed.get(path)}
+        values, sealed = self._values(copy), self._record(copy)
+        literal, present = self._digests(copy), self._digests(_decoded(copy))
+        # A record may also hold the digest of a value as it was written, as those of release 0.2.0 do.
+        suspects = {
+            path
+            for path in present.keys() | sealed.keys()
+            if sealed.get(path) not in (present.get(path), literal.get(path))
+        }
         if old is not None:
-            earlier = self._digests(admitted(old, "old"))
+            earlier = self._digests(_decoded(admitted(old, "old")))
             suspects = {path for path in suspects if present.get(path) != earlier.get(path)}
         return {path: values.get(path) for path in sorted(suspects)}
 
@@ -89,6 +97,20 @@ class Seal(Immutable):
             return {}
         fields = dig(record, "fields")
         return fields if isinstance(fields, dict) and record.get("version") == _VERSION else {}
+
+
+def _decoded(obj: Obj) -> Obj:
+    """The server decodes and defaults a mutator's result before it shows it to a validator."""
+    kind = str(obj.get("kind"))
+    is_built_in = BUILT_IN_KINDS.of(group_of(str(obj.get("apiVersion"))), kind).built_in
+    decoded: Obj = as_stored(kind, obj) if is_built_in else _without_nulls(obj)
+    return decoded
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _annotations(obj: Obj) -> Obj:
