@@ -216,7 +216,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     from reconcilekit._cli.terminal import complain, prepare_streams
     from reconcilekit._objects.errors import ReconcileKitError
 
-    prepare_streams()
+    prepare_streams(prints_json=getattr(arguments, "output", "") == "json")
     try:
         status: int = import_module(f"reconcilekit._cli.{arguments.module}").run(arguments)
         sys.stdout.flush()

@@ -18,16 +18,14 @@ _FIRST_LINE_DELAY = 1.0
 _LOG_INTERVAL = 10.0
 
 
-def prepare_streams() -> None:
+def prepare_streams(*, prints_json: bool) -> None:
+    if prints_json and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale: Python's escapes are not JSON
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # The command reports failed actions and unknown paths itself.
-    logging.getLogger("reconcilekit").addFilter(
-        lambda record: (
-            not any(event in str(record.msg)[:40] for event in ("action.failed", "policy.unknown_path"))
-        )
-    )
+    # The command reports failed actions itself.
+    logging.getLogger("reconcilekit").addFilter(lambda record: "action.failed" not in str(record.msg)[:40])
 
 
 def _is_terminal(stream: TextIO) -> bool:

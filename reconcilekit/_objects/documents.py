@@ -55,12 +55,14 @@ def read_numbered_documents(content: bytes | str, source: str) -> list[tuple[int
     text = content if isinstance(content, str) else _decode(content, source)
     if "\ufeff" in text:
         text = _JOINED_MARK.sub("", text)
-    if not text.lstrip().startswith(("{", "[")):
+    if not text.lstrip().startswith(("{", "[", "//", "/*")):
         return _read_yaml(text, source)
     try:
         return _read_json(text, source)
     except json.JSONDecodeError as error:
         problem = f"{source}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}"
+        if text.startswith(("//", "/*"), error.pos):
+            problem += ". JSON has no comments"
     try:
         return _read_yaml(text, source)  # YAML's flow style also starts with a brace
     except _YamlSyntaxError:

@@ -130,6 +130,16 @@ def test_wait_fails_at_its_deadline_with_the_reason(run):
     assert "is not ready after 1 s" in done.stderr
 
 
+def test_json_output_is_utf_8_in_any_locale(command):
+    done = subprocess.run(
+        [*command, "plan", "-f", "-", "--name", "set", "-o", "json"],
+        input=json.dumps(config_map(a="café")).encode(),
+        capture_output=True,
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+    )
+    assert json.loads(done.stdout)["actions"][0]["changes"][0]["after"] == {"a": "café"}
+
+
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_a_terminal_gets_colour_unless_no_color_is_set(command, no_color):
     screen, terminal = pty.openpty()
@@ -164,10 +174,12 @@ def test_help_imports_nothing_heavy_and_plan_does_not_import_the_official_client
 
 
 def test_diff_is_plan_and_the_detail_can_be_chosen(run):
-    desired = [rk.with_policy(config_map(a="x" * 999), ignore=["dta"])]
+    misspelt = run("diff", [rk.with_policy(config_map(), ignore=["dta"])])
+    assert misspelt.returncode == 2
+    assert misspelt.stderr.count("Did you mean data?") == misspelt.stderr.count("\n") == 1
+    desired = [config_map(a="x" * 999)]
     full, summary = run("diff", desired, "--full"), run("apply", desired, "--summary")
     assert (full.returncode, "x" * 999 in full.stdout) == (1, True)
-    assert full.stderr.count("Did you mean data?") == full.stderr.count("\n") == 1
     assert summary.returncode == 0
     for verb in ("plan", "apply"):
         shown = run(verb, [config_map(a="new value")], "--summary").stdout

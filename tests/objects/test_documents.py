@@ -105,6 +105,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ('a: "hunter2\n', "that starts on line 1"),
         ("a: *hunter2\n", "Quote text that starts with"),
         ('{"a": "hunter2",\n "b" 1 2]', r"manifest.yaml:2:6: not valid JSON"),
+        ('// hunter2\n{\n "a": 1,\n "b": 2}', "manifest.yaml:1:1: .*JSON has no comments"),
         ("a: &x [*x]", "a cycle"),
         ("name: {{ .Values.name }}", "template that was not rendered"),
         ("a: {<<: 1}", "merges only a map"),
