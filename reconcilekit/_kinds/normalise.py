@@ -173,7 +173,7 @@ def drop_unset(parent: Any, *names: str) -> None:
 
 # Normalising the pod inside any workload.
 
-_REFERENCE = re.compile(r"(\$\$|\$\([^)]*\))")
+VARIABLE_REFERENCE = re.compile(r"(\$\$|\$\([^)]*\))")
 _NAME = ("name",)
 # Where a pod names another object: the field that holds the name, by the map that it stands in.
 _REFERENCES = {
@@ -269,7 +269,7 @@ def _expand(variables: list[Obj], meanings: dict[object, int]) -> dict[Any, int]
     """What each variable comes to, as a number: real expansion could grow without bound."""
     values: dict[Any, int] = {}
     for variable in variables:
-        parts = _REFERENCE.split(variable.get("value", ""))
+        parts = VARIABLE_REFERENCE.split(variable.get("value", ""))
         expanded = tuple(values.get(part[2:-1], part) if part.startswith("$(") else part for part in parts)
         meaning = (expanded, repr(variable.get("valueFrom")))
         values[variable.get("name")] = meanings.setdefault(meaning, len(meanings))

@@ -12,7 +12,7 @@ from reconcilekit._objects.documents import read_documents
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import check_name, check_text, group_of
 from reconcilekit._objects.manifests import load_manifests
-from reconcilekit._objects.paths import Obj, Path, dig, format_path, lookup
+from reconcilekit._objects.paths import Obj, Path, dig, format_path, lookup, maps_in
 from reconcilekit._objects.plain import to_plain
 from reconcilekit._objects.reading import type_of
 from reconcilekit._sets.marks import readable_name, short_hash, strip_marks
@@ -33,15 +33,27 @@ _CONTROLLER_LABELS = (
 _EXPECTED = "expected a Pod, a pod template or a workload that has one"
 
 
-def read_pod(source: Any) -> Obj:
-    """A private, plain Pod or pod template."""
+def read_pod(source: Any) -> tuple[Obj, Obj]:
+    """A private, plain Pod or pod template, and the labels that it has as a part of a workload."""
     obj = read_source(source)
     place = _place_of_pod(obj) or ()
     pod: Obj = lookup(obj, place)
     check_shape(pod)
+    is_of_workload = _is_workload(obj) if place else _is_workloads_pod(obj)
     if dig(obj, "metadata", "uid"):
         _drop_cluster_state(pod, is_pod=not place)
-    return pod
+    return pod, dict(dig(pod, "metadata", "labels") or {}) if is_of_workload else {}
+
+
+def _is_workload(obj: Obj) -> bool:
+    """Whether it keeps pods running. A kind that we do not know does if it selects them."""
+    known = BUILT_IN_KINDS.of(group_of(str(obj.get("apiVersion"))), str(obj.get("kind")))
+    return known.is_workload or (obj.get("kind") != "Job" and dig(obj, "spec", "selector") is not None)
+
+
+def _is_workloads_pod(pod: Obj) -> bool:
+    references = maps_in(dig(pod, "metadata", "ownerReferences")) if dig(pod, "metadata", "uid") else []
+    return any(each.get("controller") and each.get("kind") != "Job" for each in references)
 
 
 def read_source(source: Any) -> Obj:

@@ -20,6 +20,7 @@ from reconcilekit._objects.plain import canonical, clone, to_plain
 from reconcilekit._objects.reading import Source, as_list, repeated, sources
 from reconcilekit._objects.text import clip, inert
 from reconcilekit._pods.convert import CONTAINER_LISTS, check_shape
+from reconcilekit._pods.privileges import raised_privilege
 from reconcilekit._sets.marks import readable_name, short_hash
 from reconcilekit._sets.policy import PREFIX, read_policy
 
@@ -121,18 +122,6 @@ def set_words(container: Obj, field: str, words: Any) -> None:
     store(container, field, words)
 
 
-def set_env(container: Obj, variables: Any) -> None:
-    for name, value in as_map("env", variables).items():
-        if not name or "=" in name:
-            raise InputError("env: a variable's name may not be empty, nor contain '='")
-        if value is None:
-            store(container, "env", [item for item in container.get("env") or () if item.get("name") != name])
-        elif isinstance(value, str | dict):
-            put(container, "env", {"name": name, "value" if isinstance(value, str) else "valueFrom": value})
-        else:
-            raise not_text(format_path(("env", name)), value)
-
-
 def set_quantities(container: Obj, field: str, given: Any) -> None:
     amounts = as_map(field, given)
     for name, amount in amounts.items():
@@ -206,6 +195,10 @@ def overlaid(pod: Obj, overlay: Obj, allow: Iterable[str] | None) -> Obj:
     _check_images(pod, merged)
     if allow is not None:
         _check_allowed(pod, merged, [allow] if isinstance(allow, str) else list(allow))
+    elif path := raised_privilege(pod, merged):
+        raise _error(
+            path, "raises the pod's privileges. To permit that, pass allow= with all that may change"
+        )
     return merged
 
 

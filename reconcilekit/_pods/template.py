@@ -9,10 +9,10 @@ import orjson
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.frozen import FrozenMap, Immutable, thaw
 from reconcilekit._objects.identity import check_text
-from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.pickling import Call, by_name, public_class
 from reconcilekit._objects.plain import canonical, to_plain
-from reconcilekit._pods import convert, mutations
+from reconcilekit._pods import convert, env, mutations
 
 _Model = TypeVar("_Model")
 ADVICE = "Derive a new template with a with_...() method, or edit the plain dict that clone() returns."
@@ -70,9 +70,13 @@ class PodTemplate(Immutable, Mapping[str, Any]):
     A pod that was read from a cluster loses its status, its node, its owners and its controller's labels. A
     template is a picklable, read-only mapping, and changing any part raises FrozenError. It checks the fields that
     it works on, and leaves the rest to the server. `container` may also name an init container.
+
+    The labels of a workload's pods stay in `as_template`, and are left out of a Pod or a Job, which would otherwise
+    get the workload's traffic or be adopted by it. To keep one, state it with `with_labels`.
     """
 
-    __slots__ = ("_json", "_view")
+    __slots__ = ("_json", "_view", "_workload_labels")
+    _workload_labels: Obj
     _json: bytes
     _view: Mapping[str, Any] | None
     _advice = ADVICE
@@ -81,8 +85,11 @@ class PodTemplate(Immutable, Mapping[str, Any]):
     def __init__(self, source: Any) -> None:
         if hasattr(self, "_json"):
             self._refuse()
-        content = source._json if isinstance(source, PodTemplate) else orjson.dumps(convert.read_pod(source))
-        self._set(_json=content, _view=None)
+        if isinstance(source, PodTemplate):
+            pod, labels = source.clone(), source._workload_labels
+        else:
+            pod, labels = convert.read_pod(source)
+        self._set(_json=orjson.dumps(pod), _view=None, _workload_labels=labels)
 
     def clone(self) -> dict[str, Any]:
         """A plain dict in which nothing is shared: a Pod if the source was one, or else a pod template."""
@@ -109,8 +116,11 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         return self._of(pod)
 
     def with_env(self, variables: Mapping[str, Any], *, container: str | None = None) -> Self:
-        """Each value is text, a `valueFrom` such as {"secretKeyRef": ...}, or None to remove the variable."""
-        return self._in(container, lambda found: mutations.set_env(found, variables))
+        """Each value is text, a `valueFrom` such as {"secretKeyRef": ...}, or None to remove the variable.
+
+        A variable moves behind those that it uses as $(NAME). Its own name stands for its old value.
+        """
+        return self._in(container, lambda found: env.set_env(found, variables))
 
     def with_resources(
         self,
@@ -127,7 +137,10 @@ class PodTemplate(Immutable, Mapping[str, Any]):
 
     def with_labels(self, labels: Mapping[str, str | None]) -> Self:
         """None removes one."""
-        return self._with_texts("labels", labels)
+        labels = mutations.as_map("labels", labels)
+        derived = self._with_texts("labels", labels)
+        derived._set(_workload_labels={k: v for k, v in self._workload_labels.items() if k not in labels})
+        return derived
 
     def with_annotations(self, annotations: Mapping[str, str | None]) -> Self:
         """None removes one."""
@@ -201,8 +214,9 @@ class PodTemplate(Immutable, Mapping[str, Any]):
     def with_overlay(self, overlay: Any, *, allow: Iterable[str] | None = None) -> Self:
         """Merge a partial pod template as `kubectl patch` would. None changes nothing.
 
-        Its author can run anything, with any privilege, as your operator. `allow` lists the only paths that
-        it may change, such as "spec.containers[*].resources".
+        `allow` lists the only paths that it may change, such as "spec.containers[*].resources". Without it, the
+        overlay may not change the service account, nor add what Pod Security's baseline forbids. Its author can
+        still run any image, with the privileges that the template has and any Secret of the namespace.
         """
         if overlay is None:
             return self
@@ -227,7 +241,7 @@ class PodTemplate(Immutable, Mapping[str, Any]):
 
     def as_pod(self, name: str | None = None, *, namespace: str | None = None) -> dict[str, Any]:
         """A name that is no DNS label of at most 63 characters is cut down to one, with a stable hash."""
-        return convert.pod_of(self.clone(), name, namespace)
+        return convert.pod_of(self._standalone(), name, namespace)
 
     def as_job(
         self, name: str | None = None, *, namespace: str | None = None, spec: Mapping[str, Any] | None = None
@@ -236,7 +250,7 @@ class PodTemplate(Immutable, Mapping[str, Any]):
 
         The name of an indexed Job is cut to 52 characters.
         """
-        return convert.job_of(self.clone(), name, namespace, mutations.as_map("spec", spec or {}))
+        return convert.job_of(self._standalone(), name, namespace, mutations.as_map("spec", spec or {}))
 
     def as_model(
         self, model: type[_Model], name: str | None = None, *, namespace: str | None = None
@@ -260,8 +274,16 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         pod = to_plain(pod)
         convert.check_shape(pod)
         derived = object.__new__(type(self))
-        derived._set(_json=orjson.dumps(pod), _view=None)
+        derived._set(_json=orjson.dumps(pod), _view=None, _workload_labels=self._workload_labels)
         return derived
+
+    def _standalone(self) -> Obj:
+        """A clone without the workload's labels. A Service may select any of them, not only the selector's."""
+        pod = self.clone()
+        for key, value in self._workload_labels.items():
+            if value is not None and dig(pod, "metadata", "labels", key) == value:
+                del pod["metadata"]["labels"][key]
+        return pod
 
     def _in(self, container: str | None, edit: Callable[[Obj], None]) -> Self:
         pod = self.clone()
@@ -298,7 +320,10 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         return hash(canonical(self.clone()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return public_class(type(self)), (self.clone(),)
+        return public_class(type(self)), (self.clone(),), self._workload_labels or None
+
+    def __setstate__(self, workload_labels: Obj) -> None:
+        self._set(_workload_labels=workload_labels)
 
     def __repr__(self) -> str:
         """Names alone: a command or a variable may hold a password."""

@@ -9,7 +9,6 @@ from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.text import clip, inert
 from reconcilekit._objects.versions import is_newer, version_of
-from reconcilekit._runs import outcome
 
 Status = Literal[
     "succeeded",
@@ -183,7 +182,7 @@ class Progress:
             return
         if is_itself:
             self.live = obj
-            self.ending = (outcome.job_ending if obj["kind"] == "Job" else outcome.pod_ending)(obj)
+            self.ending = (job_ending if obj["kind"] == "Job" else pod_ending)(obj)
         if obj["kind"] == "Pod" and (is_itself or dig(controller_of(obj), "uid") == self.uid):
             self._see_pod(obj, now, deleted)
 
@@ -194,14 +193,14 @@ class Progress:
             self.see(pod, now)
 
     def _see_pod(self, pod: Obj, now: float, deleted: bool) -> None:
-        uid, obstacle = pod["metadata"]["uid"], None if deleted else outcome.pod_obstacle(pod)
+        uid, obstacle = pod["metadata"]["uid"], None if deleted else pod_obstacle(pod)
         earlier = self._obstacles.pop(uid, None)
         if obstacle:
-            moment = now if obstacle.reason in outcome.HOPELESS else now + self._patience
+            moment = now if obstacle.reason in HOPELESS else now + self._patience
             if earlier and earlier[0].status == obstacle.status:
                 moment = min(moment, earlier[1])
             self._obstacles[uid] = obstacle, moment
-        ending = outcome.pod_ending(pod) or outcome.last_exit(pod, "failed")
+        ending = pod_ending(pod) or last_exit(pod, "failed")
         if ending.status == "succeeded":
             self._last_success = ending
         elif ending.status == "evicted" or ending.exit_code:

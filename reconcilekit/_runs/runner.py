@@ -126,7 +126,7 @@ def run_spec(
 def _body(source: Any) -> Obj:
     """A Job stays a Job. Anything else that has a pod gives that pod."""
     obj = source.clone() if isinstance(source, PodTemplate) else read_source(source)
-    template = PodTemplate(obj)
+    template = PodTemplate(source if isinstance(source, PodTemplate) else obj)
     if obj.get("kind") == "Job" and obj.get("apiVersion", "batch/v1") == "batch/v1":
         normalise.job(obj)
         spec = {name: value for name, value in obj["spec"].items() if name != "template"}

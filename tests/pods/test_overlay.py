@@ -132,7 +132,7 @@ def test_every_list_in_the_servers_schema_is_merged_by_the_servers_key_or_replac
             wrap([word if is_merged and not key else {key or "name": word, "image": "x"}])
             for word in ("OLD", "NEW")
         )
-        assert ("OLD" in str(rk.PodTemplate(old).with_overlay(new).clone())) == is_merged, old
+        assert ("OLD" in str(rk.PodTemplate(old).with_overlay(new, allow=["spec"]).clone())) == is_merged, old
 
 
 @pytest.mark.parametrize(
