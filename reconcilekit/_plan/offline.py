@@ -1,11 +1,18 @@
 """Plans made from values alone, with no cluster."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from reconcilekit._diff.compare import Edit, contains, find_edits
-from reconcilekit._diff.managed_fields import NOBODY, FieldOwners, has_plain_entries, without_entries
+from reconcilekit._diff.managed_fields import (
+    NOBODY,
+    FieldOwners,
+    apply_versions,
+    has_plain_entries,
+    managers_of,
+    without_entries,
+)
 from reconcilekit._kinds.normalise import normalise_pod, secret
 from reconcilekit._kinds.table import CRD, SECRET, Kinds
 from reconcilekit._objects.errors import InputError
@@ -64,15 +71,19 @@ def against(
 
 def _update(found: Source, source: Source, ref: ObjectRef, kinds: Kinds, manager: str | None) -> list[Action]:
     # Two shortcuts rest on `contains`, as the merge itself does. Neither skips normalising, which validates.
-    # They cannot see a removal, so they are not for a manager.
-    if manager is None and ref[:2] == CRD and not kinds.of(*CRD).has_user_code:
+    # They cannot see a removal, so they are not for an object that was applied.
+    with found:
+        managed = found.given if has_plain_entries(found.given) else found.copy()
+    candidates = [] if manager else [name for name in managers_of(managed) if apply_versions(managed, name)]
+    if manager is None and not candidates and ref[:2] == CRD and not kinds.of(*CRD).has_user_code:
         source.given = _without_settled_spec(found.given, source.given)
     desired = _placed(source, ref, kinds)
+    manager = manager or _sole_applier(candidates, managed, desired.body)
     if desired.policy.create_only or (manager is None and _is_settled(found.given, desired.body)):
         return []
     metadata = found.given["metadata"]
     with found:
-        owners = FieldOwners.of(found.given if has_plain_entries(found.given) else found.copy(), manager)
+        owners = FieldOwners.of(managed, manager)
         fields = {
             name: value
             for name, value in found.given.items()
@@ -106,6 +117,32 @@ def _update(found: Source, source: Source, ref: ObjectRef, kinds: Kinds, manager
             ref, live | to_plain({"status": found.given.get("status")}), merged
         )
     return [Action("update", ref, desired.api_version, "differs", changes, (), uid, version, rolls)]
+
+
+def _sole_applier(candidates: list[str], live: Obj, body: Obj) -> str | None:
+    """The one manager that applied all that `body` shares with `live`. It is taken to be the caller."""
+    found = []
+    for manager in candidates:
+        owners = FieldOwners.of(live, manager)
+        owned = list(_ownership(body, owners))
+        # If nothing is shared, only a manager that is alone can have made the object.
+        if all(owned) and (owned or not owners.others):
+            found.append(manager)
+    return found[0] if len(found) == 1 else None
+
+
+def _ownership(value: Any, owners: FieldOwners) -> Iterator[bool]:
+    """For each field of `value` that has a manager, whether we are one."""
+    if owners.ours is None and not owners.others:
+        return
+    if isinstance(value, dict) and value and not (owners.ours_whole or owners.theirs_whole):
+        for name, item in value.items():
+            yield from _ownership(item, owners.field(name))
+    elif isinstance(value, list) and (fields := owners.key_fields()) is not None:
+        for item, item_owners in zip(value, owners.items(value, fields), strict=True):
+            yield from _ownership(item, item_owners)
+    elif value != {}:
+        yield owners.ours is not None
 
 
 def _with_what_stays(body: Obj, live: Obj, owners: FieldOwners, desired: Desired) -> Obj:

@@ -64,6 +64,7 @@ class ActionPlan(Immutable):
         """From objects read from a cluster to a desired state. What the server or others added is no change.
 
         A field that you stopped stating counts only if `manager` applied it, by the managedFields in `live`.
+        Without `manager`, it is the one manager that applied all that is desired and there, if there is just one.
         A field that admission rewrote shows as a change. `Reconciler.plan` gets that right too.
         """
         if manager is not None:

@@ -24,10 +24,28 @@ def test_what_the_manager_applied_and_no_longer_states_is_removed(other):
     live = other.patch(config_map(), {"data": {"theirs": "3"}})
     assert changes(against([live], [config_map(a="1")], manager="me")) == [("remove", "data.b")]
     assert len(changes(against([live], [manifest("v1", "ConfigMap", "demo")], manager="me"))) == 2
-    assert not against([live], [config_map(a="1")])
+    assert changes(against([live], [config_map(a="1")])) == [("remove", "data.b")]
     assert not against([live], [config_map(a="1")], manager="stranger")
     with pytest.raises(rk.InputError, match="manager"):
         against([live], [], manager="")
+
+
+def test_without_a_manager_a_removal_counts_only_for_the_one_applier_of_all_that_is_desired(other):
+    def web(*names):
+        return deployment(env=[{"name": name, "value": "1"} for name in names])
+
+    other.apply(web("A", "B"), manager="me")
+    live = other.apply(manifest("apps/v1", "Deployment", "demo", spec={"replicas": 3}), manager="scaler")
+    env = "spec.template.spec.containers[name=main].env"
+    assert not against([live], [web("A", "B")])
+    assert changes(against([live], [web("A")])) == [("remove", f"{env}[name=B]")]
+    assert ("remove", f"{env}[name=B]") in changes(against([live], [web("A", "C")]))
+    assert not against([other.apply(web("A"), manager="rival")], [web("A")])
+
+    other.create(config_map(a="1"))
+    live = other.apply(config_map(theirs="2"), manager="stranger")
+    assert not against([live], [config_map(a="1")])
+    assert changes(against([live], [config_map(b="1")])) == [("add", "data.b")]
 
 
 def test_a_members_marks_and_what_it_hands_over_are_no_removals(direct, other, new_owner):
@@ -51,7 +69,7 @@ def test_what_the_server_made_of_a_managers_apply_is_no_change(other):
         flags = {"dryRun": "All", "fieldManager": "me"}
         status, live = other.send("PATCH", other.path(obj), obj, "application/apply-patch+yaml", **flags)
         if status == 201:
-            found[number] = str(against([live], [obj], manager="me"))
+            found[number] = str(against([live], [obj], manager="me")) + str(against([live], [obj]))
     assert len(found) > 60
     assert not any(found.values()), "\n".join(filter(None, found.values()))
 
