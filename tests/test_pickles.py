@@ -1,4 +1,4 @@
-"""Pickles of the first release still open, and new ones name public paths alone."""
+"""Pickles that 0.2.0 wrote still open, and new ones name public paths alone."""
 
 import copy
 import dataclasses
@@ -73,15 +73,20 @@ def values(stored_values):
 
 
 @pytest.mark.parametrize("file", STORED, ids=lambda file: file.stem)
-def test_pickles_of_the_first_release_equal_new_values(file, stored_values):
+def test_stored_pickles_equal_new_values(file, stored_values):
     assert content(pickle.loads(file.read_bytes())) == content(stored_values)
 
 
-def test_the_first_releases_other_values_open_before_anything_is_imported():
+def test_other_stored_values_open_before_anything_is_imported():
     data = (STORED[0].parents[1] / "other-values.pickle").read_bytes()
     code = "import pickle, sys; pickle.dump(pickle.load(sys.stdin.buffer), sys.stdout.buffer)"
     opened = subprocess.run([sys.executable, "-c", code], input=data, capture_output=True, check=True)
     assert content(pickle.loads(opened.stdout)) == content(other_values())
+
+
+def test_a_stored_action_still_says_that_it_rolls_pods():
+    action = pickle.loads((STORED[0].parents[1] / "rolling-action.pickle").read_bytes())
+    assert (action.verb, action.ref.name, action.rolls_pods) == ("update", "web", True)
 
 
 def test_old_and_new_pickles_open_before_anything_is_imported():

@@ -203,9 +203,9 @@ class Credentials:
     def __reduce__(self) -> tuple[Any, ...]:
         return public_class(type(self)), (self.host,), (self._identity.to_fields(), self._namespace)
 
-    def __setstate__(self, state: tuple[dict[str, Any] | Identity, str]) -> None:
-        stored, namespace = state  # the first release stored the Identity itself
-        self._set(stored if isinstance(stored, Identity) else Identity.from_fields(**stored), namespace)
+    def __setstate__(self, state: tuple[dict[str, Any], str]) -> None:
+        fields, namespace = state
+        self._set(Identity.from_fields(**fields), namespace)
 
     def _set(self, identity: Identity, namespace: str) -> None:
         object.__setattr__(self, "_identity", identity)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import pkgutil
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from reconcilekit._objects.pickling import pickled_by_public_name, public_class
 
@@ -84,12 +83,3 @@ class RunawayError(ReconcileKitError):
     def __init__(self, message: str, retry_after: float = 0.0) -> None:
         super().__init__(message)
         self.retry_after = retry_after
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        """Only for pickles of earlier releases, which look for these two errors here."""
-        if name in ("ApplyError", "NotReadyError"):
-            return pkgutil.resolve_name(f"reconcilekit:{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

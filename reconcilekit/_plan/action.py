@@ -9,7 +9,7 @@ from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.frozen import FrozenMap
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import ABSENT, Obj, parse_path
-from reconcilekit._objects.pickling import public_class
+from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.text import HIDDEN, clip, inert
 from reconcilekit._sets import marks
 from reconcilekit._sets.desired import Desired, identity_of
@@ -34,6 +34,7 @@ _MARKED = (("metadata", "labels"), ("metadata", "annotations"))
 _ACCOUNT = ("spec", "serviceAccountName")  # its alias, serviceAccount, changes with it
 
 
+@pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Action:
     """`managers` are those whose changes it undoes. `uid` and `resource_version` are what it was planned against.
@@ -61,15 +62,6 @@ class Action:
 
     def __str__(self) -> str:
         return action_text(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A release without `rolls_pods` refuses it as an argument, and ignores it at the end of the state.
-        state = [getattr(self, name) for name in self.__match_args__]
-        return public_class(type(self)), tuple(state[:-1]), state if self.rolls_pods else None
-
-    def __setstate__(self, state: list[Any]) -> None:
-        for name, value in zip(self.__match_args__, [*state, False], strict=False):
-            object.__setattr__(self, name, value)
 
 
 def action_title(action: Action) -> str:

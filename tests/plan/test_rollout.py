@@ -130,9 +130,3 @@ def test_a_recreate_rolls_unless_the_pods_stay(direct, old, new, expected):
     direct.reconcile([old], name="set")
     plan = direct.plan([rk.with_policy(new, on_immutable="recreate")], name="set")
     assert (plan.actions[0].verb, rolls(plan)) == ("recreate", expected)
-
-
-def test_an_action_that_was_pickled_without_the_field_opens():
-    action = object.__new__(rk.Action)
-    action.__setstate__(["update", rk.ObjectRef("", "Pod", "", "a"), "v1", "intent", (), (), None, None])
-    assert action.rolls_pods is False
