@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._controller.context import Context as Context
     from reconcilekit._controller.context import Wait as Wait
     from reconcilekit._controller.controller import Controller as Controller
+    from reconcilekit._controller.effect import Effect as Effect
     from reconcilekit._controller.preview_report import Preview as Preview
     from reconcilekit._controller.status import StatusWriter as StatusWriter
     from reconcilekit._diff.changes import Change as Change
@@ -22,6 +23,7 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._kinds.assess import readiness as readiness
     from reconcilekit._kinds.readiness import Readiness as Readiness
     from reconcilekit._kinds.table import KindRule as KindRule
+    from reconcilekit._models.definition import crd as crd
     from reconcilekit._objects.errors import ApiError as ApiError
     from reconcilekit._objects.errors import Cause as Cause
     from reconcilekit._objects.errors import ClosedError as ClosedError
@@ -95,6 +97,8 @@ _MODULES = {
     "_controller.conditions": ("Condition",),
     "_controller.context": ("Context", "Wait"),
     "_controller.controller": ("Controller",),
+    "_controller.effect": ("Effect",),
+    "_models.definition": ("crd",),
     "_controller.preview_report": ("Preview",),
     "_controller.status": ("StatusWriter",),
     "_process.run": ("run",),
