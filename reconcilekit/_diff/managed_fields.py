@@ -5,7 +5,7 @@ In a field set, `f:name` is a field, `k:{...}` an item of a keyed list, `v:...` 
 the parent itself. A node without children is owned whole.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -271,6 +271,69 @@ def transferred(
     our_entry = {"manager": manager, "operation": "Apply", "apiVersion": api_version}
     entries.append(our_entry | {"fieldsType": "FieldsV1", "fieldsV1": _field_set(ours)})
     return _with_entries(live, entries)
+
+
+def given_away(live: Obj, manager: str, heir: str, fields: Iterable[tuple[str, ...]]) -> Obj:
+    """`live` with these fields of ours in an entry of `heir`, so that no apply of ours removes them."""
+    entry = {"manager": heir, "operation": "Update", "fieldsType": "FieldsV1"}
+    return _moved_from_us(live, manager, [(entry, {tuple(f"f:{name}" for name in path) for path in fields})])
+
+
+def with_other_entries(live: Obj, manager: str, ignored: Collection[str]) -> Obj:
+    """Without our apply, the writers of the status, and what the `ignored` wrote to the object itself."""
+    entries = [
+        entry
+        for entry in _without_status(live)
+        if not _is_our_apply(entry, manager)
+        and (entry.get("subresource") or entry.get("manager") not in ignored)
+    ]
+    return _with_entries(live, entries)
+
+
+def handed_back(live: Obj, old: Obj, manager: str, stated: Obj) -> Obj:
+    """`live`, in which the managers of `old` own again what we wrote for them: all that is not `stated`."""
+    heirs = [
+        (entry, {path for path in _paths(_fields(entry)) if not _holds(stated, path)})
+        for entry in _entries(old)
+    ]
+    return _moved_from_us(live, manager, heirs)
+
+
+def _moved_from_us(live: Obj, manager: str, heirs: list[tuple[Obj, _Paths]]) -> Obj:
+    """It is `live` itself if none of those fields is ours."""
+
+    def identity(entry: Obj) -> tuple[str, ...]:
+        return tuple(entry.get(name) or "" for name in ("manager", "operation", "subresource"))
+
+    applied = next(iter(_applies(live, manager)), {})
+    ours = left = _paths(_fields(applied))
+    entries = [entry for entry in _entries(live) if entry is not applied]
+    for heir, wanted in heirs:
+        if taken := wanted & ours:
+            left = left - taken
+            present = next((entry for entry in entries if identity(entry) == identity(heir)), {})
+            merged = {
+                "apiVersion": live["apiVersion"],
+                "fieldsV1": _field_set(taken | _paths(_fields(present))),
+            }
+            entries = [*(entry for entry in entries if entry is not present), heir | merged]
+    return live if left is ours else _with_entries(live, [applied | {"fieldsV1": _field_set(left)}, *entries])
+
+
+def _holds(value: Any, path: tuple[str, ...]) -> bool:
+    """Whether a value has the field that a path of a field set names."""
+    for key in path:
+        if key[0] == "f" and isinstance(value, dict) and key[2:] in value:
+            value = value[key[2:]]
+        elif key[0] in "kv" and isinstance(value, list):
+            item = _parse(key)
+            matches = pair_items(value, [item], tuple(item) if key[0] == "k" else ())
+            if 0 not in matches:
+                return False
+            value = value[matches.index(0)]
+        else:
+            return False
+    return True
 
 
 def _paths(fields: FieldSet, prefix: tuple[str, ...] = ()) -> _Paths:

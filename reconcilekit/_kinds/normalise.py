@@ -463,10 +463,17 @@ def pods_of_stateful_set(old: Obj, new: Obj) -> str | None:
     selector = dig(new, "spec", "selector") or {}
     is_rolled_out = dig(old, "status", "currentRevision") == dig(old, "status", "updateRevision")
     on_every_pod = ("template", "metadata", "labels") if is_rolled_out else ("selector", "matchLabels")
-    if selector == dig(old, "spec", "selector") or (
+    selects_them = selector == dig(old, "spec", "selector") or (
         not selector.get("matchExpressions")
         and (selector.get("matchLabels") or {}).items() <= (dig(old, "spec", *on_every_pod) or {}).items()
-    ):
+    )
+    # An adopted pod can gain no volume, and keeps its subdomain.
+    had, wanted = (
+        {dig(each, "metadata", "name") for each in maps_in(dig(obj, "spec", "volumeClaimTemplates"))}
+        for obj in (old, new)
+    )
+    is_same_service = (dig(old, "spec", "serviceName") or "") == (dig(new, "spec", "serviceName") or "")
+    if selects_them and wanted <= had and is_same_service:
         return "Orphan"
     takes_claims = dig(old, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete"
     return None if takes_claims and dig(old, "spec", "volumeClaimTemplates") else "Background"

@@ -53,6 +53,7 @@ class KindInfo:
     appended: tuple[Path, ...] = ()
     handed_over: tuple[Path, ...] = ()  # keep their value when we stop stating them
     protected: bool = False
+    data: tuple[str, ...] = ()  # maps of stored values, from which adopting removes no key
     grows: tuple[Path, ...] = ()  # sizes that others may raise, and that cannot be lowered again
     is_workload: bool = False  # it keeps pods running, so it stays until its replacement is ready
     holds: Callable[[Obj], set[str]] | None = None  # claims, ports and addresses that only one can have
@@ -110,9 +111,9 @@ _BUILT_IN: dict[tuple[str, str], KindInfo] = {
     # A binding's role must exist first, unless we may bind any role. An empty apiGroup is defaulted.
     (_RBAC, "ClusterRoleBinding"): KindInfo(30, normalisers=(normalise.binding,)),
     (_RBAC, "RoleBinding"): KindInfo(30, normalisers=(normalise.binding,)),
-    ("", "ConfigMap"): KindInfo(30, normalisers=(normalise.config_map,)),
+    ("", "ConfigMap"): KindInfo(30, normalisers=(normalise.config_map,), data=("data", "binaryData")),
     # stringData is never stored, so a key dropped from it would stay. A token Secret's empty keys are placeholders.
-    SECRET: KindInfo(30, normalisers=(normalise.secret,)),
+    SECRET: KindInfo(30, normalisers=(normalise.secret,), data=("data",)),
     # Empty addresses and ports ask for an allocation. A headless Service stays headless.
     ("", "Service"): KindInfo(
         30,
@@ -189,12 +190,22 @@ _PROMETHEUS_DATA = {
     )
 }
 
+# A snapshot holds data, as a claim does, and may be the only copy.
+_SNAPSHOTS = {
+    (group, f"{kind}{suffix}"): replace(_CUSTOM, protected=True)
+    for group, kind in (
+        ("snapshot.storage.k8s.io", "VolumeSnapshot"),
+        ("groupsnapshot.storage.k8s.io", "VolumeGroupSnapshot"),
+    )
+    for suffix in ("", "Content")
+}
+
 
 class Kinds:
     """The built-in table, with a user's rules laid over it."""
 
     def __init__(self, rules: Iterable[KindRule] = ()) -> None:
-        self._table = _BUILT_IN | _PROMETHEUS_DATA
+        self._table = _BUILT_IN | _PROMETHEUS_DATA | _SNAPSHOTS
         for rule in rules:
             known = self.of(rule.group, rule.kind)
             self._table[rule.group, rule.kind] = replace(

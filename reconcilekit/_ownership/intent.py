@@ -25,7 +25,7 @@ from reconcilekit._objects.paths import (
     slots,
 )
 from reconcilekit._objects.plain import canonical, clone
-from reconcilekit._sets import marks, members
+from reconcilekit._sets import lifetimes, marks, members
 from reconcilekit._sets.desired import Desired
 from reconcilekit._sets.marks import ENTRIES_ANNOTATION, ObjectSet, annotation
 
@@ -48,7 +48,9 @@ class Intent:
         "desired",
         "digest",
         "initial_marks",
+        "is_kept",
         "kind_info",
+        "needed_by",
         "outlives_set",
         "policy",
         "ref",
@@ -57,17 +59,27 @@ class Intent:
     )
 
     def __init__(
-        self, desired: Desired, object_set: ObjectSet, *, delete_protected: bool, keep: bool = False
+        self,
+        desired: Desired,
+        object_set: ObjectSet,
+        *,
+        delete_protected: bool,
+        keep: bool = False,
+        needed_by: frozenset[str] = frozenset(),
     ) -> None:
         self.desired, self.set = desired, object_set
         self.ref, self.policy, self.kind_info = desired.ref, desired.policy, desired.kind_info
         self._marks: Obj = {"labels": object_set.labels}
         self.initial_marks: dict[str, str] = {}  # annotations that are set at creation only
-        self.outlives_set = keep or self.policy.keep or (self.kind_info.protected and not delete_protected)
+        self.is_kept, self.needed_by = keep or self.policy.keep, needed_by
+        has_claims = bool(needed_by - {lifetimes.FINALIZE})
+        self.outlives_set = self.is_kept or has_claims or (self.kind_info.protected and not delete_protected)
         parent = object_set.owner
-        if parent and parent.can_own(self.ref.namespace) and not self.outlives_set:
+        if parent and parent.can_own(self.ref.namespace) and not (self.outlives_set or needed_by):
             self._marks["ownerReferences"] = self._references(parent.reference())
         self._marks["annotations"] = {marks.MEMBER_ANNOTATION: marks.member_hash(object_set.id, self.ref)}
+        if needed_by:
+            self._marks["annotations"][lifetimes.NEEDED_BY_ANNOTATION] = lifetimes.as_text(needed_by)
         if self.kind_info.appended and (entries := our_entries(desired.body, self.kind_info.appended)):
             self._marks["annotations"][marks.ENTRIES_ANNOTATION] = entries
 
@@ -82,7 +94,7 @@ class Intent:
             self._marks["annotations"][marks.OWNER_ANNOTATION] = parent.uid
             self.token += parent.uid  # what is settled for one owner is not for its namesake
         self.body = self.marked(desired.body)
-        self._keeps_generated = parent is not None and self.is_secret and not delete_protected
+        self._keeps_generated = self.is_secret and (has_claims or not delete_protected)
 
     @property
     def is_secret(self) -> bool:
@@ -105,13 +117,18 @@ class Intent:
         body["metadata"]["annotations"] |= self.initial_marks
         return self.desired.with_generated(body)
 
-    def for_recreation(self, live: Obj) -> Obj:
-        """The body for a recreate. It keeps what others set on the old object, such as its replicas."""
-        kind = self.kind_info
-        body = _without_grown(self.for_creation(), live, kind.grows)
-        for path in (*kind.ignore, *self.policy.ignore, *kind.handed_over, *kind.grows, _REPLACES):
-            body = carry(body, live, NOBODY, path, atomic=True)
-        return body
+    @property
+    def kept_by_recreate(self) -> tuple[Path, ...]:
+        return (*self.desired.left_to_others, *self.kind_info.handed_over, *self.kind_info.grows, _REPLACES)
+
+    def for_recreation(self, old: Obj) -> Obj:
+        """The body for a recreate, with the old values of the fields that we leave to others, such as replicas."""
+        body = self.marked(self.desired.body)
+        body["metadata"]["annotations"] |= self.initial_marks
+        body = _without_grown(body, old, self.kind_info.grows)
+        for path in self.kept_by_recreate:
+            body = carry(body, old, NOBODY, path, atomic=True)
+        return keep_appended(body, old, self.kind_info.appended)
 
     def for_update(self, live: Obj, owners: FieldOwners) -> Obj:
         """What to apply over `live`. It is `body` itself unless it depends on what is live."""
@@ -172,7 +189,8 @@ def carry(body: Any, live: Any, owners: FieldOwners, path: Path, atomic: bool = 
     changed, and is itself the result when there is nothing to carry.
     """
     if not path:
-        return live if body is ABSENT and (atomic or owners.ours is not None) else _both(body, live, owners)
+        is_whole = body is ABSENT and (atomic or owners.ours is not None)
+        return live if is_whole else _both(body, live, owners, atomic)
     atomic = atomic or owners.theirs_whole or (owners.ours_whole and not owners.others)
     if isinstance(live, dict) and (body is ABSENT or isinstance(body, dict)):
         stated = {} if body is ABSENT else body
@@ -188,12 +206,14 @@ def carry(body: Any, live: Any, owners: FieldOwners, path: Path, atomic: bool = 
     return body
 
 
-def _both(body: Any, live: Any, owners: FieldOwners) -> Any:
+def _both(body: Any, live: Any, owners: FieldOwners, atomic: bool) -> Any:
     """`body` plus the live keys that we own. Its own keys win, such as our marks among ignored annotations."""
     if not isinstance(body, dict) or not isinstance(live, dict):
         return body
     ours = {
-        key: value for key, value in live.items() if key not in body and owners.field(key).ours is not None
+        key: value
+        for key, value in live.items()
+        if key not in body and (atomic or owners.field(key).ours is not None)
     }
     return ours | body if ours else body
 

@@ -12,14 +12,14 @@ from functools import partial
 from typing import Any
 
 from reconcilekit._diff.compare import contains, item_key, pair_items
-from reconcilekit._diff.managed_fields import FieldOwners, each_manager, has_manager, transferred
+from reconcilekit._diff.managed_fields import FieldOwners, each_manager, given_away, has_manager, transferred
 from reconcilekit._kinds.stored import is_unset
 from reconcilekit._objects.paths import ABSENT, Obj, Path, dig, lookup, remove
 from reconcilekit._objects.plain import clone
 from reconcilekit._ownership.intent import Intent
 
 _KUBECTL = frozenset({"kubectl", "kubectl-client-side-apply", "kubectl-create", "kubectl-replace"})
-_CONTROL_PLANE = frozenset({"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"})
+CONTROL_PLANE = frozenset({"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"})
 _NEVER_TAKEN = (("metadata", "finalizers"), ("metadata", "ownerReferences"), ("status",))
 
 
@@ -43,12 +43,20 @@ def moved_ownership(live: Obj, intent: Intent, *, adopting: bool) -> Obj:
     spared = (*_NEVER_TAKEN, *([(*pod, "metadata")] if pod else intent.kind_info.grows))
     is_predecessor = partial(_is_predecessor, intent, live) if adopting else None
     version, alias = intent.desired.api_version, repair_manager(manager)
-    return transferred(live, manager, version, alias=alias, is_predecessor=is_predecessor, spared=spared)
+    moved = transferred(live, manager, version, alias=alias, is_predecessor=is_predecessor, spared=spared)
+    # Settings that we do not state are leftovers. Data that we do not state may be the only copy.
+    found = [
+        (name, key)
+        for name in (intent.kind_info.data if adopting else ())
+        for key in live.get(name) or ()
+        if not any(key in (intent.body.get(each) or ()) for each in intent.kind_info.data)
+    ]
+    return given_away(moved, manager, f"{manager}/adopted", found) if found else moved
 
 
 def _is_predecessor(intent: Intent, live: Obj, manager: str, owned: FieldOwners) -> bool:
     """Whether this manager did our job before us: it has our name or kubectl's, or most of our fields."""
-    if manager in _CONTROL_PLANE:
+    if manager in CONTROL_PLANE:
         return False
     if manager in (intent.set.manager, *_KUBECTL):
         return True

@@ -21,7 +21,7 @@ from reconcilekit._ownership import takeover
 from reconcilekit._ownership.drift import Drift, DriftType, find_drift, intrusions_at, is_spared
 from reconcilekit._ownership.intent import Intent, private_hash
 from reconcilekit._ownership.merge import Merge
-from reconcilekit._sets import marks, members
+from reconcilekit._sets import lifetimes, marks, members, notes
 from reconcilekit._sets.desired import identity_of
 from reconcilekit._sets.policy import REVISION_ANNOTATION, REVISION_NUMBER_ANNOTATION, keep_marks
 
@@ -29,6 +29,7 @@ _METADATA = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp
 _ANNOTATIONS = (
     *marks.ANNOTATIONS,
     *marks.RECORD_ANNOTATIONS,
+    lifetimes.NEEDED_BY_ANNOTATION,
     members.GENERATE_ANNOTATION,
     members.STAGE_ANNOTATION,
     REVISION_ANNOTATION,
@@ -70,6 +71,8 @@ def outline(live: Obj, manager: str) -> Obj:
     for part, names in (("labels", marks.LABELS), ("annotations", _ANNOTATIONS)):
         stated = {name: value for name in names if (value := dig(given, part, name)) is not None}
         metadata[part] = metadata.get(part, {}) | stated | keeping.get(part, {})
+    if marks.label(live, marks.RECORD_LABEL):
+        metadata["annotations"] |= {notes.NOTE_PREFIX + k: text for k, text in notes.notes_in(live).items()}
     if live["kind"] == "Secret":
         shape["data"] = hashed_values(live.get("data") or {})
     return shape | {"apiVersion": live["apiVersion"], "kind": live["kind"]}
@@ -274,7 +277,8 @@ def reference_edits(live: Obj, object_set: marks.ObjectSet, wanted: Obj | None) 
 
 def only_marks(intent: Intent) -> Obj:
     marked = intent.marked(identity_of(intent.body))
-    stated, names = marked["metadata"]["annotations"], (marks.MEMBER_ANNOTATION, marks.OWNER_ANNOTATION)
+    stated = marked["metadata"]["annotations"]
+    names = (marks.MEMBER_ANNOTATION, marks.OWNER_ANNOTATION, lifetimes.NEEDED_BY_ANNOTATION)
     marked["metadata"]["annotations"] = {name: stated[name] for name in names if name in stated}
     for part, keeping in keep_marks(intent.body).items():
         marked["metadata"][part] |= keeping

@@ -15,6 +15,7 @@ from reconcilekit._objects.errors import ReconcileKitError, StalePlanError
 from reconcilekit._plan.action import Action
 from reconcilekit._plan.plan import ActionPlan, ApplyError, NotReadyError, Outcome, Result, Waiting
 from reconcilekit._reconciler.breaker import Breaker
+from reconcilekit._reconciler.claims import Claims
 from reconcilekit._reconciler.executor import Executor, Progress
 from reconcilekit._reconciler.gate import Gate, left_alone, why_it_lingers
 from reconcilekit._reconciler.intents import IntentReader
@@ -24,6 +25,7 @@ from reconcilekit._reconciler.policy_paths import PolicyPaths
 from reconcilekit._reconciler.pruner import Pruner
 from reconcilekit._reconciler.reader import Reader
 from reconcilekit._reconciler.records import Records
+from reconcilekit._reconciler.remnants import Remnants
 from reconcilekit._reconciler.work import OwnerState, Request, Work, identify
 from reconcilekit._reconciler.writer import Writer
 from reconcilekit._telemetry import bound, log, measure
@@ -56,15 +58,13 @@ class Engine:
         self.cache = Cache(api, manager, kinds, self.subscribers, cached)
         self._gate = gate = Gate(api, self.discovery, kinds)
         self.breaker = Breaker(enabled=breaker)
-        reader, writer, records = (
-            Reader(api, width),
-            Writer(api, gate),
-            Records(api, self.cache, gate, self.breaker),
-        )
+        reader, records = Reader(api, width), Records(api, self.cache, gate, self.breaker)
+        self._remnants = Remnants(api, self.discovery, records)
+        writer, claims = Writer(api, gate, self._remnants), Claims(api, self.discovery, gate)
         self._intents = IntentReader(kinds, self.discovery)
         self._planner = Planner(self.cache, reader, writer, gate, memory, self.breaker, width)
         self._policy_paths = PolicyPaths(api)
-        self._pruner = Pruner(self.cache, reader, records, gate, self.discovery, kinds, width)
+        self._pruner = Pruner(self.cache, reader, records, gate, claims, self.discovery, kinds, width)
         self._executor = Executor(api, self.cache, writer, gate, records, memory, self.breaker, kinds, width)
 
     def request(
@@ -191,6 +191,7 @@ class Engine:
             _note_existing(work, outcomes)
         if not dry_run and work.record_error is None:
             try:
+                self._remnants.tidy(work)
                 self._pruner.update_record(work, outcomes)
             except ReconcileKitError as error:  # no reason to lose the result: the next pass does it again
                 log("warning", "record.failed", error=str(error))
@@ -238,6 +239,10 @@ def _result_of(work: Work, plan: ActionPlan, outcomes: tuple[Outcome, ...]) -> R
     states = ((ref, work.readiness[ref]) for ref in work.intents)
     waiting = [Waiting(ref, state.reason, state.failed) for ref, state in states if not state]
     waiting += [Waiting(ref, why_it_lingers(leaver.live)) for ref, leaver in sorted(work.going.items())]
+    owner = work.request.set.owner
+    if owner and work.owner_state is OwnerState.GONE and any(i.is_collected for i in work.intents.values()):
+        reason = "it is not in this cluster, so the garbage collector deletes its children"
+        waiting.insert(0, Waiting(owner.ref, reason, failed=True))
     return Result(plan, outcomes, tuple(waiting), tuple(work.warnings), work.needs_cleanup)
 
 

@@ -28,6 +28,7 @@ from reconcilekit._plan.action import object_changes
 from reconcilekit._plan.plan import Outcome, Status
 from reconcilekit._plan.rollout import update_rolls
 from reconcilekit._reconciler.breaker import Breaker
+from reconcilekit._reconciler.claims import claims_note
 from reconcilekit._reconciler.gate import Gate, Withheld, goes_first, why_it_lingers
 from reconcilekit._reconciler.memory import Memory
 from reconcilekit._reconciler.origins import note_write
@@ -35,6 +36,7 @@ from reconcilekit._reconciler.records import Records
 from reconcilekit._reconciler.work import Leaver, Step, Work
 from reconcilekit._reconciler.writer import Writer
 from reconcilekit._sets import members
+from reconcilekit._sets.lifetimes import CLAIMS_NOTE
 from reconcilekit._telemetry import Level, log, measure
 from reconcilekit._waiting import map_parallel, pause, wait_until
 from reconcilekit._watch.cache import Cache
@@ -111,6 +113,10 @@ class _Run:
         try:
             if (work.writes or work.request.prune) and not work.request.deletes_set:
                 records.cover(work)
+            if (work.request.prune or (work.writes and work.recorded.kinds)) and (
+                claims := claims_note(work)
+            ):
+                records.note(work, CLAIMS_NOTE, claims)
         except Withheld:
             raise
         except ReconcileKitError as error:

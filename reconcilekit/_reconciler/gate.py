@@ -6,9 +6,9 @@ docs/deleting.md. Planning asks the gate what may go, and the gate looks again j
 
 from collections.abc import Callable, Iterable
 
-from reconcilekit._api.client import Api
+from reconcilekit._api.client import Api, items_of
 from reconcilekit._api.discovery import Discovery
-from reconcilekit._api.errors import is_conflict, is_forbidden
+from reconcilekit._api.errors import is_conflict, is_forbidden, is_missing_object, is_not_found
 from reconcilekit._api.wire import CONFIG_MAPS, Resource
 from reconcilekit._kinds.table import CRD, NAMESPACE, Kinds
 from reconcilekit._objects.errors import ApiError, ReconcileKitError, RefusedError, StalePlanError
@@ -18,7 +18,7 @@ from reconcilekit._objects.text import concealing, inert
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.takeover import repair_manager
 from reconcilekit._reconciler.work import Leaver, OwnerState, Request, Step, Work
-from reconcilekit._sets import marks, members
+from reconcilekit._sets import lifetimes, marks, members
 from reconcilekit._sets.marks import ObjectSet, Owner
 from reconcilekit._sets.policy import is_kept
 
@@ -129,8 +129,19 @@ class Gate:
 
     # Acting
 
-    def delete(self, work: Work, step: Step, *, dry_run: bool, propagation: str = "Background") -> Obj | None:
-        """Delete a member, to prune or to recreate it. Returns the object if a finalizer still holds it."""
+    def delete(
+        self,
+        work: Work,
+        step: Step,
+        *,
+        dry_run: bool,
+        propagation: str = "Background",
+        first: Callable[[Obj], None] | None = None,
+    ) -> Obj | None:
+        """Delete a member, to prune or to recreate it. Returns the object if a finalizer still holds it.
+
+        `first` is called with the very version that is then deleted.
+        """
         request, ref = work.request, step.action.ref
         if step.intent is not None and self.holds_what_stays(work, ref):
             raise RefusedError(f"{ref}: not recreated, because deleting it would delete other members")
@@ -146,6 +157,8 @@ class Gate:
             has_vanished = state is OwnerState.GONE and work.owner_state is not OwnerState.GONE
             if has_vanished or self.spares(request, state, live):
                 raise Withheld(left_alone(request.set, state))
+            if first and not dry_run:
+                first(live)
             return self._delete(step.resource, live, propagation, dry_run)
 
         return self._on_fresh_copy(step, checked_delete)
@@ -166,10 +179,36 @@ class Gate:
         with concealing(live):
             reply = self._api.delete(resource, ref, guards, propagation=propagation, dry_run=dry_run)
         # Rule 4: an accepted DELETE does not mean that the object is gone.
-        if dry_run or not dig(reply, "metadata", "deletionTimestamp"):
+        if dry_run or (reply is not None and not dig(reply, "metadata", "deletionTimestamp")):
             return None
-        after = self._api.get(resource, ref)
-        return after if dig(after, "metadata", "uid") == guards["uid"] else None
+        after = self._read(resource, ref)
+        if dig(after, "metadata", "uid") != guards["uid"]:
+            return None
+        if not dig(after, "metadata", "deletionTimestamp"):
+            raise ApiError(f"{ref}: its deletion was answered with 404, but it still exists", 404)
+        return after
+
+    def _read(self, resource: Resource, ref: ObjectRef) -> Obj | None:
+        """None only with proof. A 404 that names no object may be a proxy's, so a list must confirm it."""
+        try:
+            return self._api.request("GET", resource.path_of(ref))
+        except ApiError as error:
+            if not is_not_found(error):
+                raise
+            if is_missing_object(error):
+                return None
+        try:
+            page = self._api.request(
+                "GET", resource.path(ref.namespace), {"fieldSelector": f"metadata.name={ref.name}"}
+            )
+        except ApiError as error:
+            if not is_not_found(error):
+                raise
+            self._discovery.forget(resource)
+            if self._discovery.find_any_version(*ref[:2]):
+                raise
+            return None
+        return next((item for item in items_of(page, resource) if ref_of(item) == ref), None)
 
     def claiming(
         self, object_set: ObjectSet, resource: Resource, live: Obj, write: Callable[[], Obj], *, dry_run: bool
@@ -194,19 +233,35 @@ class Gate:
         """For a member that is not desired and stays: drop the owner's reference, or bring it up to date."""
         object_set = work.request.set
         wanted = object_set.owner.reference() if object_set.owner and step.action.reason != "kept" else None
-        return self._on_fresh_copy(
-            step, lambda live: self._set_reference(step.resource, live, object_set, wanted, dry_run=dry_run)
-        )
+
+        def update(live: Obj) -> Obj:
+            needs = work.claims or frozenset([lifetimes.FINALIZE] if work.request.has_finalize else [])
+            # Without the mark, the missing reference would look like an orphaning.
+            mark = lifetimes.as_text(needs) if wanted is None and members.generated_keys(live) else ""
+            return self._set_reference(
+                step.resource, live, object_set, wanted, dry_run=dry_run, needed_by=mark
+            )
+
+        return self._on_fresh_copy(step, update)
 
     def _set_reference(
-        self, resource: Resource, live: Obj, object_set: ObjectSet, wanted: Obj | None, *, dry_run: bool
+        self,
+        resource: Resource,
+        live: Obj,
+        object_set: ObjectSet,
+        wanted: Obj | None,
+        *,
+        dry_run: bool,
+        needed_by: str = "",
     ) -> Obj:
         """It never adds one."""
         ours = object_set.reference_in(live)
         if ours is None:
             return live
         references = [wanted if each is ours else each for each in live["metadata"]["ownerReferences"]]
-        fields = {"/metadata/ownerReferences": list(filter(None, references)) or None}
+        fields: Obj = {"/metadata/ownerReferences": list(filter(None, references)) or None}
+        if needed_by:
+            fields["/metadata/annotations/" + lifetimes.NEEDED_BY_ANNOTATION.replace("/", "~1")] = needed_by
         return self._api.replace_fields(
             resource, live, fields, repair_manager(object_set.manager), dry_run=dry_run
         )
@@ -217,14 +272,14 @@ class Gate:
     def _on_fresh_copy(self, step: Step, act: Callable[[Obj], Obj | None]) -> Obj | None:
         """Read the planned object and act on it, again if it changed in between."""
         attempts_left = _ATTEMPTS
-        while (live := self._api.get(step.resource, step.action.ref)) is not None:
+        while (live := self._read(step.resource, step.action.ref)) is not None:
             if live["metadata"]["uid"] != step.action.uid:
                 raise StalePlanError(f"{step.action.ref} was replaced after planning")
             try:
                 return act(live)
             except ApiError as error:
                 attempts_left -= 1
-                if not is_conflict(error) or not attempts_left:
+                if not (is_conflict(error) or is_not_found(error)) or not attempts_left:
                     raise
         return None
 

@@ -42,7 +42,7 @@ class IntentReader:
             unchanged[source].desired if source in unchanged else self._normalised(source, request)
             for source in given
         ]
-        served = _Served(all_desired, self._discovery)
+        served = _Served(all_desired, self._discovery, fails_alone=request.in_loop)
         for desired in sorted(all_desired, key=lambda desired: desired.policy.stage):
             source, resource = desired.source, served.resource_of(desired)
             intent = unchanged.get(source)
@@ -97,8 +97,8 @@ class IntentReader:
 class _Served:
     """How the kinds of one set are served, or will be once its CRDs and its earlier stages are applied."""
 
-    def __init__(self, all_desired: list[Desired], discovery: Discovery) -> None:
-        self._discovery = discovery
+    def __init__(self, all_desired: list[Desired], discovery: Discovery, *, fails_alone: bool) -> None:
+        self._discovery, self._fails_alone = discovery, fails_alone
         self._first_stage = min((desired.policy.stage for desired in all_desired), default=0)
         self._resources: dict[tuple[str, str], Resource] = {}
         self.crds = {
@@ -120,7 +120,7 @@ class _Served:
         if served := (crd and defined_by(crd.body, api_version, kind)) or discovery.find(api_version, kind):
             return served
         unknown = discovery.unknown(api_version, kind)
-        if crd or desired.policy.stage == self._first_stage:
+        if crd or (desired.policy.stage == self._first_stage and not self._fails_alone):
             raise unknown
         other = discovery.find_any_version(*desired.ref[:2])
         expected = Resource(api_version, kind, "", other is None or other.namespaced, watchable=False)

@@ -16,6 +16,7 @@ from reconcilekit._ownership.verdict import Verdict, intent_stamp, judge
 from reconcilekit._plan.action import Action, creation_changes, object_changes
 from reconcilekit._plan.rollout import ROLLING, recreate_rolls, update_rolls
 from reconcilekit._reconciler.breaker import Breaker
+from reconcilekit._reconciler.claims import with_lifetime
 from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.memory import Memory
 from reconcilekit._reconciler.reader import Reader
@@ -105,6 +106,8 @@ class Planner:
             entry = store.get(ref) if store else None
             if entry is not None and entry.is_kept_by_hand:
                 intent = _keeping(work, intent)
+            if intent.is_secret or intent.kind_info.protected:
+                intent = _lasting(work, intent, entry.outline if entry and intent.is_secret else None)
             if entry is not None and self._memory.is_entry_settled(intent, entry):
                 work.readiness[ref] = entry.readiness
                 continue
@@ -119,6 +122,9 @@ class Planner:
 
     def _step(self, work: Work, intent: Intent, live: Obj | None) -> Step | None:
         ref, resource = intent.ref, work.resources[intent.ref]
+        if live is None and ref in work.unserved and intent.policy.stage == _first_stage(work):
+            # No earlier stage could install its kind. A 404 is retried, so a CRD that comes later is noticed.
+            return _failing(work, intent, ApiError(f"{ref}: {work.unserved[ref]}", 404))
         if live is None:
             work.readiness[ref] = Readiness(False, work.unserved[ref]) if ref in work.unserved else _MISSING
             if caveat := intent.desired.caveat:
@@ -127,6 +133,7 @@ class Planner:
             return Step(Action("create", ref, resource.api_version, "missing", changes), resource, intent)
         if members.is_kept_by_hand(live, intent.set.manager):
             intent = _keeping(work, intent)
+        intent = _lasting(work, intent, live)
         is_known = self._memory.is_object_settled(intent, live)
         try:
             verdict = None if is_known else judge(intent, live, adopt=work.request.adopt)
@@ -169,8 +176,8 @@ class Planner:
             after = self._writer.preview(step, intent, live, verdict)
         except ImmutableError:
             if self._gate.may_recreate(work.request, intent, live):
-                if self._writer.can_create(step.resource, intent, intent.for_recreation(live), [live]):
-                    rolls = recreate_rolls(intent.ref, live, intent.for_recreation(live))
+                if body := self._writer.replacement_of(step.resource, intent, live):
+                    rolls = recreate_rolls(intent.ref, live, body)
                     step.action = replace(step.action, verb="recreate", rolls_pods=rolls)
             elif intent.policy.recreate:
                 work.warn(
@@ -205,12 +212,21 @@ def _failing(work: Work, intent: Intent, error: ReconcileKitError) -> Step:
 
 def _keeping(work: Work, intent: Intent) -> Intent:
     """Someone marked the live object to keep, so it must lose its owner reference."""
-    if not intent.outlives_set:
+    if intent.needed_by or not intent.outlives_set:
         protected = work.request.delete_protected
         intent = work.intents[intent.ref] = Intent(
             intent.desired, intent.set, delete_protected=protected, keep=True
         )
     return intent
+
+
+def _lasting(work: Work, intent: Intent, live: Obj | None) -> Intent:
+    intent = work.intents[intent.ref] = with_lifetime(intent, live, work.intents, work.request)
+    return intent
+
+
+def _first_stage(work: Work) -> int:
+    return next(iter(work.intents.values())).policy.stage
 
 
 def _rolls(ref: ObjectRef, live: Obj, verdict: Verdict) -> bool:

@@ -14,6 +14,7 @@ from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.verdict import reference_edits
 from reconcilekit._plan.action import Action, Reason, object_changes
 from reconcilekit._plan.plan import Outcome
+from reconcilekit._reconciler.claims import Claims
 from reconcilekit._reconciler.gate import Gate, left_alone
 from reconcilekit._reconciler.reader import Reader
 from reconcilekit._reconciler.records import Records
@@ -34,6 +35,7 @@ class Pruner:
     _reader: Reader
     _records: Records
     _gate: Gate
+    _claims: Claims
     _discovery: Discovery
     _kinds: Kinds
     _width: int
@@ -44,6 +46,9 @@ class Pruner:
         revisioned = [ref for ref, intent in work.intents.items() if intent.policy.revision_of]
         if request.prune:
             scope = self._records.read(work).including(Scope.of(work.intents, request.set))
+            if request.deletes_set and not (work.recorded.kinds or request.in_loop):  # the record may be lost
+                strays = self._reader.search(self._discovery.preferred(), request.set)
+                scope = scope.including(Scope.of(strays, request.set))
         elif revisioned:
             scope = Scope.of(revisioned, request.set)
         else:
@@ -60,6 +65,7 @@ class Pruner:
         history, expired = self._history(work, revisioned, {each.ref: each.live for each in leavers})
         if request.is_partial:
             return
+        work.claims = self._claims.that_stay(work, leavers) if request.prune else frozenset()
         # Namespaces and CRDs come last, so the list of kept objects is complete by then.
         for leaver in sorted(leavers, key=lambda each: self._kinds.position(each.ref), reverse=True):
             if leaver.ref in history or not (request.prune or leaver.ref in expired):
@@ -72,10 +78,6 @@ class Pruner:
         if request.prune:
             work.searched = scope if work.owner_state is not OwnerState.ORPHANING else None
             work.memory.members = frozenset([*work.intents, *(step.action.ref for step in work.deletions)])
-            if request.deletes_set and not scope.kinds and not leavers:
-                work.warnings.append(
-                    f"{request.set} has no record, so any members that it still has are not found"
-                )
 
     def update_record(self, work: Work, outcomes: tuple[Outcome, ...]) -> None:
         """After a run. One process may narrow the record while another creates, so each looks again afterwards."""
@@ -197,13 +199,17 @@ class Pruner:
     def _let_go(self, work: Work, leaver: Leaver, all_leavers: list[Leaver]) -> None:
         request, gate, (ref, resource, live, wave) = work.request, self._gate, leaver
         is_going = "deletionTimestamp" in live["metadata"]
-        if gate.keeps(request, live) or gate.holds_what_stays(work, ref):
+        unlocks_claims = bool(work.claims and members.generated_keys(live))
+        if unlocks_claims or gate.keeps(request, live) or gate.holds_what_stays(work, ref):
             if is_going:
                 work.lingering[ref] = live
                 return
             work.kept.insert(0, ref)
             goes_later = gate.goes_with_owner(request, live) and not gate.is_inherited(request, live)
-            self._let_stay(work, leaver, is_collected=goes_later)
+            goes_later = goes_later and not unlocks_claims
+            if goes_later and (request.has_finalize or request.set.reference_in(live) is None):
+                work.uncollected.add(ref)
+            self._let_stay(work, leaver, is_collected=goes_later and not request.has_finalize)
         elif gate.spares(request, state := self._owner_state(work, all_leavers), live):
             work.kept.insert(0, ref)
             work.lingering[ref], work.cache_versions = live, None

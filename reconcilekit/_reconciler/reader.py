@@ -12,6 +12,7 @@ from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._sets.marks import SET_LABEL, ObjectSet
+from reconcilekit._sets.members import is_member
 from reconcilekit._waiting import FEW_REQUESTS, map_parallel
 
 # From this many objects on, one list is cheaper than a GET each.
@@ -84,6 +85,24 @@ class Reader:
             for name in sorted(namespaces)
             for item in self._api.list(resource, name, selector)
         }
+
+    def search(self, resources: Iterable[Resource], object_set: ObjectSet) -> list[ObjectRef]:
+        """The members among all these kinds, wherever we may list them. It is for a set whose record is lost."""
+
+        def members_of(resource: Resource) -> list[ObjectRef]:
+            for namespace in ("", object_set.namespace) if resource.namespaced else ("",):
+                try:
+                    pages = self._api.pages(
+                        resource, namespace, f"{SET_LABEL}={object_set.id}", METADATA_LIST
+                    )
+                    return [ref_of(item) for page in pages for item in page if is_member(item, object_set)]
+                except ApiError as error:
+                    if not is_unlistable(error):
+                        raise
+            return []
+
+        listable = [resource for resource in resources if resource.watchable and resource.kind != "Event"]
+        return [ref for refs in map_parallel(members_of, listable, self._width) for ref in refs]
 
     def _run(self, tasks: list[partial[_Value]]) -> list[_Value]:
         """Decoding a list holds the GIL, so threads for a few of them add more CPU than they save time."""

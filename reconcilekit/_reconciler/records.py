@@ -3,15 +3,16 @@
 import threading
 
 from reconcilekit._api.client import Api
-from reconcilekit._api.errors import is_conflict, is_forbidden
+from reconcilekit._api.errors import is_conflict, is_forbidden, is_not_found
 from reconcilekit._api.wire import CONFIG_MAPS
 from reconcilekit._objects.errors import ApiError, InputError, StalePlanError
+from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.creation import apply_over, create
 from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.work import Work
-from reconcilekit._sets import marks, members
+from reconcilekit._sets import marks, members, notes
 from reconcilekit._sets.marks import ObjectSet, Scope, is_labelled, read_record, record_body, reference_of
 from reconcilekit._telemetry import log
 from reconcilekit._watch.cache import Cache
@@ -23,6 +24,7 @@ class Records:
     def __init__(self, api: Api, cache: Cache, gate: Gate, breaker: Breaker) -> None:
         self._api, self._cache, self._gate, self._breaker = api, cache, gate, breaker
         self._warned = threading.Event()
+        self._noting = threading.Lock()  # the steps of one pass run side by side
 
     def read(self, work: Work) -> Scope:
         """Where members may be. Pruning needs that on every pass, and so watches the record."""
@@ -34,6 +36,7 @@ class Records:
             record: Obj | None = entry.outline
         else:
             record, work.cache_versions = None if work.is_first else self.fetch(object_set), None
+        work.notes = notes.notes_in(record)
         try:
             work.recorded = work.recorded.including(read_record(record, object_set))
         except InputError:
@@ -53,6 +56,40 @@ class Records:
             return self._api.get(CONFIG_MAPS, object_set.record)
         except ApiError as error:
             raise _explained(error, object_set) from None
+
+    def read_notes(self, work: Work) -> None:
+        """From the server. `read` and `cover` fill `work.notes` too, but from the cache where they can."""
+        with self._noting:
+            work.notes = notes.notes_in(self.fetch(work.request.set))
+
+    def note(self, work: Work, name: str, text: str | None) -> None:
+        """Store a text in the record, or remove it with None. It lasts as long as the record does.
+
+        Notes have a field manager of their own, so no other write of the record touches them, in any release.
+        """
+        object_set = work.request.set
+        path, query = CONFIG_MAPS.path_of(object_set.record), {"fieldManager": f"{object_set.manager}/notes"}
+        patch = {"metadata": {"annotations": {notes.NOTE_PREFIX + name: text}}}
+
+        def write() -> None:
+            with self._cache.writing((CONFIG_MAPS, object_set.namespace), object_set.record) as store:
+                reply = self._api.request(
+                    "PATCH", path, query, patch, content_type="application/merge-patch+json"
+                )
+                if store:
+                    store.remember(reply)
+
+        try:
+            write()
+        except ApiError as error:
+            if not is_not_found(error):
+                raise _explained(error, object_set) from None
+            if text is not None:  # the record was lost
+                self.cover(work, Scope.of(_known_members(work), object_set), from_cache=False)
+                write()
+        with self._noting:
+            others = {key: value for key, value in work.notes.items() if key != name}
+            work.notes = others if text is None else others | {name: text}
 
     def cover_on_owner(self, work: Work) -> None:
         """Before any child exists that needs the finalizer, so that a crash in between leaks nothing."""
@@ -75,8 +112,7 @@ class Records:
     def cover(self, work: Work, wanted: Scope | None = None, *, from_cache: bool = True) -> None:
         """Make the record cover every member that we know of, or `wanted`. Without pruning, we can do without it."""
         object_set = work.request.set
-        known = [*work.intents, *work.lingering, *(step.action.ref for step in work.deletions)]
-        wanted = wanted or Scope.of(known if from_cache else work.intents, object_set)
+        wanted = wanted or Scope.of(_known_members(work) if from_cache else work.intents, object_set)
         try:
             if not wanted.kinds or (from_cache and self._is_known_to_cover(work, wanted)):
                 return
@@ -87,7 +123,7 @@ class Records:
                 return
             for _ in range(_ATTEMPTS):
                 live = self.fetch(object_set)
-                recorded = read_record(live, object_set)
+                recorded, work.notes = read_record(live, object_set), notes.notes_in(live)
                 work.recorded = work.recorded.including(recorded)
                 if (live and self._covers(work, live, wanted)) or self._write(
                     work, live, recorded.including(wanted)
@@ -128,7 +164,12 @@ class Records:
     def _is_known_to_cover(self, work: Work, wanted: Scope) -> bool:
         store = self._cache.running((CONFIG_MAPS, work.request.set.namespace))
         entry = store.get(work.request.set.record) if store and store.is_current() else None
-        return entry is not None and self._covers(work, entry.outline, wanted)
+        if entry is None:
+            return False
+        record = entry.outline
+        work.notes = notes.notes_in(record)
+        work.recorded = work.recorded.including(read_record(record, work.request.set))
+        return self._covers(work, record, wanted)
 
     def _covers(self, work: Work, record: Obj, wanted: Scope) -> bool:
         object_set = work.request.set
@@ -180,6 +221,10 @@ class Records:
             if store:
                 store.remember(reply)
         return True
+
+
+def _known_members(work: Work) -> list[ObjectRef]:
+    return [*work.intents, *work.lingering, *(step.action.ref for step in work.deletions)]
 
 
 def _is_collected(work: Work) -> bool:

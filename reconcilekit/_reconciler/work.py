@@ -46,6 +46,7 @@ class Request:
     adopt: bool = False
     allow_empty: bool = False
     delete_protected: bool = False
+    has_finalize: bool = False  # the collector must then leave the set's data for us to delete afterwards
     deletes_set: bool = False
     in_loop: bool = False  # the owner comes from a watch, and what must wait is left to a later visit
     is_partial: bool = False  # the function waits, so this is not the whole set and nothing is deleted
@@ -143,7 +144,9 @@ class Work:
     lingering: dict[ObjectRef, Obj] = field(default_factory=dict)  # those that stay: kept ones, and history
     going: dict[ObjectRef, Leaver] = field(default_factory=dict)  # deleted, and held by a finalizer
     uncollected: set[ObjectRef] = field(default_factory=set)  # those that only we can delete with the owner
+    claims: frozenset[str] = frozenset()  # those that stay, and keep generated values; see lifetimes.py
 
+    notes: dict[str, str] = field(default_factory=dict)  # of the record, as last seen
     owner_state: OwnerState | None = None  # if planning needed it
     # The cache holds nothing of this set, so its record and members are created without a look. Creating is atomic,
     # and if a name is taken, the next plan looks.
@@ -171,6 +174,7 @@ class Work:
             readiness=dict(self.readiness),
             warnings=list(self.warnings),
             going=dict(self.going),
+            notes=dict(self.notes),
             is_late=True,
             uncollected=set(self.uncollected),
         )

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from cachetools import TTLCache
 
@@ -35,6 +36,7 @@ from reconcilekit._objects.text import clip, concealing
 from reconcilekit._ownership.drift import is_spared
 from reconcilekit._ownership.intent import Intent, carry, private_hash
 from reconcilekit._ownership.merge import Merge
+from reconcilekit._ownership.remnant import remnant_of, replacement
 from reconcilekit._ownership.takeover import (
     are_replaced,
     fewest,
@@ -48,6 +50,7 @@ from reconcilekit._ownership.takeover import (
 from reconcilekit._ownership.verdict import Verdict, content_hash, intent_stamp, judge
 from reconcilekit._reconciler.creation import create
 from reconcilekit._reconciler.gate import Gate
+from reconcilekit._reconciler.remnants import Remnants
 from reconcilekit._reconciler.work import Step, Work
 from reconcilekit._sets import members
 from reconcilekit._waiting import wait_until
@@ -64,8 +67,8 @@ class ImmutableError(RefusedError):
 
 
 class Writer:
-    def __init__(self, api: Api, gate: Gate) -> None:
-        self._api, self._gate = api, gate
+    def __init__(self, api: Api, gate: Gate, remnants: Remnants) -> None:
+        self._api, self._gate, self._remnants = api, gate, remnants
         self._lock = threading.Lock()
         # The last refusal of each object, with its circumstances. We do not ask again until those change.
         self._refusals: TTLCache[ObjectRef, tuple[Hashable, RefusedError]] = TTLCache(4096, _ASK_AGAIN_AFTER)
@@ -76,9 +79,15 @@ class Writer:
             step.live, step.verdict = self._look_again(work, step, intent)
             if step.verdict is None:
                 return step.live
+        if (
+            step.live
+            and not dry_run
+            and self._remnants.finish(work, step.resource, intent, step.live) is not step.live
+        ):
+            raise StalePlanError(f"{intent.ref}: an earlier recreate had to be finished first")
         with self._explained(step, intent):
             if step.live is None or step.verdict is None:
-                return self._create(step.resource, intent, intent.for_creation(), dry_run)
+                return self._create_missing(work, step.resource, intent, dry_run)
             if step.action.verb == "recreate":
                 return self._recreate(work, step, intent, step.live, dry_run)
             return self._update(work, step, intent, step.live, step.verdict, dry_run)
@@ -104,9 +113,41 @@ class Writer:
             return is_already_exists(error)
         return True
 
+    def replacement_of(
+        self, resource: Resource, intent: Intent, live: Obj, beside: Sequence[Obj] = ()
+    ) -> Obj | None:
+        """What a recreate would create. None if the server would refuse it."""
+        return self._valid_replacement(resource, intent, remnant_of(intent, live), [live, *beside])
+
+    def _valid_replacement(
+        self, resource: Resource, intent: Intent, remnant: Obj, beside: list[Obj]
+    ) -> Obj | None:
+        """As in an update, the fewest of others' fields go, and only if they make the object invalid."""
+        body = replacement(intent, remnant)
+
+        def is_valid_without(paths: list[Path]) -> bool:
+            return self.can_create(resource, intent, without(body, paths), beside)
+
+        if is_valid_without([]):
+            return body
+        theirs = list(leftovers(body, intent.for_recreation(remnant), FieldOwners.of(remnant, None)))
+        if not (theirs and is_valid_without(theirs)):
+            return None
+        obstacles = fewest(theirs, is_valid_without)
+        return body if is_valid_without([]) else without(body, obstacles)  # the first refusal may have passed
+
     def forget_refusal(self, ref: ObjectRef) -> None:
         with self._lock:
             self._refusals.pop(ref, None)
+
+    def _create_missing(self, work: Work, resource: Resource, intent: Intent, dry_run: bool) -> Obj:
+        """This may be the second half of a recreate, which another pass or process began."""
+        remnant = self._remnants.load(work, intent)
+        if remnant is None:
+            return self._create(resource, intent, intent.for_creation(), dry_run)
+        body = self._valid_replacement(resource, intent, remnant, []) or replacement(intent, remnant)
+        live = self._create(resource, intent, body, dry_run)
+        return live if dry_run else self._remnants.finish(work, resource, intent, live)
 
     def _create(self, resource: Resource, intent: Intent, body: Obj, dry_run: bool) -> Obj:
         try:
@@ -154,24 +195,30 @@ class Writer:
         return live, verdict
 
     def _recreate(self, work: Work, step: Step, intent: Intent, live: Obj, dry_run: bool) -> Obj | None:
-        body, resource = intent.for_recreation(live), step.resource
-        if not self.can_create(resource, intent, body, [live, *step.displaces]):
+        resource, save = step.resource, partial(self._remnants.save, work, intent)
+        body = self.replacement_of(resource, intent, live, step.displaces)
+        if body is None:
             raise RefusedError(f"{intent.ref}: not deleted, because the server would refuse its replacement")
         choose = intent.kind_info.propagation
         propagation = choose(live, body) if choose else "Background"
         if propagation is None:
             raise RefusedError(
-                f"{intent.ref}: not deleted, because its pods do not match the new selector, and deleting them "
-                "with it would delete its claims. First set persistentVolumeClaimRetentionPolicy.whenDeleted: Retain"
+                f"{intent.ref}: not deleted, because the new selector, serviceName or claim templates need new pods, "
+                "and deleting the old pods with it would delete its claims. "
+                "First set persistentVolumeClaimRetentionPolicy.whenDeleted: Retain"
             )
-        lingers = self._gate.delete(work, step, dry_run=dry_run, propagation=propagation)
+        lingers = self._gate.delete(work, step, dry_run=dry_run, propagation=propagation, first=save)
 
         def is_gone() -> bool:
-            return bool(dig(self._api.get(resource, intent.ref), "metadata", "uid") != step.action.uid)
+            old = self._api.get(resource, intent.ref)
+            if old is None or old["metadata"]["uid"] != step.action.uid:
+                return True
+            save(old)  # an autoscaler may still be at work on it
+            return False
 
         if dry_run or (lingers and not wait_until(is_gone, min(_DELETION_WAIT, self._api.timeout))):
             return None
-        return self._create(resource, intent, body, dry_run)
+        return self._create_missing(work, resource, intent, dry_run)
 
     @contextmanager
     def _explained(self, step: Step, intent: Intent) -> Iterator[None]:

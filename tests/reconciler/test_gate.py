@@ -101,7 +101,13 @@ def test_a_namesake_takes_what_it_wants_with_a_warning(direct, other, owner, new
     warnings = " ".join(direct.reconcile([LOGIN, claim()], owner=namesake, prune=True).warnings)
     assert "login" in warnings
     assert "data" in warnings
-    assert (other.get(LOGIN)["data"], references(other, LOGIN)) == (password, [namesake["metadata"]["uid"]])
+    assert (other.get(LOGIN)["data"], references(other, LOGIN)) == (
+        password,
+        [],
+    )  # it outlives the owner, as the claim does
+    assert (
+        other.get(LOGIN)["metadata"]["annotations"]["reconcilekit/owner-uid"] == namesake["metadata"]["uid"]
+    )
     again = direct.reconcile([LOGIN, claim()], owner=namesake, prune=True)
     assert (again.changed, again.warnings) == (False, ())
 
@@ -311,12 +317,12 @@ def test_another_selector_takes_the_pods_along_but_never_the_claims(direct, othe
 
 def test_the_same_selector_leaves_the_pods_to_the_new_stateful_set(new_reconciler, direct, other):
     direct.reconcile([database("db")], name="set")
-    new = database("db", serviceName="peers")
+    new = database("db", podManagementPolicy="Parallel")
     assert not new_reconciler(cache=False, timeout=1).reconcile([new], name="set").ready
     assert other.get(new)["metadata"]["finalizers"] == ["orphan"]
     set_finalizers(other, new)
     direct.reconcile([new], name="set")
-    assert other.get(new)["spec"]["serviceName"] == "peers"
+    assert other.get(new)["spec"]["podManagementPolicy"] == "Parallel"
 
 
 # Trouble with the record

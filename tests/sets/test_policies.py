@@ -179,19 +179,19 @@ class TestRecreateWithControllers:
         return control_plane_with_controllers
 
     def test_a_stateful_set_leaves_its_pods_to_its_successor(self, reconciler, other):
-        def desired(service):
+        def desired(order):
             obj = deployment() | {"kind": "StatefulSet"}
-            obj["spec"] |= {"serviceName": service, "podManagementPolicy": "Parallel"}
+            obj["spec"] |= {"serviceName": "a", "podManagementPolicy": order}
             return [rk.with_policy(obj, on_immutable="recreate")]
 
-        reconciler.reconcile(desired("a"), name="set")
-        other.patch(desired("a")[0], {"spec": {"replicas": 2}}, subresource="scale")
+        reconciler.reconcile(desired("Parallel"), name="set")
+        other.patch(desired("Parallel")[0], {"spec": {"replicas": 2}}, subresource="scale")
         pods = eventually(lambda: len(found := other.list("v1", "Pod")) == 2 and found)
 
-        eventually(lambda: reconciler.reconcile(desired("b"), name="set").changed)
+        eventually(lambda: reconciler.reconcile(desired("OrderedReady"), name="set").changed)
 
-        spec = other.get(desired("b")[0])["spec"]
-        assert (spec["serviceName"], spec["replicas"]) == ("b", 2)
+        spec = other.get(desired("OrderedReady")[0])["spec"]
+        assert (spec["podManagementPolicy"], spec["replicas"]) == ("OrderedReady", 2)
         assert [pod["metadata"]["uid"] for pod in other.list("v1", "Pod")] == [
             pod["metadata"]["uid"] for pod in pods
         ]

@@ -1,0 +1,112 @@
+"""Keeping a generated value for as long as the set's claims exist, since their data may be locked with it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from reconcilekit._api.client import METADATA_LIST, Api
+from reconcilekit._api.discovery import Discovery
+from reconcilekit._api.errors import is_forbidden
+from reconcilekit._objects.errors import ApiError
+from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.paths import Obj
+from reconcilekit._ownership.intent import Intent
+from reconcilekit._reconciler.gate import Gate
+from reconcilekit._reconciler.work import Leaver, Request, Work
+from reconcilekit._sets import lifetimes, members
+from reconcilekit._sets.lifetimes import CLAIM, CLAIMS_NOTE, FINALIZE, STATEFUL_SET, claims_of
+
+_NONE: frozenset[str] = frozenset()
+_HOLDERS = (CLAIM, STATEFUL_SET)
+
+
+def with_lifetime(
+    intent: Intent, live: Obj | None, intents: Mapping[ObjectRef, Intent], request: Request
+) -> Intent:
+    """`intent`, without an owner reference if claims or `finalize` need the object. `live` may be an outline."""
+    if request.set.owner is None or intent.is_kept:
+        return intent
+    is_generated = bool(intent.policy.generate or (live and members.generated_keys(live)))
+    needs = _NONE
+    if is_generated:
+        desired, lasting = _desired_claims(intents.values())
+        # The mark outlasts the claims' place in the set: they stay when they leave it.
+        needs = lasting | ((lifetimes.needed_by(live) if live else _NONE) - desired - {FINALIZE})
+    if request.has_finalize and (is_generated or (intent.kind_info.protected and request.delete_protected)):
+        needs = needs or frozenset([FINALIZE])
+    if needs == intent.needed_by:
+        return intent
+    return Intent(intent.desired, intent.set, delete_protected=request.delete_protected, needed_by=needs)
+
+
+def claims_note(work: Work) -> str | None:
+    """What the record must list before anything is deleted, because no mark on a Secret does.
+
+    The claims of a template are no members, so nothing else tells of them once their StatefulSet has gone.
+    """
+    words = work.claims
+    if work.request.set.owner is None and any(intent.policy.generate for intent in work.intents.values()):
+        words |= _desired_claims(work.intents.values())[1]
+    noted = lifetimes.words_in(work.notes.get(CLAIMS_NOTE))
+    new = lifetimes.of_templates(words) - noted
+    return lifetimes.as_text(noted | new) if new else None
+
+
+def _desired_claims(intents: Iterable[Intent]) -> tuple[frozenset[str], frozenset[str]]:
+    """All of them, and those that would outlast the set."""
+    holders = [intent for intent in intents if intent.ref[:2] in _HOLDERS]
+    lasting = [each for each in holders if each.outlives_set or lifetimes.leaves_claims(each.body)]
+    return _claims_of(each.body for each in holders), _claims_of(each.body for each in lasting)
+
+
+def _claims_of(objects: Iterable[Obj]) -> frozenset[str]:
+    return _NONE.union(*map(claims_of, objects))
+
+
+@dataclass(frozen=True, slots=True)
+class Claims:
+    _api: Api
+    _discovery: Discovery
+    _gate: Gate
+
+    def that_stay(self, work: Work, leavers: list[Leaver]) -> frozenset[str]:
+        """The set's claims that a prune leaves. Empty also if no generated value depends on the answer."""
+        request = work.request
+        secrets = [each.live for each in leavers if members.generated_keys(each.live)]
+        is_unmarked = request.set.owner is None and any(i.policy.generate for i in work.intents.values())
+        if not (secrets or is_unmarked):
+            return _NONE
+        desired, lasting = _desired_claims(work.intents.values())
+        # Claims that go with the owner count only until then, and an owner's Secret stays that long anyway.
+        staying = lasting if request.set.owner and not request.delete_protected else desired
+        leaving = _NONE
+        for ref, resource, seen, _ in leavers:
+            live = self._api.get(resource, ref) if ref[:2] == STATEFUL_SET else seen
+            if live is None or ref[:2] not in _HOLDERS:
+                continue
+            is_kept = self._gate.keeps(request, live) and "deletionTimestamp" not in live["metadata"]
+            if is_kept or lifetimes.leaves_claims(live):
+                staying |= claims_of(live)
+            else:
+                leaving |= lifetimes.of_templates(claims_of(live))
+        if staying or not secrets:
+            return staying
+        stored = lifetimes.words_in(work.notes.get(CLAIMS_NOTE)).union(*map(lifetimes.needed_by, secrets))
+        stored -= leaving | {FINALIZE}
+        return stored if self._exist(stored, request, {each.ref for each in leavers}) else _NONE
+
+    def _exist(self, words: frozenset[str], request: Request, leaving: set[ObjectRef]) -> bool:
+        try:
+            return any(
+                lifetimes.is_among(claim, words, request.set.id)
+                and ref_of(claim) not in leaving
+                and "deletionTimestamp" not in claim["metadata"]
+                for namespace in sorted(lifetimes.namespaces_of(words))
+                for page in self._api.pages(
+                    self._discovery.require("v1", CLAIM[1]), namespace, accept=METADATA_LIST
+                )
+                for claim in page
+            )
+        except ApiError as error:
+            if not is_forbidden(error):
+                raise
+        return True  # without proof that they are gone, the value stays

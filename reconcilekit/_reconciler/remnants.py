@@ -1,0 +1,149 @@
+"""Storing what a recreate must keep, from before the old object is deleted until the new one has it.
+
+It is a note in the set's record. What is secret or large goes into a Secret, which the note then names.
+"""
+
+import base64
+import zlib
+from dataclasses import dataclass
+
+import orjson
+
+from reconcilekit._api.client import Api
+from reconcilekit._api.discovery import Discovery
+from reconcilekit._api.errors import is_conflict, is_forbidden
+from reconcilekit._api.wire import Resource
+from reconcilekit._diff.managed_fields import handed_back, ownership_patch
+from reconcilekit._kinds.table import SECRET
+from reconcilekit._objects.errors import ApiError, InputError
+from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._objects.plain import canonical
+from reconcilekit._ownership.intent import Intent
+from reconcilekit._ownership.remnant import remnant_of, replacement
+from reconcilekit._ownership.takeover import repair_manager
+from reconcilekit._reconciler.records import Records
+from reconcilekit._reconciler.work import Work
+from reconcilekit._sets import marks, notes
+
+_NOTE = "recreate-"
+_LONGEST_NOTE = 16_384  # all of an object's annotations may take 256 KiB
+_ATTEMPTS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Remnants:
+    _api: Api
+    _discovery: Discovery
+    _records: Records
+
+    def save(self, work: Work, intent: Intent, live: Obj) -> None:
+        remnant, name = remnant_of(intent, live), _note_name(work, intent.ref)
+        if remnant == self._stored(work, name):
+            return
+        if replacement(intent, remnant) == intent.for_creation():
+            self._drop(work, name)
+            return
+        text = canonical(remnant)
+        if not intent.is_secret and len(text) <= _LONGEST_NOTE:
+            if self._holder(work, name):
+                self._drop(work, name)
+            self._records.note(work, name, text.decode())
+            return
+        namespace = intent.ref.namespace or work.request.set.namespace
+        metadata: Obj = {"name": f"reconcilekit-{name}", "namespace": namespace}
+        # The note comes first, so that a crash leaves no Secret that nothing names.
+        self._records.note(work, name, f"{namespace}/{metadata['name']}")
+        if intent.set.owner and intent.set.owner.can_own(namespace):
+            metadata["ownerReferences"] = [marks.reference_of(intent.set)]
+        data = {"remnant": base64.b64encode(zlib.compress(text)).decode()}
+        holder = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
+        self._api.apply(self._secrets(), holder, intent.set.manager)
+
+    def load(self, work: Work, intent: Intent) -> Obj | None:
+        """For an object that is missing. The record is read afresh: another process may have begun the recreate."""
+        name = _note_name(work, intent.ref)
+        if name in work.notes or (intent.policy.recreate and not work.has_record):
+            try:
+                self._records.read_notes(work)
+            except ApiError as error:
+                if name in work.notes or not is_forbidden(error):  # without a record, nothing was stored
+                    raise
+        return self._stored(work, name)
+
+    def finish(self, work: Work, resource: Resource, intent: Intent, live: Obj) -> Obj:
+        """If `live` has replaced an object, give others their fields again, or our next apply would remove them."""
+        name = _note_name(work, intent.ref)
+        remnant, uid = self._stored(work, name), live["metadata"]["uid"]
+        if remnant is None or remnant["metadata"]["uid"] == uid:
+            return live
+        manager, attempts_left = intent.set.manager, _ATTEMPTS
+        while (moved := handed_back(live, remnant, manager, intent.body)) is not live:
+            try:
+                live = self._api.replace_fields(
+                    resource, live, ownership_patch(moved), repair_manager(manager)
+                )
+                break
+            except ApiError as error:  # a new object's controller writes its status at once
+                attempts_left -= 1
+                again = self._api.get(resource, intent.ref) if is_conflict(error) and attempts_left else None
+                if again is None or again["metadata"]["uid"] != uid:
+                    raise
+                live = again
+        self._drop(work, name)
+        return live
+
+    def tidy(self, work: Work) -> None:
+        """After a pass: finish what a crash left, follow an old object that lingers, and drop what has no use."""
+        names = {name for name in work.notes if name.startswith(_NOTE)}
+        desired = {_note_name(work, ref): intent for ref, intent in work.intents.items()} if names else {}
+        written = {step.action.ref for step in work.writes}
+        for name in sorted(names):
+            intent = desired.get(name)
+            if intent is None:
+                if work.searched is not None:
+                    self._drop(work, name)
+                continue
+            resource = work.resources[intent.ref]
+            live = None if intent.ref in work.unserved else self._api.get(resource, intent.ref)
+            if live is None:
+                continue
+            self.finish(work, resource, intent, live)
+            if name in work.notes and "deletionTimestamp" in live["metadata"]:
+                self.save(work, intent, live)
+            elif intent.ref not in written:
+                self._drop(work, name)
+
+    def _stored(self, work: Work, name: str) -> Obj | None:
+        text = work.notes.get(name, "").encode()
+        try:
+            if holder := self._holder(work, name):
+                packed = dig(self._api.get(self._secrets(), holder), "data", "remnant")
+                text = zlib.decompress(base64.b64decode(packed)) if packed else b""
+            remnant: Obj | None = orjson.loads(text) if text else None
+            if remnant is None or dig(remnant, "metadata", "uid"):
+                return remnant
+        except (ValueError, zlib.error):
+            pass
+        raise InputError(
+            f"{work.request.set.record}: what a recreate stored is damaged. "
+            f"To go on without it, remove the annotation {notes.NOTE_PREFIX}{name}"
+        )
+
+    def _drop(self, work: Work, name: str) -> None:
+        if holder := self._holder(work, name):
+            self._api.delete(self._secrets(), holder, {})
+        if name in work.notes:
+            self._records.note(work, name, None)
+
+    def _holder(self, work: Work, name: str) -> ObjectRef | None:
+        """The Secret that a note names. Others can edit a note, so only the name that we would give counts."""
+        namespace, _, holder = work.notes.get(name, "").partition("/")
+        return ObjectRef(*SECRET, namespace, holder) if holder == f"reconcilekit-{name}" else None
+
+    def _secrets(self) -> Resource:
+        return self._discovery.require("v1", "Secret")
+
+
+def _note_name(work: Work, ref: ObjectRef) -> str:
+    return _NOTE + marks.short_hash(orjson.dumps([work.request.set.id, *ref]), 20)
