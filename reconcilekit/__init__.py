@@ -6,8 +6,6 @@ The names in `__all__` are the public API, beside the modules without a leading 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from reconcilekit import _old_pickles  # noqa: F401
-
 if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._auth.credentials import Credentials as Credentials
     from reconcilekit._controller.conditions import Condition as Condition

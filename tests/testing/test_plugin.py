@@ -13,7 +13,6 @@ def test_loading_the_plugin_imports_neither_the_library_nor_its_dependencies():
     loaded = subprocess.run([sys.executable, "-c", LOAD], capture_output=True, text=True, check=True).stdout
     assert set(loaded.split()) == {
         "reconcilekit",
-        "reconcilekit._old_pickles",
         "reconcilekit.testing",
         "reconcilekit.testing._plugin",
     }
