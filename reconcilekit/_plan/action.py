@@ -11,6 +11,7 @@ from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import ABSENT, Obj, parse_path
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.text import HIDDEN, clip, inert
+from reconcilekit._plan.secret_edits import without_secrets
 from reconcilekit._sets import marks
 from reconcilekit._sets.desired import Desired, identity_of
 
@@ -100,7 +101,7 @@ def object_changes(edits: list[Edit], kind: str, reason: str = "") -> tuple[Chan
         edits = list(hide_secret(edits))
     noise = {(*edit.path[:-1], "serviceAccount") for edit in edits if edit.path[-2:] == _ACCOUNT}
     noise.update(OUR_ANNOTATIONS, OUR_LABELS if reason == "adoption" else ())
-    return to_changes(edit for edit in edits if edit.path not in noise)
+    return to_changes(without_secrets([edit for edit in edits if edit.path not in noise]))
 
 
 def creation_changes(desired: Desired) -> tuple[Change, ...]:

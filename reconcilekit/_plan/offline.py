@@ -1,7 +1,7 @@
 """Plans made from values alone, with no cluster."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from reconcilekit._diff.compare import Edit, contains, find_edits
@@ -16,6 +16,7 @@ from reconcilekit._diff.managed_fields import (
 from reconcilekit._kinds.normalise import normalise_pod, secret
 from reconcilekit._kinds.table import CRD, SECRET, Kinds
 from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.hiding import concealing
 from reconcilekit._objects.identity import ObjectRef, controller_of
 from reconcilekit._objects.paths import ABSENT, Obj, lookup
 from reconcilekit._objects.plain import to_plain
@@ -29,9 +30,19 @@ from reconcilekit._sets.desired import Desired
 
 
 def between(previous: Iterable[Any], desired: Iterable[Any], namespace: str, kinds: Kinds) -> list[Action]:
-    before = {ref: _placed(source, ref, kinds) for ref, source in _by_ref(previous, namespace).items()}
+    earlier, wanted = _by_ref(previous, namespace), _by_ref(desired, namespace)
+    with _concealing(earlier, wanted):
+        return _between(earlier, wanted, kinds)
+
+
+def _concealing(*groups: dict[ObjectRef, Source]) -> AbstractContextManager[None]:
+    return concealing([source.given for group in groups for source in group.values()])
+
+
+def _between(earlier: dict[ObjectRef, Source], wanted: dict[ObjectRef, Source], kinds: Kinds) -> list[Action]:
+    before = {ref: _placed(source, ref, kinds) for ref, source in earlier.items()}
     actions = []
-    for ref, source in _by_ref(desired, namespace).items():
+    for ref, source in wanted.items():
         new, old = _placed(source, ref, kinds), before.pop(ref, None)
         if old is None:
             actions.append(_creation(new, ref))
@@ -58,14 +69,16 @@ def against(
     present = _by_ref(live, namespace)
     elsewhere = _only_namesakes(present)
     actions = []
-    for ref, source in _by_ref(desired, namespace).items():
-        if ref not in present and not ref.namespace:
-            # The server gave it a namespace. With one such object there is no doubt which.
-            ref = elsewhere.get(ref) or ref
-        if ref in present:
-            actions += _update(present[ref], source, ref, kinds, manager)
-        else:
-            actions.append(_creation(_placed(source, ref, kinds), ref))
+    wanted = _by_ref(desired, namespace)
+    with _concealing(present, wanted):
+        for ref, source in wanted.items():
+            if ref not in present and not ref.namespace:
+                # The server gave it a namespace. With one such object there is no doubt which.
+                ref = elsewhere.get(ref) or ref
+            if ref in present:
+                actions += _update(present[ref], source, ref, kinds, manager)
+            else:
+                actions.append(_creation(_placed(source, ref, kinds), ref))
     return _ordered(actions, kinds)
 
 

@@ -12,6 +12,7 @@ from reconcilekit._api.discovery import Discovery
 from reconcilekit._api.errors import is_not_found
 from reconcilekit._kinds.table import Kinds
 from reconcilekit._objects.errors import ReconcileKitError, StalePlanError
+from reconcilekit._objects.hiding import concealing, scrub
 from reconcilekit._plan.action import Action
 from reconcilekit._plan.plan import ActionPlan, ApplyError, NotReadyError, Outcome, Result, Waiting
 from reconcilekit._reconciler.breaker import Breaker
@@ -145,6 +146,7 @@ class Engine:
         self._memory.forget_vanished(self.cache.set_ids)
         work = Work(request, self._memory.of(request.set))
         self._intents.read(objects, work)
+        work.secrets.add([intent.desired.at_creation for intent in work.intents.values()])
         return work
 
     def plan(self, objects: list[Any], request: Request) -> Work:
@@ -155,7 +157,8 @@ class Engine:
         work = self.prepare(objects, request)
         if request.owner_is_going and objects:
             return _nothing_to_do(work, OwnerState.DELETING)
-        self._planner.plan_writes(work)
+        with concealing(work.secrets):
+            self._planner.plan_writes(work)
         self._intents.keep_settled(work)
         self._policy_paths.check(((step.intent, step.live) for step in work.writes), work.intents.values())
         missing = {step.action.ref for step in work.writes if step.action.verb == "create" and not step.error}
@@ -186,7 +189,8 @@ class Engine:
             writes = [(step.action, step.intent) for step in work.writes if step.intent]
             for warning in self.breaker.begin(work.memory, work.request.input_version, writes, work.intents):
                 work.warn(warning)
-        outcomes = self._executor.run(work, dry_run=dry_run, progress=progress)
+        with concealing(work.secrets):
+            outcomes = self._executor.run(work, dry_run=dry_run, progress=progress)
         if not dry_run and work.request.confirm_owner:
             _note_existing(work, outcomes)
         if not dry_run and work.record_error is None:
@@ -237,13 +241,16 @@ def _nothing_to_do(work: Work, state: OwnerState) -> Work:
 
 def _result_of(work: Work, plan: ActionPlan, outcomes: tuple[Outcome, ...]) -> Result:
     states = ((ref, work.readiness[ref]) for ref in work.intents)
-    waiting = [Waiting(ref, state.reason, state.failed) for ref, state in states if not state]
+    with concealing(work.secrets):
+        waiting = [Waiting(ref, scrub(state.reason), state.failed) for ref, state in states if not state]
+        warnings = tuple(map(scrub, work.warnings))
+        outcomes = tuple(replace(each, note=scrub(each.note)) if each.note else each for each in outcomes)
     waiting += [Waiting(ref, why_it_lingers(leaver.live)) for ref, leaver in sorted(work.going.items())]
     owner = work.request.set.owner
     if owner and work.owner_state is OwnerState.GONE and any(i.is_collected for i in work.intents.values()):
         reason = "it is not in this cluster, so the garbage collector deletes its children"
         waiting.insert(0, Waiting(owner.ref, reason, failed=True))
-    return Result(plan, outcomes, tuple(waiting), tuple(work.warnings), work.needs_cleanup)
+    return Result(plan, outcomes, tuple(waiting), warnings, work.needs_cleanup)
 
 
 def _joined(earlier: Result | None, latest: Result) -> Result:

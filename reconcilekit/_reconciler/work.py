@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from reconcilekit._api.wire import Resource
 from reconcilekit._kinds.readiness import Readiness
 from reconcilekit._objects.errors import InputError, ReconcileKitError
+from reconcilekit._objects.hiding import Secrets
 from reconcilekit._objects.identity import ObjectRef, check_name, check_text, checked_ref
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.reading import sources
@@ -138,6 +139,7 @@ class Work:
     deletions: list[Step] = field(default_factory=list)
     readiness: dict[ObjectRef, Readiness] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    secrets: Secrets = field(default_factory=Secrets)  # of the desired objects, and those that they replace
 
     # Members that are not desired.
     kept: list[ObjectRef] = field(default_factory=list)
