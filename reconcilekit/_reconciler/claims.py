@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from reconcilekit._api.client import METADATA_LIST, Api
 from reconcilekit._api.discovery import Discovery
 from reconcilekit._api.errors import is_forbidden
+from reconcilekit._kinds.table import NAMESPACE
 from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj
@@ -88,11 +89,22 @@ class Claims:
                 staying |= claims_of(live)
             else:
                 leaving |= lifetimes.of_templates(claims_of(live))
+        doomed = self._doomed_namespaces(work, leavers)
+        staying = lifetimes.outside(staying, doomed)
         if staying or not secrets:
             return staying
         stored = lifetimes.words_in(work.notes.get(CLAIMS_NOTE)).union(*map(lifetimes.needed_by, secrets))
-        stored -= leaving | {FINALIZE}
+        stored = lifetimes.outside(stored - leaving - {FINALIZE}, doomed)
         return stored if self._exist(stored, request, {each.ref for each in leavers}) else _NONE
+
+    def _doomed_namespaces(self, work: Work, leavers: list[Leaver]) -> set[str]:
+        """Those that this prune deletes, with every claim in them."""
+        kept = [each.ref for each in leavers if self._gate.keeps(work.request, each.live)]
+        staying = [*work.intents, *kept]
+        held = {ref.namespace for ref in staying} | ({work.request.set.namespace} if staying else set())
+        return {
+            each.ref.name for each in leavers if each.ref[:2] == NAMESPACE and each.ref not in kept
+        } - held
 
     def _exist(self, words: frozenset[str], request: Request, leaving: set[ObjectRef]) -> bool:
         try:

@@ -71,7 +71,8 @@ class Gate:
         """Whether the policy asks for it, and the old object holds nothing that we must keep."""
         return (
             intent.policy.recreate
-            and not (intent.outlives_set or is_kept(live) or self.goes_with_owner(request, live))
+            and not (intent.outlives_set or is_kept(live))
+            and (request.delete_protected or not members.generated_keys(live))
             and not self.is_inherited(request, live)
         )
 

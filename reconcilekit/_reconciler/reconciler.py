@@ -86,7 +86,7 @@ class Reconciler:
         prune: delete the members that are no longer desired.
         adopt: take over objects that exist and are not in this set. Otherwise they raise OwnershipError.
         allow_empty: let an empty `desired` prune the whole set.
-        delete_protected: let pruning delete claims, volumes, Namespaces and CRDs.
+        delete_protected: let pruning delete claims, volumes, snapshots, Namespaces and CRDs.
         """
         flags = dict(zip(_FLAGS, (prune, adopt, allow_empty, delete_protected), strict=True))
         request = engine_of(self).request(owner, name, namespace, **flags)

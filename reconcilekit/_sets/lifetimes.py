@@ -3,7 +3,7 @@
 Each such need is a word, and the words are stored: on the member, or in a note of the record.
 """
 
-from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._sets import marks
 
@@ -52,8 +52,12 @@ def namespaces_of(words: frozenset[str]) -> set[str]:
     return {word.partition(":")[2].partition("/")[0] for word in words} - {""}
 
 
+def outside(words: frozenset[str], namespaces: set[str]) -> frozenset[str]:
+    return frozenset(word for word in words if namespaces_of(frozenset([word])).isdisjoint(namespaces))
+
+
 def is_among(claim: Obj, words: frozenset[str], set_id: str) -> bool:
-    ref: ObjectRef = ref_of(claim)
+    ref = ref_of(claim)
     stem, _, ordinal = ref.name.rpartition("-")
     if ordinal.isdigit() and f"{_TEMPLATE}{ref.namespace}/{stem}" in words:
         return True

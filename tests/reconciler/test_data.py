@@ -68,6 +68,14 @@ def test_a_generated_value_goes_with_claims_that_go(direct, other, holder):
     assert other.get(LOGIN) is None
 
 
+def test_claims_that_go_with_their_namespace_keep_no_password(direct, other):
+    home, options = unique("home"), {"name": "set", "delete_protected": True}
+    inside = [each | {"metadata": each["metadata"] | {"namespace": home}} for each in (LOGIN, database())]
+    direct.reconcile([manifest("v1", "Namespace", home), *inside], **options)
+    assert not direct.delete(**options).plan.kept
+    assert "deletionTimestamp" in other.get(manifest("v1", "Namespace", home))["metadata"]
+
+
 @pytest.mark.parametrize(
     ("group", "kind"), [("snapshot", "VolumeSnapshot"), ("groupsnapshot", "VolumeGroupSnapshotContent")]
 )
