@@ -1,21 +1,19 @@
 """The command `preview`: import an operator without starting it, and show what it would do."""
 
-import importlib
 import logging
 import sys
 from argparse import Namespace
 from contextlib import closing, redirect_stdout
-from pathlib import Path
 
 from reconcilekit._api.errors import is_not_permitted
 from reconcilekit._auth.credentials import Credentials, in_namespace, make_default
 from reconcilekit._cli.connection import credentials_from
 from reconcilekit._cli.main import ERROR
+from reconcilekit._cli.operator import import_operator
 from reconcilekit._cli.other_clients import guard_other_clients
 from reconcilekit._cli.terminal import Progress, paint_plan
 from reconcilekit._controller.controller import Runtime
-from reconcilekit._controller.functions import described
-from reconcilekit._controller.loading import import_file, load_safely
+from reconcilekit._controller.loading import load_safely
 from reconcilekit._controller.preview import WriteRefusedError, refuse_writes
 from reconcilekit._controller.preview_report import Preview, incomplete_owners, joined, unchecked_recreations
 from reconcilekit._http.guards import add_guard
@@ -46,12 +44,7 @@ def run(arguments: Namespace) -> int:
     if credentials:
         make_default(in_namespace(credentials, arguments.namespace))
     with redirect_stdout(sys.stderr), Progress(f"importing {arguments.operator}") as progress:
-        _import(arguments.operator)
-        if not runtimes:
-            raise InputError(
-                f"{arguments.operator} makes no Controller and has no function under reconcilekit.kopf.children. "
-                'Make the Controller at the top level, and keep only rk.run under `if __name__ == "__main__"`'
-            )
+        import_operator(arguments.operator, runtimes)
         if arguments.namespace and all(each.namespace not in ("", arguments.namespace) for each in runtimes):
             served = ", ".join(sorted({each.namespace for each in runtimes}))
             raise InputError(
@@ -80,24 +73,6 @@ def _fails_gate(preview: Preview, dangers: list[str]) -> bool:
         "deletes": preview.deletes or doubted,
     }
     return bool(incomplete_owners(preview)) or any(found[name] for name in dangers)
-
-
-def _import(operator: str) -> None:
-    is_file = operator.endswith(".py") or Path(operator).is_file()
-    if is_file and not Path(operator).is_file():
-        raise InputError(f"{operator}: no such file")
-    sys.argv[:] = [operator]  # it may parse its own arguments
-    try:
-        if is_file:
-            import_file(Path(operator))
-        else:
-            sys.path.insert(0, str(Path.cwd()))
-            importlib.import_module(operator)
-    except SystemExit as ending:  # as after `sys.exit(rk.run(...))`
-        if ending.code:
-            raise InputError(f"{operator} exited with {ending.code} when it was imported") from None
-    except Exception as error:
-        raise InputError(f"{operator} cannot be imported: {described(error)}") from None
 
 
 def _preview(

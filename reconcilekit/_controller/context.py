@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 import orjson
 
@@ -11,12 +11,27 @@ from reconcilekit._api.errors import is_not_found
 from reconcilekit._controller.conditions import Condition
 from reconcilekit._controller.reads import Query, Reads
 from reconcilekit._kinds.table import SECRET
+from reconcilekit._models.model import Model
 from reconcilekit._objects.errors import ApiError, ClosedError, InputError
 from reconcilekit._objects.identity import ObjectRef, check_name, check_text, ref_of
 from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.plain import clone
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._reconciler.engine import Engine
 from reconcilekit._waiting import pause
+
+if (
+    TYPE_CHECKING
+):  # with the default, a plain `Context` is a complete annotation. Python has defaults from 3.13 on.
+    from typing_extensions import TypeVar
+
+    _Spec = TypeVar("_Spec", default=Any, covariant=True)
+else:
+    from typing import TypeVar
+
+    _Spec = TypeVar("_Spec", covariant=True)
+
+_UNREAD = object()
 
 
 class Wait(Exception):
@@ -40,6 +55,16 @@ def checked_seconds(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         raise InputError(f"{name}: must be a positive number of seconds")
     return value
+
+
+class Readable(Protocol):
+    """What is behind a Context: a cluster, or the objects that were given to `render`."""
+
+    revisit: float | None
+
+    def query(
+        self, api_version: str, kind: str, namespace: str | None, name: str = "", selector: str = ""
+    ) -> list[Obj]: ...
 
 
 class Inputs:
@@ -80,7 +105,7 @@ class Inputs:
         return found
 
 
-class Context:
+class Context(Generic[_Spec]):
     """A function with a second required parameter gets one, for that call.
 
     Reads are cached, and a change to what was asked for calls the function again. They return private copies, and
@@ -90,10 +115,26 @@ class Context:
     conditions: more conditions for it, each a Condition or a dict. Both are written also after Wait or a failure.
     """
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: Readable) -> None:
         self._inputs = inputs
+        self._owner: Obj = {}
+        self._model: Model | None = None
+        self._spec: Any = _UNREAD
         self.status: dict[str, Any] = {}
         self.conditions: list[Condition | Mapping[str, Any]] = []
+
+    @property
+    def spec(self) -> _Spec:
+        """The owner's spec, as the type given as `spec=`, or else as a dict. `Context[Spec]` tells a type checker.
+
+        An owner whose spec is invalid never reaches the function. In `finalize`, reading this raises InputError.
+        """
+        if self._spec is _UNREAD:
+            self._spec = (
+                self._model.read(self._owner) if self._model else clone(self._owner.get("spec") or {})
+            )
+        spec: _Spec = self._spec
+        return spec
 
     def get(self, api_version: str, kind: str, name: str, *, namespace: str | None = None) -> Any:
         """An object as a dict, or None if there is none."""
@@ -140,6 +181,12 @@ class Context:
         if namespace == "*":
             raise InputError('namespace: "*" is for list, which can return many')
         return lambda: next(iter(self._inputs.query(api_version, kind, namespace, name)), None)
+
+
+def give_spec(context: Context, owner: Obj, model: Model | None) -> None:
+    """It raises for an invalid spec, unless the owner is being deleted: that must stay possible."""
+    context._owner, context._model = owner, model
+    context._spec = model.read(owner) if model and "deletionTimestamp" not in owner["metadata"] else _UNREAD
 
 
 def _check_query(api_version: str, kind: str, namespace: str | None) -> None:

@@ -13,6 +13,10 @@ from reconcilekit._controller.preview import refuse_writes
 from reconcilekit._http.guards import add_guard
 
 
+class KopfRuntime(Runtime):
+    """Stands for a function under the kopf decorator, while an operator is loaded and not run."""
+
+
 def load_safely(*, may_use_kopf: bool = True) -> list[Runtime]:
     """For the rest of the process, refuse every write, and make every way of running an operator return at once.
 

@@ -26,6 +26,7 @@ _OUTCOME_UNKNOWN = (502, 504)
 
 _of_context: ContextVar[tuple[Guard, ...]] = ContextVar("reconcilekit_guards", default=())
 _of_process: list[Guard] = []
+_of_every_request: list[Guard] = []
 _under_way: set["_Write"] = set()
 _current: ContextVar["_Write | None"] = ContextVar("reconcilekit_write", default=None)
 _unanswered_until = float("-inf")
@@ -34,6 +35,11 @@ _unanswered_until = float("-inf")
 def add_guard(guard: Guard) -> None:
     """For every thread of the process."""
     _of_process.append(guard)
+
+
+def forbid_requests(guard: Guard) -> None:
+    """For the rest of the process. Unlike the others, this guard gets reads and dry runs too."""
+    _of_every_request.append(guard)
 
 
 def remove_guard(guard: Guard) -> None:
@@ -71,6 +77,8 @@ def send_guarded(
 ) -> BaseHTTPResponse:
     """One attempt at a request. Its connection must call `before_sending`."""
     global _unanswered_until
+    for guard in _of_every_request:
+        guard(method, target)
     if exempt.get() or not is_write(method.upper(), target, body):
         return send()
     write, status = _Write(method.upper(), target), None

@@ -1,6 +1,6 @@
 """A user's type for a spec or a status: anything that pydantic can validate."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import Any, get_args
 
@@ -113,5 +113,14 @@ def _message(error: Mapping[str, Any], given: Any) -> str:
         return f"{details['discriminator']} should be one of {details['expected_tags']}"
     if kind in get_args(ErrorType) and kind not in ("value_error", "assertion_error"):
         return message.removesuffix(str(details.get("error", ""))).rstrip(",: ")  # a parser's may quote
-    with concealing({"stringData": given}):  # a validator's own words may quote any field
+    # A validator's own words may quote any field, and any field may be a password.
+    with concealing([{"stringData": {"password": text}} for text in _texts_in(given)]):
         return scrub(message.removeprefix("Value error, ")[:2000])
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)

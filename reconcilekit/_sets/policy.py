@@ -115,6 +115,12 @@ def annotated(obj: Obj, settings: dict[str, str]) -> Obj:
     return obj
 
 
+def without_own_mark(obj: Obj) -> Obj:
+    """In place. The mark only tells our functions' policies from copied ones, and is never sent."""
+    (obj["metadata"].get("annotations") or {}).pop(_OWN_ANNOTATION, None)
+    return obj
+
+
 def _prefixed(settings: dict[str, str]) -> dict[str, str]:
     return {PREFIX + name: value for name, value in settings.items()}
 
