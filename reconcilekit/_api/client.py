@@ -64,7 +64,7 @@ class Api:
         """Passing faults are retried, so a write must be one that is safe to repeat."""
         target = wire.target(path, query)
         headers = {"Accept": accept} | (COMPRESSED if body is None else {"Content-Type": content_type})
-        encoded = None if body is None else wire.encode(body)
+        encoded = None if body is None else wire.encode(body, content_type)
         deadline = time.monotonic() + self.timeout
         attempt = 0
         while True:

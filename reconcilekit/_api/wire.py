@@ -17,16 +17,20 @@ from reconcilekit._objects.paths import Obj
 # An apply body is parsed as YAML, which rejects or folds these when they stand bare, and which rejects
 # the surrogate pairs that `json.dumps` writes for emoji.
 _UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+# The test of a JSON patch compares bytes with the server's own JSON, in which Go escapes exactly these.
+_ESCAPED_BY_GO = re.compile("[&<>\u2028\u2029]")
+JSON_PATCH = "application/json-patch+json"
 _LONGEST_LINE = 64 * 2**20
 
 
-def encode(body: Any) -> bytes:
+def encode(body: Any, content_type: str = "") -> bytes:
     encoded = orjson.dumps(body)
     if was_cut(encoded):  # writing it back would destroy what was cut off
         raise InputError("the live object is nested too deeply to be written back")
-    if encoded.isascii() and b"\x7f" not in encoded:
+    if content_type != JSON_PATCH and encoded.isascii() and b"\x7f" not in encoded:
         return encoded
-    return _UNSAFE_IN_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded.decode()).encode()
+    escaped = _ESCAPED_BY_GO if content_type == JSON_PATCH else _UNSAFE_IN_YAML
+    return escaped.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded.decode()).encode()
 
 
 def decode(data: bytes, what: str) -> Obj:
