@@ -1,7 +1,7 @@
 """Taking objects from a caller: dicts, models and List kinds. With no server to ask, we know the built-in kinds."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import Any, cast
 
@@ -158,7 +158,18 @@ def as_list(objects: Any) -> list[Any]:
         return [_unmasked(objects)]
     if isinstance(objects, str | bytes) or not isinstance(objects, Iterable):
         raise InputError(f"expected an iterable of objects, not {type(objects).__name__}")
-    return list(map(Tally().take, map(_unmasked, objects)))
+    return list(map(Tally().take, map(_unmasked, with_returned(objects))))
+
+
+def with_returned(objects: Iterable[Any]) -> Iterator[Any]:
+    """What a generator yields, and then what it returns. A loop would drop that, and so we would prune it."""
+    returned = yield from cast(Generator[Any, None, Any], objects)
+    if returned is not None:
+        try:
+            listed = as_list(returned)
+        except InputError as error:
+            raise InputError(f"what the generator returned: {error}") from None
+        yield from listed
 
 
 def _unmasked(given: Any) -> Any:
