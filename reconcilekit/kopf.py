@@ -9,14 +9,18 @@ from functools import partial
 from typing import Any, TypeVar, Unpack
 
 from reconcilekit._controller.controller import Runtime, is_disarmed
+from reconcilekit._controller.deletions import Deletions
+from reconcilekit._controller.finalizer import is_left_to
 from reconcilekit._controller.functions import Functions, TryLaterError
 from reconcilekit._controller.loop import Loop
 from reconcilekit._controller.options import LoopOptions, Settings, check_function, read_options
+from reconcilekit._controller.rivals import Reach, begin_work, end_work
 from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.identity import check_text, ref_of
 from reconcilekit._objects.paths import Children
+from reconcilekit._objects.reading import with_returned
 from reconcilekit._objects.selectors import Selector
-from reconcilekit._reconciler.reconciler import Reconciler
+from reconcilekit._reconciler.reconciler import Reconciler, credentials_of
 from reconcilekit._telemetry import log
 from reconcilekit.aio._bridge import call_sync_or_async, to_the_end
 
@@ -104,7 +108,11 @@ class _Operator:
         options = replace(self.settings, bridge=partial(_call, asyncio.get_running_loop()))
         self._recursion_limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(self._recursion_limit, _RECURSION_LIMIT))
-        self._loop = Loop(reconciler, self.api_version, self.kind, Functions(self.function, options))
+        self._functions = Functions(self.function, options, self.selector)
+        self._loop = Loop(reconciler, self.api_version, self.kind, self._functions)
+        self._deletions = Deletions(reconciler, self.api_version, self._loop)
+        self._reach = Reach(credentials_of(reconciler).host, reconciler.manager, self._loop.group, self.kind)
+        begin_work(self._functions, self._reach)
         self._loop.start()
         self._loop.lead()
         self._task = asyncio.create_task(self._supervise(reconciler), name=f"reconcilekit for {self.kind}")
@@ -113,10 +121,11 @@ class _Operator:
 
     async def take(self, event: Mapping[str, Any], **_: Any) -> None:
         owner = {"apiVersion": self.api_version, "kind": self.kind, **event["object"]}
-        if event["type"] == "DELETED" or not self.selector.matches(owner["metadata"].get("labels") or {}):
+        is_ours = self._functions.picks(owner) or is_left_to(self.selector, self._reach.manager, owner)
+        if event["type"] == "DELETED" or not is_ours:
             self._loop.forget(ref_of(owner), owner["metadata"]["uid"])
         elif self._paused is None or not self._paused.is_on():
-            self._loop.offer(owner, is_listed=event["type"] is None)
+            self._deletions.offer(owner, is_listed=event["type"] is None)
 
     async def stop(self, **_: Any) -> None:
         self._task.cancel()
@@ -128,15 +137,20 @@ class _Operator:
             while self._paused is not None:
                 await self._paused.wait_for(True)
                 self._loop.forget_all()
+                end_work(self._functions)
                 log("info", "controller.paused", kind=self.kind)
                 await self._paused.wait_for(False)
+                begin_work(self._functions, self._reach)
                 log("info", "controller.resumed", kind=self.kind)
             await asyncio.Event().wait()
         finally:  # kopf skips the clean-up handlers when it is cancelled itself
             self._loop.stop()
+            self._deletions.stop()
+            end_work(self._functions)
             if self._recursion_limit < _RECURSION_LIMIT:
                 sys.setrecursionlimit(self._recursion_limit)
             await to_the_end(self._loop.join)
+            await to_the_end(self._deletions.join)
             if self.given is None:
                 await to_the_end(reconciler.close)
 
@@ -144,7 +158,7 @@ class _Operator:
 def _call(event_loop: asyncio.AbstractEventLoop, function: Callable[..., Any], *args: Any) -> Any:
     def translated(items: Iterator[Any]) -> Iterator[Any]:
         with _kopf_errors_translated():
-            yield from items
+            yield from with_returned(items)
 
     with _kopf_errors_translated():
         returned = call_sync_or_async(event_loop, function, *args)

@@ -9,68 +9,145 @@ from typing import Any
 from reconcilekit._api.wire import CONFIG_MAPS
 from reconcilekit._controller.conditions import AssessedError
 from reconcilekit._controller.context import Wait
-from reconcilekit._controller.finalizer import Finalizer, finalizer_of, finalizers_on, released
+from reconcilekit._controller.finalizer import Finalizer, finalizer_of, is_left_to, released
+from reconcilekit._controller.functions import Functions
 from reconcilekit._controller.options import Settings
-from reconcilekit._controller.owner import RELEASE_ANNOTATION, OwnerClient, input_digest
+from reconcilekit._controller.owner import RELEASE_ANNOTATION, OwnerClient, as_offered
+from reconcilekit._controller.rivals import refuse_shared
 from reconcilekit._controller.status import Reporter
-from reconcilekit._objects.errors import InputError, ReconcileKitError
-from reconcilekit._objects.identity import ref_of
+from reconcilekit._kinds.table import BUILT_IN_KINDS
+from reconcilekit._objects.errors import InputError, OwnershipError, ReconcileKitError
+from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Children, Obj
-from reconcilekit._plan.plan import ActionPlan, Result, Waiting
+from reconcilekit._objects.selectors import Selector
+from reconcilekit._objects.text import inert
+from reconcilekit._plan.plan import ActionPlan, ApplyError, Result, Waiting
 from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.gate import foreign_finalizers
 from reconcilekit._reconciler.work import Request
-from reconcilekit._sets.marks import Scope
+from reconcilekit._sets import marks
+from reconcilekit._sets.marks import ObjectSet, Scope
+from reconcilekit._sets.policy import is_kept
 from reconcilekit._telemetry import log
 
 Call = Callable[[Children], tuple[list[Any], Wait | None]]
+WithInputs = Callable[
+    [Request], Request
+]  # adds what the function has read, by which the breaker judges repeats
+
+# A finished one cannot run again, so taking an earlier owner's would pass its old backup off as this one's.
+_RUN_ONCE = (("batch", "Job"), ("", "Pod"))
 
 
 @dataclass(slots=True)
 class Cleanup:
     _owners: OwnerClient
-    _children: Children
-    _settings: Settings
+    _functions: Functions
     _finalizer: Finalizer
     _reporter: Reporter
     is_orphaning: bool = False  # whether the owner was seen with the finalizer of --cascade=orphan
-    _finalized: tuple[bytes, list[Any]] | None = (
-        None  # the owner's input, and what `finalize` returned for it
-    )
 
-    def run(self, owner: Obj, call: Call) -> Result | None:
+    @property
+    def _settings(self) -> Settings:
+        return self._functions.settings
+
+    def run(self, owner: Obj, call: Call, with_inputs: WithInputs) -> Result | None:
         """What holds the owner, or None if there is nothing left to say about it."""
-        manager, state = self._owners.manager, self._finalizer.state(owner)
+        manager, selector, is_picked = (
+            self._owners.manager,
+            self._functions.selector,
+            self._functions.picks(owner),
+        )
+        # Another shard may have taken it since our copy was made.
+        if not is_picked and not is_left_to(selector, manager, owner := as_offered(self._owners.read(owner))):
+            return None
+        self._finalizer.take_over(owner)
+        state = self._finalizer.state(owner)
         ours, lifted = finalizer_of(manager), released(owner, manager)
         if lifted:
             self._give_up(owner, lifted, call)
         if state.is_held and ours not in lifted:
-            for step in (self._finalize, self._delete_children, self._delete_finalizes_objects):
+            if not (is_picked or state.is_served_by(selector)):
+                self._explain_unpicked(owner)
+                return None
+            finalize = partial(self._finalize, with_inputs=with_inputs)
+            for step in (finalize, self._delete_children, self._delete_finalizes_objects):
                 if (result := step(owner, call)) is not None and not result.ready:
                     return result
             self._finalizer.remove(owner, [ours])
-            return None
-        theirs = [name for name in finalizers_on(owner) if name != ours and name not in lifted]
-        return waiting_on(owner, f"it is held by {', '.join(theirs)}") if theirs else None
+        present = owner["metadata"].get("finalizers") or ()
+        theirs = [name for name in present if name not in (ours, "orphan", *lifted)]
+        return waiting_on(owner, inert(f"it is held by {', '.join(theirs)}")) if theirs else None
 
-    def _finalize(self, owner: Obj, call: Call) -> Result | None:
-        """Once it has returned and its objects are ready, a mark on the owner says so: the children may go next."""
-        if self._settings.finalize is None or self._finalizer.state(owner).is_finalized:
+    def _explain_unpicked(self, owner: Obj) -> None:
+        """It may be another shard's, so its status is not ours to write."""
+        message = (
+            f"It is held by {finalizer_of(self._owners.manager)}, and the operator's selector "
+            f"{self._functions.selector.text!r} does not pick it. If no other operator does, label it again so that it "
+            f'is cleaned up, or annotate it {RELEASE_ANNOTATION}="true"'
+        )
+        log("info", "deletion.held", detail=message)
+        if self._settings.events:
+            self._reporter.event(owner, "Deleting", message, warning=True)
+
+    def _finalize(self, owner: Obj, call: Call, with_inputs: WithInputs) -> Result | None:
+        """Once it has returned and its objects are ready, a mark on the owner says so: the children may go next.
+
+        Until then each visit calls it. What it no longer yields is not waited for, and is deleted last with the rest.
+        """
+        if self._finalizer.state(owner).is_finalized:
             return None
-        wait, stated = None, input_digest(owner)
-        if self._finalized is not None and self._finalized[0] == stated:
-            objects = self._finalized[1]
-        else:
-            objects, wait = call(self._settings.finalize)
-            self._finalized = None if wait else (stated, objects)
-        request = self._finalizes_set(owner, is_partial=wait is not None)
+        refuse_shared(self._functions, owner)
+        if self._settings.finalize is None:
+            return None
+        objects, wait = call(self._settings.finalize)
+        request = with_inputs(self._finalizes_set(owner, is_partial=wait is not None))
         request = replace(request, add_finalizer=partial(self._finalizer.add, owner, request.set))
-        result = self._owners.engine.reconcile(objects, request) if objects else Result(ActionPlan())
+        result = self._apply(owner, objects, request) if objects else Result(ActionPlan())
         if wait is not None:
             return waiting_on(owner, wait.message, result)
         if result.ready:
             self._finalizer.mark_finalized(owner)
         return result
+
+    def _apply(self, owner: Obj, objects: list[Any], request: Request) -> Result:
+        """Each namesake's `finalize` has a set of its own, so what an earlier one kept has to be adopted."""
+        engine = self._owners.engine
+        try:
+            return engine.reconcile(objects, request)
+        except ApplyError as error:
+            refused = [
+                each.action for each in error.result.failures if isinstance(each.error, OwnershipError)
+            ]
+            if not refused or not all(
+                self._is_namesakes_backup(each.api_version, each.ref, request.set) for each in refused
+            ):
+                raise
+        names = ", ".join(str(each.ref) for each in refused)
+        message = f"Left by an earlier owner of the same name, and taken for this one's `finalize`: {names}"
+        log("warning", "finalize.inherited", detail=message)
+        if self._settings.events:
+            self._reporter.event(owner, "ReconcileWarning", message, warning=True)
+        return engine.reconcile(objects, replace(request, adopt=True))
+
+    def _is_namesakes_backup(self, api_version: str, ref: ObjectRef, ours: ObjectSet) -> bool:
+        engine = self._owners.engine
+        live = engine.api.get(engine.discovery.require(api_version, ref.kind), ref)
+        if (
+            live is None
+            or ref[:2] in _RUN_ONCE
+            or not (is_kept(live) or BUILT_IN_KINDS.of(*ref[:2]).protected)
+        ):
+            return False
+        set_id = marks.label(live, marks.SET_LABEL) or ""
+        if not (marks.is_labelled(live, ours) and marks.has_member_hash(live, set_id)):
+            return False
+        if finalizes := marks.label(live, marks.FINALIZES_LABEL):
+            return finalizes == ours.labels[marks.FINALIZES_LABEL]
+        # Release 0.2.0 set no such label. But only a `finalize` leaves a member that has no owner and no record.
+        return not marks.annotation(live, marks.OWNER_ANNOTATION) and not engine.api.list(
+            CONFIG_MAPS, ours.namespace, Selector({marks.RECORD_LABEL: set_id}).text
+        )
 
     def _delete_children(self, owner: Obj, call: Call) -> Result | None:
         if self.is_orphaning:
@@ -93,7 +170,7 @@ class Cleanup:
         if request.on_owner is not None or engine.api.get(CONFIG_MAPS, request.set.record):
             return request
         # The first release listed nothing on the owner, and the record is lost. The function knows where to look.
-        objects, wait = call(self._children)
+        objects, wait = call(self._functions.children)
         if wait is not None:
             raise InputError(f"its record is lost, and the function waits: {wait.message}")
         return replace(

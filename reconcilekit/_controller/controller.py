@@ -4,21 +4,25 @@ import contextvars
 import inspect
 import itertools
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 from math import inf
 from typing import Any, Self, Unpack
 
 from reconcilekit._controller.functions import Functions
+from reconcilekit._controller.leavers import Leavers
 from reconcilekit._controller.loop import Loop
 from reconcilekit._controller.options import LoopOptions, Settings, check_function, read_options
 from reconcilekit._controller.preview import Progress, survey
 from reconcilekit._controller.preview_report import Preview
+from reconcilekit._controller.rivals import Reach, begin_work, end_work
 from reconcilekit._objects.errors import ClosedError, InputError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, check_name, ref_of
 from reconcilekit._objects.paths import Children
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._reconciler.engine import Engine
-from reconcilekit._reconciler.reconciler import Reconciler, engine_of
+from reconcilekit._reconciler.reconciler import Reconciler, credentials_of, engine_of
 from reconcilekit._telemetry import log
 from reconcilekit._watch.machine import WatchMachine
 
@@ -78,7 +82,7 @@ class Controller:
     def __enter__(self) -> Self:
         if not is_disarmed():
             self._runtime.start()
-            self._runtime.loop.lead()
+            lead([self._runtime])
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
@@ -104,14 +108,15 @@ class Runtime:
         check_function("children", children)
         if namespace is not None:
             check_name("namespace", namespace)
-        self.reconciler, self.functions = reconciler, Functions(children, settings)
         self.type, self.namespace, self.selector = (api_version, kind), namespace or "", Selector(selector)
+        self.reconciler, self.functions = reconciler, Functions(children, settings, self.selector)
         self.loop = Loop(reconciler, api_version, kind, self.functions)
         self.event_loop: Any = None  # where an aio.Controller's async functions run
         self.failure: Exception | None = None
         self._lock = threading.RLock()  # `stop` may come from a signal handler
         self._machine: WatchMachine | None = None
-        self._thread: threading.Thread | None = None
+        self._leavers: Leavers | None = None
+        self._threads: list[threading.Thread] = []
         self._stopped = False
         if _made_while_disarmed is not None:
             _made_while_disarmed.append(self)
@@ -135,9 +140,9 @@ class Runtime:
             return
         self.start()
         try:
-            self.loop.lead()
-            if self._thread is not None:
-                self._thread.join()
+            lead([self])
+            for thread in self._threads:
+                thread.join()
         except BaseException:
             self.finish(raises=False)
             raise
@@ -148,7 +153,7 @@ class Runtime:
             raise ClosedError("This Controller has run already. Make a new one.")
 
     def start(self) -> None:
-        """Watch the owners. None is visited before `loop.lead()`."""
+        """Watch the owners. None is visited before `lead`."""
         engine = engine_of(self.reconciler)
         resource, query = engine.discovery.require(*self.type), {"labelSelector": self.selector.text}
         with self._lock:
@@ -156,23 +161,32 @@ class Runtime:
             self._machine = machine = WatchMachine(engine.api, resource, self.namespace, query, patience=inf)
             if not self._stopped:
                 self.loop.start(on_closed=self.stop)
-                run, name = contextvars.copy_context().run, f"reconcilekit-watch-{resource.plural}"
-                self._thread = threading.Thread(
-                    target=run, args=[self._watch, machine], name=name, daemon=True
-                )
-                self._thread.start()
+                watches: list[Callable[[], None]] = [partial(self._watch, machine)]
+                if self.selector.text:
+                    self._leavers = Leavers(engine, resource, self.namespace, self.functions, self.loop)
+                    watches.append(self._leavers.run)
+                for watch in watches:
+                    run, name = contextvars.copy_context().run, f"reconcilekit-watch-{resource.plural}"
+                    thread = threading.Thread(
+                        target=run, args=[self._stop_after, watch], name=name, daemon=True
+                    )
+                    thread.start()
+                    self._threads.append(thread)
 
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
             if self._machine is not None:
                 self._machine.stop()
+            if self._leavers is not None:
+                self._leavers.stop()
         self.loop.stop()
+        end_work(self.functions)
 
     def finish(self, *, raises: bool) -> None:
         self.stop()
-        if self._thread is not None:
-            self._thread.join()
+        for thread in self._threads:
+            thread.join()
         self.loop.join()
         if self.failure is not None and raises:
             raise self.failure
@@ -194,18 +208,38 @@ class Runtime:
         return survey(engine, self.functions, itertools.chain.from_iterable(pages), progress)
 
     def _watch(self, machine: WatchMachine) -> None:
-        try:
-            for change, owner in machine.events():
+        leavers = self._leavers
+        for change, owner in machine.events():
+            with leavers.lock if leavers else nullcontext():
+                if leavers and leavers.follows(owner):
+                    continue
                 if change == "DELETED":
                     self.loop.forget(ref_of(owner), owner["metadata"]["uid"])
                 else:
                     self.loop.offer(owner, is_listed=not machine.position)
+
+    def _stop_after(self, watch: Callable[[], None]) -> None:
+        try:
+            watch()
         except Exception as error:
             self.failure = error
             said = str(error) if isinstance(error, ReconcileKitError) else type(error).__name__
             log("error", "controller.failed", kind=self.loop.kind, error=said)
         finally:
             self.stop()
+
+
+def lead(runtimes: Sequence[Runtime]) -> None:
+    """Begin the visits, once each Controller can see which of its owners another one picks too."""
+    for each in runtimes:
+        host, loop = credentials_of(each.reconciler).host, each.loop
+        begin_work(
+            each.functions, Reach(host, each.reconciler.manager, loop.group, loop.kind, each.namespace)
+        )
+        if each.is_stopped:
+            end_work(each.functions)
+    for each in runtimes:
+        each.loop.lead()
 
 
 def runtime_of(controller: object) -> Runtime:

@@ -25,7 +25,8 @@ from reconcilekit._controller.owner import as_stated
 from reconcilekit._objects.errors import InputError, ReconcileKitError, RunawayError
 from reconcilekit._objects.paths import Children, Obj
 from reconcilekit._objects.plain import clone, to_plain
-from reconcilekit._objects.reading import Tally, as_list
+from reconcilekit._objects.reading import Tally, as_list, with_returned
+from reconcilekit._objects.selectors import Selector
 from reconcilekit._objects.text import clip, inert, scrub
 from reconcilekit._plan.plan import Result
 from reconcilekit._telemetry import log
@@ -39,12 +40,15 @@ class TryLaterError(ReconcileKitError):
 
 
 class Functions:
-    """An operator's functions, and how to call them."""
+    """An operator's functions, how to call them, and for which owners."""
 
-    def __init__(self, children: Children, settings: Settings) -> None:
-        self.children, self.settings = children, settings
+    def __init__(self, children: Children, settings: Settings, selector: Selector | None = None) -> None:
+        self.children, self.settings, self.selector = children, settings, selector or Selector()
         given = filter(None, (children, settings.finalize))
         self.take_context = [function for function in given if required_parameters(function) == 2]
+
+    def picks(self, owner: Obj) -> bool:
+        return self.selector.matches(owner["metadata"].get("labels") or {})
 
 
 class Caller:
@@ -73,7 +77,7 @@ class Caller:
                     raise InputError(f"the function must return the desired children, and returned {found}")
                 if not isinstance(returned, Iterator):
                     return as_list(returned), None
-                for obj in map(Tally().take, returned):  # a generator's code runs here
+                for obj in map(Tally().take, with_returned(returned)):  # a generator's code runs here
                     objects.append(obj)
             except Wait as wait:
                 return objects, Wait(wait.message, wait.after)

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 from reconcilekit._api.errors import is_failed_test, is_not_found
-from reconcilekit._api.wire import Resource
+from reconcilekit._api.wire import CONFIG_MAPS, Resource
 from reconcilekit._objects.errors import ApiError, InputError, StalePlanError
-from reconcilekit._objects.identity import ref_of
+from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.limits import shallow
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import canonical
 from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
-from reconcilekit._sets.marks import OWNER_MARKS
+from reconcilekit._sets.marks import OWNER_MARKS, readable_name
 from reconcilekit._sets.switches import marks_switching_on
 
 PAUSED_ANNOTATION = "reconcilekit/paused"
@@ -96,6 +96,21 @@ class OwnerClient:
         if live is None or live["metadata"]["uid"] != owner["metadata"]["uid"]:
             raise OwnerGoneError(f"{ref_of(owner)} was deleted or replaced")
         return live
+
+    def note_ref(self, owner: Obj, purpose: str) -> ObjectRef:
+        """A ConfigMap that holds what we keep about an owner and cannot put in its status."""
+        metadata = owner["metadata"]
+        suffix = f"{purpose}-{digest([self.manager, metadata['uid']]).hex()[:10]}"
+        namespace = metadata.get("namespace") or self.engine.api.credentials.namespace
+        return ObjectRef("", "ConfigMap", namespace, readable_name(metadata["name"], suffix))
+
+    def write_note(self, owner: Obj, purpose: str, data: Obj) -> None:
+        """It is deleted with the owner."""
+        ref, reference = self.note_ref(owner, purpose), {key: owner[key] for key in ("apiVersion", "kind")}
+        reference |= {key: owner["metadata"][key] for key in ("name", "uid")}
+        about = {"name": ref.name, "namespace": ref.namespace, "ownerReferences": [reference]}
+        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": about, "data": data}
+        self.engine.api.apply(CONFIG_MAPS, body, self.manager)
 
     def patch(
         self,

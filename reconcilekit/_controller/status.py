@@ -9,6 +9,7 @@ from cachetools import LRUCache
 
 from reconcilekit._api.wire import CONFIG_MAPS
 from reconcilekit._controller.conditions import (
+    LONGEST_MESSAGE,
     Assessment,
     Condition,
     assess,
@@ -16,26 +17,29 @@ from reconcilekit._controller.conditions import (
     checked_conditions,
     listed,
     result_in,
+    shown,
 )
 from reconcilekit._controller.events import EventHistory, record_event
-from reconcilekit._controller.owner import OwnerClient, digest
-from reconcilekit._controller.status_patch import StatusKeeper, Wanted
+from reconcilekit._controller.owner import OwnerClient
+from reconcilekit._controller.stated import StatedConditions
+from reconcilekit._controller.status_patch import StatusKeeper, Wanted, pointer
 from reconcilekit._kinds.table import BUILT_IN_KINDS, NAMESPACE
 from reconcilekit._objects.errors import InputError
-from reconcilekit._objects.identity import ObjectRef, check_text, ref_of
-from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._objects.identity import check_text, ref_of
+from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.plain import to_plain
 from reconcilekit._objects.reading import read_object
 from reconcilekit._objects.text import clip_bytes, scrub
 from reconcilekit._plan.plan import ActionPlan, Result
 from reconcilekit._reconciler.memory import MAX_SETS
 from reconcilekit._reconciler.reconciler import Reconciler
-from reconcilekit._sets.marks import readable_name
+from reconcilekit._telemetry import log
 from reconcilekit._waiting import holding
 
 PlanPlace = Literal["status", "configmap"] | None
 
 LONGEST_PLAN = 900 * 1024  # a ConfigMap holds 1 MiB
+_OUR_CONDITIONS = frozenset({"Ready", "Stalled"})
 
 
 class StatusWriter:
@@ -123,6 +127,8 @@ class Reporter:
         "_lock",
         "_owners",
         "_plan_place",
+        "_stated",
+        "dropped",
         "keeper",
     )
 
@@ -130,6 +136,8 @@ class Reporter:
         self._owners, self._plan_place, self._announces = owners, plan, events
         self._lock = threading.Lock()
         self.keeper = StatusKeeper()
+        self._stated = StatedConditions(owners)
+        self.dropped: list[str] = []  # of the caller's fields and conditions, in the last report
         self._events: EventHistory | None = None
         self._last_plan: int | None = None
         self._last_reason = ""
@@ -138,6 +146,30 @@ class Reporter:
         with holding(self._lock):
             return self.keeper.write(self._owners, owner, wanted)
 
+    def report_visit(
+        self,
+        owner: Obj,
+        outcome: Result | Exception,
+        found: Assessment,
+        conditions: list[Condition],
+        fields: Obj,
+        *,
+        is_all: bool,
+    ) -> None:
+        """`is_all` says that the functions ran to their end, so a condition that they left out is to be removed."""
+        stated = frozenset(condition.type for condition in conditions) - _OUR_CONDITIONS
+        if "deletionTimestamp" in owner["metadata"] or not (stated or is_all):
+            self.report(owner, outcome, found, conditions, fields)
+            return
+        ours = self._stated.recall(owner, _types_in(owner.get("status")) - _OUR_CONDITIONS) | stated
+        self._stated.store(
+            owner, ours
+        )  # first, so that a crash leaves no condition that we do not know as ours
+        retired = ours - stated if is_all else frozenset()
+        self.report(owner, outcome, found, conditions, fields, retired)
+        if retired:
+            self._stated.store(owner, ours - (retired - _types_in(self.keeper.status)))
+
     def report(
         self,
         owner: Obj,
@@ -145,10 +177,12 @@ class Reporter:
         found: Assessment,
         conditions: Iterable[Any],
         fields: Mapping[str, Any] | None,
+        retired: frozenset[str] = frozenset(),
     ) -> bool:
         result, takes_ours = result_in(outcome), _takes_our_conditions(owner)
         ours = found.conditions if takes_ours else ()
-        wanted = _wanted(owner, [*ours, *checked_conditions(conditions)], fields)
+        theirs = checked_conditions(conditions)
+        wanted = _wanted(owner, [*ours, *theirs], fields)._replace(retired=retired)
         about_plan, written = {} if _is_built_in(owner) else wanted.fields, None
         try:
             if result and result.plan and self._plan_place == "status":
@@ -157,35 +191,45 @@ class Reporter:
                 if result and result.plan and self._plan_place == "configmap":
                     about_plan.setdefault("planConfigMap", self.store_plan(owner, result.plan))
             finally:  # the conditions matter more than the plan
-                if wanted.conditions or wanted.fields:
+                if wanted.conditions or wanted.fields or retired:
                     written = self.write(owner, wanted)
+                self._tell_of_dropped(owner, theirs, fields or {})
         finally:
             self.announce(owner, outcome, found, written if takes_ours else None)
         return bool(written)
 
+    def _tell_of_dropped(self, owner: Obj, conditions: list[Condition], fields: Mapping[str, Any]) -> None:
+        places = {*((str(name),) for name in fields), *(("conditions", each.type) for each in conditions)}
+        self.dropped = [pointer(path) for path in self.keeper.dropped if path[:1] in places or path in places]
+        if self.dropped and self._announces:
+            message = f"The server drops {listed(self.dropped)}. Declare these in the CRD's schema"
+            self.event(owner, "StatusDropped", message, warning=True)
+
     def store_plan(self, owner: Obj, plan: ActionPlan) -> str:
-        api, manager, metadata = self._owners.engine.api, self._owners.manager, owner["metadata"]
-        name = readable_name(metadata["name"], "plan-" + digest([manager, metadata["uid"]]).hex()[:10])
-        ref = ObjectRef("", "ConfigMap", metadata.get("namespace") or api.credentials.namespace, name)
+        api, ref = self._owners.engine.api, self._owners.note_ref(owner, "plan")
         with holding(self._lock):
             if self._last_plan == hash(plan):
-                return name
+                return ref.name
             data = {"summary": scrub(plan.summary()), "plan": clip_bytes(scrub(str(plan)), LONGEST_PLAN)}
             if dig(api.get(CONFIG_MAPS, ref), "data") != data:
-                reference = {key: owner[key] for key in ("apiVersion", "kind")}
-                reference |= {key: metadata[key] for key in ("name", "uid")}
-                about = {"name": name, "namespace": ref.namespace, "ownerReferences": [reference]}
-                body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": about, "data": data}
-                api.apply(CONFIG_MAPS, body, manager)
+                self._owners.write_note(owner, "plan", data)
             self._last_plan = hash(plan)
-        return name
+        return ref.name
 
     def announce(
         self, owner: Obj, outcome: Result | Exception, found: Assessment, written: bool | None
     ) -> None:
         """Record an outcome's Events. `written` is None where the status cannot tell whether this is news."""
+        is_held = (
+            "deletionTimestamp" in owner["metadata"] and not found.is_trouble and found.reason != "Ready"
+        )
+        is_unexplained = is_held and (written is None or self._loses_reports())
+        if is_unexplained:  # a terminating namespace takes no Event
+            log("info", "deletion.held", detail=shown(found.message, LONGEST_MESSAGE))
         if not self._announces:
             return
+        if is_unexplained:
+            self.event(owner, "Deleting", found.message, warning=True)
         result = result_in(outcome)
         if result and result.changed:
             done = [item.action.headline for item in result.outcomes if item.status == "done"]
@@ -199,6 +243,11 @@ class Reporter:
             self.event(owner, "ReconcileWarning", listed(result.warnings), warning=True)
         if result and result.plan.kept:
             self.event(owner, "Kept", f"No longer desired, but kept: {listed(result.plan.kept)}")
+
+    def _loses_reports(self) -> bool:
+        return not {("conditions", "Ready"), ("conditions", "Ready", "message")}.isdisjoint(
+            self.keeper.dropped
+        )
 
     def event(
         self, owner: Obj, reason: str, message: str, *, warning: bool = False, again: bool = False
@@ -219,6 +268,10 @@ class Reporter:
 def check_plan_place(plan: object) -> None:
     if plan not in ("status", "configmap", None):
         raise InputError('plan: must be "status", "configmap" or None')
+
+
+def _types_in(status: Any) -> frozenset[str]:
+    return frozenset(str(entry.get("type")) for entry in maps_in(dig(status, "conditions")))
 
 
 def _read_owner(given: Any) -> Obj:

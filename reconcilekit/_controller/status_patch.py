@@ -4,6 +4,7 @@ Server-side apply and merge patches replace a whole list unless its schema has a
 resourceVersion, which conflicts. A JSON patch addresses single conditions in a list of either kind.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ import orjson
 from reconcilekit._controller.conditions import LONGEST_MESSAGE, STATUS_WORDS, Condition, shown
 from reconcilekit._controller.events import timestamp
 from reconcilekit._controller.owner import OvertakenError, OwnerClient, digest, operation, spec_digest
+from reconcilekit._kinds.table import BUILT_IN_KINDS
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.plain import packed
@@ -23,6 +25,8 @@ from reconcilekit._telemetry import log, measure
 _CATCH_UPS = 3
 _CONDITIONS = ("status", "conditions")
 
+_Path = tuple[str, ...]  # within a status. A condition is named by its type
+
 
 class Wanted(NamedTuple):
     """Our part of a status. A field whose value is None is to be absent."""
@@ -30,6 +34,7 @@ class Wanted(NamedTuple):
     conditions: tuple[Condition, ...]
     fields: Obj
     generation: int | None
+    retired: frozenset[str] = frozenset()  # the types of conditions that are to be absent
 
     def all_fields(self) -> Obj:
         return ({"observedGeneration": self.generation} if self.generation else {}) | self.fields
@@ -48,12 +53,12 @@ class Wanted(NamedTuple):
         ]
 
     def digest(self) -> bytes:
-        return digest([self.entries(), self.all_fields()])
+        return digest([self.entries(), self.all_fields(), sorted(self.retired)])
 
     def part_of(self, status: Any) -> bytes:
         """A digest of what a status holds in the places that we want."""
         status = status if isinstance(status, dict) else {}
-        types = [condition.type for condition in self.conditions]
+        types = [*(condition.type for condition in self.conditions), *self.retired]
         ours = [entry for entry in maps_in(status.get("conditions")) if entry.get("type") in types]
         return digest([ours, {name: status.get(name) for name in self.all_fields()}])
 
@@ -66,12 +71,46 @@ def status_patch(status: Any, wanted: Wanted, now: str) -> list[Obj]:
             operation("add", ("status",), {}),
             *status_patch({}, wanted, now),
         ]
-    steps = _condition_steps(status.get("conditions"), wanted.entries(), now)
+    present: Any = status.get("conditions")
+    steps = []
+    for index, entry in reversed(list(enumerate(present if isinstance(present, list) else ()))):
+        if (name := str(dig(entry, "type"))) in wanted.retired:
+            steps += [
+                operation("test", (*_CONDITIONS, index, "type"), name),
+                operation("remove", (*_CONDITIONS, index)),
+            ]
+            present = [*present[:index], *present[index + 1 :]]
+    steps += _condition_steps(present, wanted.entries(), now)
     for name, value in wanted.all_fields().items():
         if digest(status.get(name)) != digest(value):  # to Python, True equals 1
             steps.append(operation("add", ("status", name), value))
             steps += [operation("remove", ("status", name))] if value is None else []
     return steps
+
+
+def pointer(path: _Path) -> str:
+    return "/".join(("/status", *path))
+
+
+def _dropped(sent: Wanted, status: Any, *, is_built_in: bool) -> list[_Path]:
+    """What a reply lacks of what was sent. Defaults are no loss, nor are the empty values that Go leaves out."""
+
+    def missing(given: Any, stored: Any, path: _Path) -> Iterator[_Path]:
+        if stored is None:
+            if given is not None and (given or not is_built_in):
+                yield path
+        elif isinstance(given, dict):
+            for key, value in given.items():
+                yield from missing(value, dig(stored, key), (*path, key))
+        elif isinstance(given, list) and isinstance(stored, list):
+            for pair in zip(given, stored, strict=False):
+                yield from missing(*pair, (*path, "*"))
+
+    found = {*missing(sent.all_fields(), status or {}, ())}
+    by_type = {str(entry.get("type")): entry for entry in maps_in(dig(status, "conditions"))}
+    for entry in sent.entries():
+        found.update(missing(entry, by_type.get(entry["type"]), ("conditions", entry["type"])))
+    return sorted(found)
 
 
 def differing(status: Any, conditions: list[Condition], fields: Obj) -> list[str]:
@@ -128,6 +167,12 @@ class StatusKeeper:
     _content: bytes = b""  # what we last asked for, less the generation
     _is_watched: bool = False  # and the watch has shown nothing newer
     _catch_ups: int = 0  # writes in a row that moved only the generation
+    dropped: tuple[_Path, ...] = ()  # by the server, of what we last sent
+
+    @property
+    def status(self) -> Any:
+        """The newest that we know of."""
+        return orjson.loads(self._seen)[0] if self._seen else None
 
     def trust(self, owner: Obj, *, is_newest: bool) -> None:
         """Take a copy that a watch has just shown as current, which saves a read of each owner at start."""
@@ -158,7 +203,8 @@ class StatusKeeper:
     def _write_over(
         self, owners: OwnerClient, live: Obj, wanted: Wanted, spec: str, tests: list[Obj]
     ) -> bool:
-        has_subresource = owners.resource(live).has_status
+        resource = owners.resource(live)
+        has_subresource = resource.has_status
         if (due := self._due(wanted, spec, has_subresource)) is None:
             return False
         sent = due
@@ -166,10 +212,16 @@ class StatusKeeper:
             sent = due._replace(generation=due.generation + 1)
         reply = self._send(owners, live, sent, "status" if has_subresource else "", tests)
         status = (reply or live).get("status")
-        if not self._asked and (lost := status_patch(status, sent, "now")):
-            paths = sorted({step["path"] for step in lost if step["op"] != "test"})
-            advice = "declare these in the CRD's schema"
+        if not has_subresource and status == live.get("status") and status_patch(status, sent, "now"):
+            # Once a CRD has gained the subresource, the server ignores a status that is written without it.
+            owners.engine.discovery.forget(resource)
+            if owners.resource(live).has_status:
+                return self._write_over(owners, live, wanted, spec, tests)
+        lost = _dropped(sent, status, is_built_in=BUILT_IN_KINDS.of(*ref_of(live)[:2]).built_in)
+        if not set(lost) <= set(self.dropped):
+            paths, advice = list(map(pointer, lost)), "declare these in the CRD's schema"
             log("warning", "status.dropped", object=str(ref_of(live)), fields=paths, advice=advice)
+        self.dropped = tuple(lost)
         self._asked, self._stored = (due.digest(), sent.digest()), sent.part_of(status)
         content = _content(due, spec)
         self._content, self._catch_ups = content, self._catch_ups + 1 if content == self._content else 0

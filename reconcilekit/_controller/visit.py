@@ -1,6 +1,7 @@
 """One visit to one owner: call its function, reconcile its children, write its status."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,8 +17,9 @@ from reconcilekit._controller.conditions import (
     result_in,
 )
 from reconcilekit._controller.context import Context, Inputs, Wait
-from reconcilekit._controller.finalizer import BehindError, Finalizer, finalizer_of, released
+from reconcilekit._controller.finalizer import BehindError, Finalizer, finalizer_of, finalizers_on, released
 from reconcilekit._controller.functions import Caller, Functions, checked_status, contained
+from reconcilekit._controller.kept import release_kept
 from reconcilekit._controller.owner import (
     PAUSED,
     RELEASE_ANNOTATION,
@@ -29,6 +31,7 @@ from reconcilekit._controller.owner import (
     spec_digest,
 )
 from reconcilekit._controller.reads import Query, Reads
+from reconcilekit._controller.rivals import refuse_shared
 from reconcilekit._controller.status import Reporter
 from reconcilekit._controller.status_patch import differing
 from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError, RunawayError
@@ -39,7 +42,7 @@ from reconcilekit._objects.versions import Version, version_of
 from reconcilekit._plan.plan import ActionPlan, Result
 from reconcilekit._reconciler.gate import state_of
 from reconcilekit._reconciler.origins import new_origin
-from reconcilekit._reconciler.work import OwnerState
+from reconcilekit._reconciler.work import OwnerState, Request
 from reconcilekit._sets.marks import Scope
 
 
@@ -60,6 +63,7 @@ class _Visit:
     wait: Wait | None = None
     has_overrun: bool = False  # a function ran past `timeout`, so all that it stated is dropped
     has_run: bool = False  # whether a function ran to its end, or to a Wait
+    has_stated_all: bool = False  # the functions of a living owner all ran to their end
     conditions: list[Condition] = field(default_factory=list)  # from the `status` function
     fields: Obj = field(default_factory=dict)
 
@@ -71,8 +75,9 @@ class Visitor:
         children, settings = functions.children, functions.settings
         self._owners, self._reads, self._children, self._settings = owners, reads, children, settings
         self._reporter = Reporter(owners, settings.plan, settings.events)
-        self._finalizer = Finalizer(owners)
-        self._cleanup = Cleanup(owners, children, settings, self._finalizer, self._reporter)
+        self._finalizer = Finalizer(owners, functions.selector)
+        self._functions = functions
+        self._cleanup = Cleanup(owners, functions, self._finalizer, self._reporter)
         self.caller = Caller(functions)
         self._queries: set[Query] = set()
         self._origin = self._visited_origin = 0
@@ -85,6 +90,11 @@ class Visitor:
     def written_versions(self) -> set[Version]:
         """The owner's resourceVersions after our last writes to its finalizers and to its status."""
         return {self._finalizer.written_version, self._reporter.keeper.written_version}
+
+    @property
+    def dropped(self) -> list[str]:
+        """What the functions stated in the status, and the server did not store."""
+        return self._reporter.dropped
 
     def note(self, owner: Obj, *, is_new_input: bool) -> None:
         """Take in a copy from the watch, perhaps during a visit."""
@@ -134,12 +144,11 @@ class Visitor:
             if verify and input_digest(self._owners.read(owner)) != input_digest(owner):
                 raise BehindError
             if is_deleted:
-                outcome = self._cleanup.run(owner, partial(self._call, visit))
-            elif is_paused(owner):
-                outcome = waiting_on(owner, PAUSED)
+                outcome = self._cleanup.run(
+                    owner, partial(self._call, visit), partial(self._with_inputs, visit)
+                )
             else:
-                check_whole(is_cut)
-                outcome = self._reconcile(visit)
+                outcome = self._serve(visit, is_cut)
         except OwnerGoneError:
             raise
         except BehindError as error:
@@ -147,6 +156,31 @@ class Visitor:
         except BaseException as error:
             outcome = _logged("reconcile.failed", error)
         return Result(ActionPlan()) if outcome is None else self._conclude(visit, outcome)
+
+    def _serve(self, visit: _Visit, is_cut: bool) -> Result:
+        """For a living owner. Where no plan covers its whole set, `keep` on a child must work all the same."""
+        owner, engine = visit.owner, self._owners.engine
+        self._finalizer.take_over(owner)
+        if is_paused(owner):
+            release_kept(engine, owner)
+            return waiting_on(owner, PAUSED)
+        try:
+            check_whole(is_cut)
+            refuse_shared(self._functions, owner)
+            result = self._reconcile(visit)
+        except (AssessedError, InputError):
+            with suppress(
+                ReconcileKitError
+            ):  # the first error is the one to report, and brings another visit
+                release_kept(engine, owner)
+            raise
+        if visit.wait is not None:
+            release_kept(engine, owner)
+        return result
+
+    def _with_inputs(self, visit: _Visit, request: Request) -> Request:
+        version = ("read", self._origin) if visit.inputs.queries else request.input_version
+        return replace(request, input_version=version, origin=self._origin, is_echo=self._is_echo(visit))
 
     def _confirm(self, owner: Obj) -> None:
         """Other metadata is no reason to stop: a heartbeat may change it more often than the function can run."""
@@ -172,19 +206,17 @@ class Visitor:
         desired, wait = self._call(visit, self._children)
         if self._is_halted:
             raise BehindError
+        visit.has_stated_all = wait is None and not callable(settings.status)
         if retired := released(owner, manager):
             self._finalizer.remove(owner, retired)
-        request = childrens_request(engine, settings, owner, wait)
+        request = self._with_inputs(visit, childrens_request(engine, settings, owner, wait))
         request = replace(
             request,
             on_owner=self._finalizer.state(owner).scope,
             add_finalizer=partial(self._finalizer.add, owner, request.set),
-            input_version=("read", self._origin) if visit.inputs.queries else request.input_version,
             confirm_owner=partial(self._confirm, owner),
             was_reconciled=self._was_reconciled,
             may_create_unseen=True,
-            origin=self._origin,
-            is_echo=self._is_echo(visit),
         )
         result = engine.reconcile(desired, request) if desired or not wait else Result(ActionPlan())
         self._was_reconciled |= bool(desired)
@@ -198,6 +230,7 @@ class Visitor:
         result = waiting_on(owner, wait.message, result) if wait else result
         if callable(settings.status):
             visit.conditions, visit.fields = self.caller.status(settings.status, owner, result)
+            visit.has_stated_all = wait is None
         return result
 
     def _is_echo(self, visit: _Visit) -> bool:
@@ -211,9 +244,11 @@ class Visitor:
             conditions, fields = self._stated(visit)
         except (InputError, RunawayError) as error:
             conditions, fields, outcome = [], {}, _logged("reconcile.failed", error)
+            visit.has_stated_all = False
         try:
             try:
-                self._report(owner, outcome, _assessed(visit, outcome), conditions, fields)
+                found = _assessed(visit, outcome)
+                self._report(owner, outcome, found, conditions, fields, is_all=visit.has_stated_all)
             except ApiError as error:
                 if not (conditions or fields) or is_passing(error) or is_forbidden(error):
                     raise
@@ -250,6 +285,8 @@ class Visitor:
         found: Assessment,
         conditions: list[Condition],
         fields: Obj,
+        *,
+        is_all: bool = False,
     ) -> None:
         if self._settings.status is False:
             self._reporter.announce(owner, outcome, found, None)
@@ -260,7 +297,7 @@ class Visitor:
             owner, is_newest=self._noted_version in (version_of(owner), *self.written_versions)
         )
         self._reporter.keeper.origin = self._origin
-        self._reporter.report(owner, outcome, found, conditions, fields)
+        self._reporter.report_visit(owner, outcome, found, conditions, fields, is_all=is_all)
 
 
 def _is_halted(owner: Obj) -> bool:
@@ -272,8 +309,12 @@ def _assessed(visit: _Visit, outcome: Result | Exception) -> Assessment:
     if visit.wait is not None and not found.is_trouble:
         found = Assessment("Waiting", visit.wait.message)
     if "deletionTimestamp" in owner["metadata"]:
-        # Rule 10 of destruction: the status says what holds the owner, and names the way out.
-        way_out = f'To give up on the children, annotate it {RELEASE_ANNOTATION}="true"'
+        # The status says what holds the owner, and names the way out.
+        way_out = (
+            f'To give up on the children, annotate it {RELEASE_ANNOTATION}="true"'
+            if finalizers_on(owner)
+            else "If a finalizer's controller no longer runs, remove it from metadata.finalizers"
+        )
         reason = "Deleting" if found.reason == "Progressing" else found.reason
         return found._replace(reason=reason, message=f"{found.message}. {way_out}")
     return found._replace(reason="Paused") if is_paused(owner) and not found.is_trouble else found

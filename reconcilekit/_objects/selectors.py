@@ -51,6 +51,12 @@ class Selector:
     def keys(self) -> set[str]:
         return {term.key for term in self._terms}
 
+    @property
+    def canonical(self) -> list[tuple[str, bool, list[str]]]:
+        """The same for every spelling and order of the same terms."""
+        terms = set(self._terms)
+        return sorted((key, negated, sorted(values or ())) for key, values, negated in terms)
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(
             (key in labels and (values is None or labels[key] in values)) != negated

@@ -23,6 +23,7 @@ from reconcilekit._objects.text import clip
 SET_LABEL = "applyset.kubernetes.io/part-of"
 RECORD_LABEL = "applyset.kubernetes.io/id"
 MANAGER_LABEL = "reconcilekit/manager"
+FINALIZES_LABEL = "reconcilekit/finalizes"  # the same for an owner and its namesakes
 DIGEST_ANNOTATION = "reconcilekit/digest"
 MEMBER_ANNOTATION = "reconcilekit/member"
 ENTRIES_ANNOTATION = "reconcilekit/entries"
@@ -30,11 +31,15 @@ OWNER_ANNOTATION = "reconcilekit/owner-uid"
 GENERATED_ANNOTATION = "reconcilekit/generated"  # a Secret's generated keys that are no longer desired
 REPLACES_ANNOTATION = "reconcilekit/replaces"
 # On an owner, each followed by a hash of the manager's name.
-OWNER_MARKS = SCOPE_PREFIX, FINALIZED_PREFIX = ("reconcilekit/scope-", "reconcilekit/finalized-")
+OWNER_MARKS = SCOPE_PREFIX, FINALIZED_PREFIX, SELECTOR_PREFIX = (
+    "reconcilekit/scope-",
+    "reconcilekit/finalized-",
+    "reconcilekit/selector-",
+)
 _LONGEST_MANAGER = 120  # the server takes 128 bytes, and we add suffixes
 _NOT_IN_A_LABEL = re.compile("[^a-z0-9]")
 
-LABELS = (SET_LABEL, MANAGER_LABEL)
+LABELS = (SET_LABEL, MANAGER_LABEL, FINALIZES_LABEL)
 ANNOTATIONS = (
     *(DIGEST_ANNOTATION, MEMBER_ANNOTATION, ENTRIES_ANNOTATION),
     *(OWNER_ANNOTATION, GENERATED_ANNOTATION, REPLACES_ANNOTATION),
@@ -148,7 +153,10 @@ class ObjectSet:
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        return {SET_LABEL: self.id, MANAGER_LABEL: manager_mark(self.manager)}
+        labels = {SET_LABEL: self.id, MANAGER_LABEL: manager_mark(self.manager)}
+        if self.finalizes:
+            labels[FINALIZES_LABEL] = short_hash(orjson.dumps([*self.finalizes]))
+        return labels
 
     def __str__(self) -> str:
         return str(self.owner.ref if self.owner else ObjectRef("", "set", self.namespace, self.name))

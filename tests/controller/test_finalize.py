@@ -51,7 +51,7 @@ def test_children_stay_until_what_it_yields_is_ready_and_that_goes_last(
 
     other.patch(BACKUP, {"status": {"phase": "Succeeded"}}, subresource="status")
     eventually(lambda: other.get(owner) is None)
-    assert len(calls) == 1 and calls[0]
+    assert calls and all(calls)
     names = [r.name for r in audit.writes if r.verb == "delete" and not r.name.startswith("reconcilekit-")]
     assert names == ["data", "backup"]
     assert other.list("v1", "ConfigMap") == []
@@ -90,3 +90,38 @@ def test_it_waits_for_no_other_finalizer_and_is_not_run_again_after_a_restart(
     start(children, new_reconciler(), finalize=calls.append)
     eventually(lambda: other.get(owner) is None)
     assert len(calls) == 1 and other.get(config_map("data")) is None
+
+
+def test_what_it_stops_yielding_holds_nothing_up_and_what_it_kept_stays(start, new_owner, other):
+    def finalize(owner, ctx):
+        if ctx.get("v1", "ConfigMap", "server"):
+            yield from (BACKUP, rk.with_policy(config_map("archive"), keep=True))
+
+    server = other.create(config_map("server"))
+    start(children, finalize=finalize)
+    owner = deleted(other, await_reason(other, new_owner()), "Deleting")
+    other.delete(server)
+    eventually(lambda: other.get(owner) is None)
+    assert other.get(BACKUP) is None and other.get(config_map("archive"))
+
+
+@pytest.mark.parametrize("is_labelled", [True, False], ids=["now", "as 0.2.0 stored it"])
+def test_a_namesakes_backup_is_taken(start, new_owner, other, is_labelled):
+    start(children, finalize=lambda _: [rk.with_policy(config_map("archive"), keep=True)])
+    for _ in range(2):
+        other.delete(owner := await_reason(other, new_owner()))
+        eventually(lambda: other.get(owner) is None)
+        if not is_labelled:
+            other.patch(config_map("archive"), {"metadata": {"labels": {"reconcilekit/finalizes": None}}})
+    assert other.get(config_map("archive"))
+
+
+def test_another_owners_backup_is_not_overwritten(start, new_owner, other):
+    def finalize(owner):
+        yield rk.with_policy(config_map("archive", of=owner["metadata"]["name"]), keep=True)
+
+    start(children, finalize=finalize)
+    other.delete(first := await_reason(other, new_owner("first")))
+    eventually(lambda: other.get(first) is None)
+    deleted(other, await_reason(other, new_owner("second")), "NotOwned")
+    assert other.get(config_map("archive"))["data"] == {"of": "first"}

@@ -8,6 +8,7 @@ import pytest
 
 import reconcilekit as rk
 import reconcilekit.kopf
+from reconcilekit._controller.loop import Loop
 from tests.shops import await_reason, conditions, install_kind, installed
 from tests.support import config_map, crd, eventually, manifest
 
@@ -137,3 +138,50 @@ def test_a_function_reads_waits_and_finalizes_under_kopf(run_kopf, reconciler, n
         other.delete(await_reason(other, owner))
         eventually(lambda: other.get(owner) is None)
     assert finalized == [{"colour": "green"}] and other.get(config_map("copy")) is None
+
+
+def test_an_owner_whose_deletion_kopf_missed_is_forgotten(
+    run_kopf, reconciler, new_owner, other, monkeypatch
+):
+    take, forget, forgotten = reconcilekit.kopf._Operator.take, Loop.forget, []
+
+    async def deaf(self, event, **_):
+        if event["type"] != "DELETED":
+            await take(self, event)
+
+    monkeypatch.setattr(reconcilekit.kopf._Operator, "take", deaf)
+    monkeypatch.setattr(
+        Loop, "forget", lambda self, ref, uid=None: forgotten.append(uid) or forget(self, ref, uid)
+    )
+
+    def shop(_):
+        yield config_map("yielded")
+        return [config_map("returned")]
+
+    def register(registry):
+        reconcilekit.kopf.children(*install_kind(other), reconciler=reconciler, registry=registry)(shop)
+
+    with run_kopf(register, standalone=True):
+        owner = await_reason(other, new_owner())
+        assert other.get(config_map("returned"))
+        other.delete(owner)
+        eventually(lambda: owner["metadata"]["uid"] in forgotten)
+
+
+def test_an_owner_that_left_the_selector_can_be_deleted_under_kopf(run_kopf, reconciler, new_owner, other):
+    finalized = []
+
+    def register(registry):
+        options = {
+            "reconciler": reconciler,
+            "registry": registry,
+            "selector": "!left",
+            "finalize": finalized.append,
+        }
+        reconcilekit.kopf.children(*install_kind(other), **options)(lambda _: [config_map()])
+
+    with run_kopf(register, standalone=True):
+        owner = other.patch(await_reason(other, new_owner()), {"metadata": {"labels": {"left": "yes"}}})
+        other.delete(owner)
+        eventually(lambda: other.get(owner) is None)
+    assert finalized
