@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import os
+import pickle
 import secrets
 import subprocess
 import sys
@@ -219,16 +220,34 @@ class _Checks:
 
     def _check_hash_seeds(self) -> None:
         __tracebackhide__ = True
-        function = self._functions.children
+        function = given = self._functions.children
+        while isinstance(function, partial):
+            function = function.func
         name = getattr(function, "__name__", "")
         namespace = getattr(inspect.unwrap(function), "__globals__", {})
+        unchecked = f"{name} cannot be imported in another process, so hash seeds are not checked"
         if (
             namespace.get(name) is not function
             or namespace.get("__name__") == "__main__"
             or not namespace.get("__file__")
         ):
+            if given is not function:
+                warnings.warn(unchecked, stacklevel=4)
             return
-        order = {"file": namespace["__file__"], "name": name, "path": sys.path, "owners": self._live}
+        try:
+            bound = pickle.dumps(_bound_arguments(given)).hex()
+        except (pickle.PicklingError, TypeError, AttributeError):
+            warnings.warn(
+                f"the arguments of {name} cannot be pickled, so hash seeds are not checked", stacklevel=4
+            )
+            return
+        order = {
+            "file": namespace["__file__"],
+            "name": name,
+            "bound": bound,
+            "path": sys.path,
+            "owners": self._live,
+        }
         order |= {"namespace": self._rehearsal.credentials.namespace, "kopf": "kopf" in sys.modules}
         environment = os.environ | {"KUBECONFIG": str(self._plane.kubeconfig)}
 
@@ -242,9 +261,7 @@ class _Checks:
 
         first, *others = map_parallel(under, _HASH_SEEDS, os.cpu_count() or 1)
         if first is None:
-            warnings.warn(
-                f"{name} cannot be imported in another process, so hash seeds are not checked", stacklevel=4
-            )
+            warnings.warn(unchecked, stacklevel=4)
         for other in filter(None, others if first else ()):
             for version, pair in enumerate(zip(first, other, strict=True)):
                 with self._step(f"in version {version + 1}"):
@@ -268,6 +285,13 @@ class _Checks:
                 continue
             found[ref] = _comparable(live, desired.get(ref, live), rehearsal, owner)
         return found
+
+
+def _bound_arguments(function: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if not isinstance(function, partial):
+        return (), {}
+    arguments, keywords = _bound_arguments(function.func)
+    return (*arguments, *function.args), keywords | function.keywords
 
 
 def _moving(before: int | None, after: int | None) -> str:
@@ -324,6 +348,9 @@ def print_children() -> None:
     load_safely(may_use_kopf=order["kopf"])  # it imports slowly
     with redirect_stdout(sys.stderr), closing(EventLoop()) as event_loop:
         function = getattr(import_file(Path(order["file"])), order["name"])
+        arguments, keywords = pickle.loads(bytes.fromhex(order["bound"]))
+        if arguments or keywords:
+            function = partial(function, *arguments, **keywords)
         functions = Functions(function, Settings(bridge=partial(call_sync_or_async, event_loop.loop)))
         credentials, found = in_namespace(Credentials.default(), order["namespace"]), []
         with Reconciler(credentials, manager="assert-converges", cache=False) as reconciler:

@@ -201,6 +201,9 @@ class Rehearsal:
                     except OwnerGoneError:
                         continue
                     pause()
+                    if visitor.dropped:
+                        dropped = ", ".join(visitor.dropped)
+                        raise StepFailed(f"the server drops {dropped}. Declare these in the CRD's schema")
                     failures = failures + 1 if isinstance(outcome, Exception) else 0
                     if isinstance(outcome, Exception) and failures == _FAILURES_AT_MOST:
                         raise StepFailed(described(outcome))
