@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Sequence
 
 from reconcilekit._objects.errors import ClosedError
 
@@ -54,3 +55,23 @@ class Fence:
 
     def _has_expired(self) -> bool:
         return self._deadline is not None and now() >= self._deadline
+
+
+class Fences:
+    """A process writes only while the fence of each of its Leases is open, and until it shuts down."""
+
+    def __init__(self, of_leases: Sequence[Fence]) -> None:
+        self._own = Fence()
+        self._own.open_until(float("inf"))
+        self._all = [*of_leases, self._own]
+
+    def close(self) -> None:
+        self._own.close()
+
+    @property
+    def has_expired(self) -> bool:
+        return any(fence.has_expired for fence in self._all)
+
+    def check(self, method: str, target: str) -> None:
+        for fence in self._all:
+            fence.check(method, target)

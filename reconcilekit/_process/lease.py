@@ -28,7 +28,7 @@ class Lease:
     """One thread runs `keep`, which moves the fence's deadline. A request that hangs therefore cannot extend it."""
 
     def __init__(self, credentials: Credentials, name: str, duration: float, fence: Fence) -> None:
-        self._namespace, self._name, self._fence = credentials.namespace, name, fence
+        self._namespace, self._name, self.fence = credentials.namespace, name, fence
         self._duration = duration
         self.renew_deadline, self.retry_period = duration * 10 / 15, duration * 2 / 15
         # A host name alone would be shared with the container's previous run, and with pods on the host's network.
@@ -51,10 +51,10 @@ class Lease:
         guards.exempt.set(True)
         requeueing.set(True)  # this loop is the retry
         try:
-            while not (self._ended.is_set() or self._fence.has_expired):
+            while not (self._ended.is_set() or self.fence.has_expired):
                 began = now()
                 self._acquire_or_renew()
-                share = 1 if self._fence.has_opened else random.uniform(*_STANDBY_JITTER)
+                share = 1 if self.fence.has_opened else random.uniform(*_STANDBY_JITTER)
                 self._ended.wait(max(began + self.retry_period * share - now(), 0))
             if self._releases and self._may_hold:
                 self._release()
@@ -75,8 +75,8 @@ class Lease:
             if self._holder == self.identity and self._live is not None and self._claim():
                 return
             self._read()
-            if self._holder != self.identity and self._fence.has_opened:
-                self._fence.expire()
+            if self._holder != self.identity and self.fence.has_opened:
+                self.fence.expire()
             elif self._holder in ("", self.identity) or self._has_run_out():
                 self._claim()
         except _UnusableError as unusable:
@@ -89,7 +89,7 @@ class Lease:
         return bool(now() >= self._changed_at + (self._spec.get("leaseDurationSeconds") or 0))
 
     def _claim(self) -> bool:
-        if self._ended.is_set() or self._fence.has_expired:
+        if self._ended.is_set() or self.fence.has_expired:
             return False
         began, stamp = now(), _timestamp()  # a standby may start counting before our reply arrives
         spec = {"leaseDurationSeconds": math.ceil(self._duration), "renewTime": stamp}
@@ -100,7 +100,7 @@ class Lease:
         if not self._write(spec):
             return False
         if now() < began + self.renew_deadline:  # a standby whose claim took too long renews before it leads
-            self._fence.open_until(began + self.renew_deadline)
+            self.fence.open_until(began + self.renew_deadline)
         return True
 
     def _release(self) -> None:
@@ -154,7 +154,9 @@ class Lease:
                 raise
             if is_forbidden(error):
                 needed = f"The Lease {self} needs the permission to {verb} leases in {LEASES.group}"
-                error.args = (f"{needed}: {error}",)
+                rule = f"{{apiGroups: [{LEASES.group}], resources: [leases], verbs: [{', '.join(_METHODS)}]}}"
+                advice = f"Add the rule {rule} to a Role in {self._namespace}, or pass lease=False"
+                error.args = (f"{needed}: {error}. {advice}",)
             # A refusal of what has worked may pass: a server that has just started refuses everyone for a moment.
             if is_rejected(error) and verb not in self._allowed:
                 raise _UnusableError(error) from None

@@ -1,25 +1,26 @@
 """`rk.run`: stand by, lead, and shut down in an order that never leaves two writers."""
 
 import contextvars
-import math
 import re
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from reconcilekit._api.errors import is_rejected
 from reconcilekit._controller.context import checked_seconds
-from reconcilekit._controller.controller import Controller, Runtime, is_disarmed, runtime_of
+from reconcilekit._controller.controller import Controller, Runtime, is_disarmed, lead, runtime_of
 from reconcilekit._controller.loop import HUNG_AFTER, SHUTDOWN_SECONDS
+from reconcilekit._controller.owner import digest
 from reconcilekit._http import guards
 from reconcilekit._objects.errors import CredentialsError, InputError, ReconcileKitError
-from reconcilekit._process.fence import Fence
+from reconcilekit._process.fence import Fence, Fences
 from reconcilekit._process.lease import Lease
 from reconcilekit._process.probes import serving
-from reconcilekit._reconciler.reconciler import engine_of
+from reconcilekit._reconciler.reconciler import credentials_of, engine_of
+from reconcilekit._sets.marks import readable_name
 from reconcilekit._telemetry import log, measure
 from reconcilekit._waiting import CANCEL_SECONDS
 from reconcilekit.aio._bridge import EventLoop
@@ -39,7 +40,7 @@ _running = threading.Lock()
 
 def run(
     *controllers: "Controller | aio.Controller",
-    lease: str | None = None,
+    lease: str | Literal[False] | None = None,
     lease_duration: float = 15,
     host: str = "",
     port: int | None = None,
@@ -50,6 +51,8 @@ def run(
     handles no signal, and a lost Lease is a ReconcileKitError.
 
     lease: the name of a Lease in the namespace of the first controller's credentials. Only its holder works.
+        By default each controller has one, named for its manager, kind, namespace and selector, and the process
+        works while it holds them all. False takes none.
     lease_duration: seconds until a standby takes over from a leader that has fallen silent.
     host, port: where to serve /healthz, /readyz and /metrics. Without `port` nothing listens.
     """
@@ -63,7 +66,7 @@ def run(
         raise InputError("controllers: this process is in `run` already. Give them all to one call")
     with ExitStack() as stack:
         stack.callback(_running.release)
-        process = _Process(runtimes, lease, lease_duration)
+        process = _Process(runtimes, _lease_names(runtimes, lease), lease_duration)
         stack.enter_context(_catching_signals(process.signals))
         if port is not None:
             checks = {"/healthz": process.why_unhealthy, "/readyz": process.why_unready}
@@ -78,8 +81,14 @@ def _check_arguments(
         raise InputError("controllers: give at least one Controller")
     if len(set(runtimes)) < len(runtimes):
         raise InputError("controllers: the same Controller is given twice")
-    if lease is not None and not (isinstance(lease, str) and _DNS_SUBDOMAIN.fullmatch(lease)):
-        raise InputError("lease: must be a name of at most 253 lower-case letters, digits, '-' and '.'")
+    if (
+        lease is not None
+        and lease is not False
+        and not (isinstance(lease, str) and _DNS_SUBDOMAIN.fullmatch(lease))
+    ):
+        raise InputError(
+            "lease: must be False, or a name of at most 253 lower-case letters, digits, '-' and '.'"
+        )
     if not 1 <= checked_seconds("lease_duration", duration) <= _LONGEST_LEASE:
         raise InputError(f"lease_duration: must be from 1 to {_LONGEST_LEASE} seconds")
     if not isinstance(host, str):
@@ -88,23 +97,44 @@ def _check_arguments(
         raise InputError("port: must be a whole number from 0 to 65535")
 
 
+def _lease_names(runtimes: Sequence[Runtime], lease: str | Literal[False] | None) -> list[str]:
+    """One for each controller, so that a release which adds, drops or reorders controllers still meets the last one.
+
+    They are sorted and taken in turn, so two processes never wait for each other. Nothing that a release may change
+    without changing its owners is in a name: not the API version, nor how the selector is spelt.
+    """
+    if lease is not None:
+        return [lease] if lease else []
+    names, home = set(), credentials_of(runtimes[0].reconciler).host
+    for each in runtimes:
+        manager, host, loop = each.reconciler.manager, credentials_of(each.reconciler).host, each.loop
+        owners = [
+            loop.group,
+            loop.kind,
+            each.namespace,
+            each.selector.canonical,
+            "" if host == home else host,
+        ]
+        names.add(readable_name(f"{manager}-{loop.kind}", digest([manager, *owners]).hex()[:10]))
+    return sorted(names)
+
+
 class _Process:
     """The calling thread decides, and never waits for the network: other threads do that."""
 
-    def __init__(self, runtimes: Sequence[Runtime], lease: str | None, duration: float) -> None:
-        self._runtimes, self._fence = runtimes, Fence()
+    def __init__(self, runtimes: Sequence[Runtime], leases: Sequence[str], duration: float) -> None:
+        self._runtimes = runtimes
         credentials = engine_of(runtimes[0].reconciler).api.credentials
-        self._lease = None if lease is None else Lease(credentials, lease, duration, self._fence)
+        self._leases = [Lease(credentials, name, duration, Fence()) for name in leases]
+        self._fence = Fences([lease.fence for lease in self._leases])
         self.signals: list[int] = []
         self._failure: BaseException | None = None
-        self._election: threading.Thread | None = None
+        self._elections: dict[Lease, threading.Thread] = {}
         self._event_loop: EventLoop | None = None
         self._refused_since: dict[Runtime, float] = {}
         self._is_leading = self._is_lost = self._is_ending = False
 
     def run(self) -> None:
-        if self._lease is None:
-            self._fence.open_until(math.inf)
         guards.add_guard(self._fence.check)
         try:
             with guards.guarding(self._fence.check):  # a visit that outlasts this call keeps the fence
@@ -112,12 +142,13 @@ class _Process:
         finally:
             self._shut_down()
             # After a signal or a lost Lease the process is about to exit, and another may lead already.
-            if not (self._lease and (self.signals or self._is_lost)):
+            if not (self._leases and (self.signals or self._is_lost)):
                 guards.remove_guard(self._fence.check)
         for failure in filter(None, (self._failure, *(runtime.failure for runtime in self._runtimes))):
             raise failure
         if self._is_lost:
-            message = f"This process has lost the Lease {self._lease}, and must start afresh."
+            lost = next(lease for lease in self._leases if lease.fence.has_expired)
+            message = f"This process has lost the Lease {lost}, and must start afresh."
             raise SystemExit(message) if _is_main_thread() else ReconcileKitError(message)
 
     def why_unhealthy(self) -> str | None:
@@ -149,17 +180,20 @@ class _Process:
         # A replica that cannot see its owners must not keep the Lease from one that can.
         if not self._work_until(lambda: all(runtime.has_listed for runtime in self._runtimes)):
             return
-        if self._lease is not None:
-            log("info", "lease.waiting", lease=str(self._lease), identity=self._lease.identity)
-            self._election = self._spawn("lease", self._lease.keep)
-            if not self._work_until(lambda: self._fence.has_opened):
-                return
-            log("info", "lease.acquired", lease=str(self._lease), identity=self._lease.identity)
+        if not all(map(self._acquire, self._leases)):
+            return
         self._is_leading = True
         measure("leader", +1)
-        for runtime in self._runtimes:
-            runtime.loop.lead()
+        lead(self._runtimes)
         self._work_until(lambda: False)
+
+    def _acquire(self, lease: Lease) -> bool:
+        log("info", "lease.waiting", lease=str(lease), identity=lease.identity)
+        self._elections[lease] = self._spawn("lease", lease.keep)
+        if not self._work_until(lambda: lease.fence.has_opened):
+            return False
+        log("info", "lease.acquired", lease=str(lease), identity=lease.identity)
+        return True
 
     def _work_until(self, is_done: Callable[[], bool]) -> bool:
         """False if the process must end first."""
@@ -193,8 +227,8 @@ class _Process:
             runtime.stop()
         if self._is_leading:
             measure("leader", -1)
-        if self._lease is not None and self._election is not None:
-            self._leave_election(self._lease, self._election)
+        if self._elections:
+            self._leave_elections()
         self._linger(self._is_idle, CANCEL_SECONDS)
         for runtime in self._runtimes:
             if runtime.loop.is_idle:
@@ -204,19 +238,24 @@ class _Process:
         if self._event_loop is not None:
             self._event_loop.close()
 
-    def _leave_election(self, lease: Lease, election: threading.Thread) -> None:
+    def _leave_elections(self) -> None:
         if self._is_lost:
-            lease.end(release=False)
-            log("error", "lease.lost", lease=str(lease))
+            for lease in self._elections:
+                lease.end(release=False)
+                if lease.fence.has_expired:
+                    log("error", "lease.lost", lease=str(lease))
             return
         self._linger(lambda: not guards.is_write_under_way(), _REPLY_SECONDS)
         # A successor must not begin while a write of ours may still arrive. It then waits for the Lease to run out.
         is_in_flight = self._is_leading and guards.is_write_in_flight()
-        lease.end(release=not is_in_flight)
-        if is_in_flight:
-            log("warning", "lease.kept", lease=str(lease))
-        else:
-            election.join(CANCEL_SECONDS if self._is_hurried else _RELEASE_SECONDS)
+        for lease in self._elections:
+            lease.end(release=not is_in_flight)
+        deadline = time.monotonic() + (CANCEL_SECONDS if self._is_hurried else _RELEASE_SECONDS)
+        for lease, election in self._elections.items():
+            if is_in_flight:
+                log("warning", "lease.kept", lease=str(lease))
+            else:
+                election.join(max(deadline - time.monotonic(), 0))
 
     def _linger(self, is_done: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -141,8 +141,34 @@ def test_a_missing_permission_is_named(plane, other, namespace, new_controller, 
     config = plane.kubeconfig_for(user, groups=())
     config["contexts"][0]["context"]["namespace"] = namespace
     controller = new_controller(using=new_reconciler(using=rk.Credentials.from_kubeconfig(config)))
-    with pytest.raises(rk.ApiError, match=f"permission to {missing} leases in coordination.k8s.io"):
-        rk.run(controller, lease="operator", lease_duration=3)
+    with pytest.raises(rk.ApiError, match=f"permission to {missing} leases in coordination.k8s.io") as raised:
+        rk.run(controller, lease_duration=3)
+    assert "{apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}" in str(
+        raised.value
+    )
+
+
+def test_releases_share_a_default_lease_and_shards_do_not(reconciler, running, other, namespace, logs):
+    def controller(selector, shape="keyed"):
+        return rk.Controller(
+            reconciler, *install_kind(other, shape), children, namespace=namespace, selector=selector
+        )
+
+    def leases_of(*controllers, **options):
+        logs.clear()
+        outcome = running(*controllers, **options)
+        said(logs, "controller.started")
+        held = [
+            each for each in other.list("coordination.k8s.io/v1", "Lease") if each["spec"]["holderIdentity"]
+        ]
+        controllers[0].stop()
+        outcome.result(30)
+        return {each["metadata"]["name"] for each in held}
+
+    first = leases_of(controller("shard=a,tier"))
+    assert first < leases_of(controller("shard=a,tier", "atomic"), controller("tier, shard in (a)"))
+    assert len(first) == 1 and len(first | leases_of(controller("shard=b,tier"))) == 2
+    assert leases_of(controller("shard=a,tier"), lease=False) == set()
 
 
 def test_a_foreign_holder_is_judged_by_our_clock_and_its_duration(
