@@ -158,7 +158,9 @@ class Reporter:
     ) -> None:
         """`is_all` says that the functions ran to their end, so a condition that they left out is to be removed."""
         stated = frozenset(condition.type for condition in conditions) - _OUR_CONDITIONS
-        if "deletionTimestamp" in owner["metadata"] or not (stated or is_all):
+        # With ConfigMaps as owners, one that we made for a kind that has no status would be an owner in its turn.
+        has_no_status = _is_built_in(owner) and not self._owners.resource(owner).has_status
+        if "deletionTimestamp" in owner["metadata"] or has_no_status or not (stated or is_all):
             self.report(owner, outcome, found, conditions, fields)
             return
         ours = self._stated.recall(owner, _types_in(owner.get("status")) - _OUR_CONDITIONS) | stated
