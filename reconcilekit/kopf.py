@@ -141,6 +141,7 @@ class _Operator:
                 log("info", "controller.paused", kind=self.kind)
                 await self._paused.wait_for(False)
                 begin_work(self._functions, self._reach)
+                self._loop.refresh()
                 log("info", "controller.resumed", kind=self.kind)
             await asyncio.Event().wait()
         finally:  # kopf skips the clean-up handlers when it is cancelled itself

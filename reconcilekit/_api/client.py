@@ -1,7 +1,7 @@
 """The Kubernetes verbs, on plain dicts, with timeouts and bounded retries."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from reconcilekit._api import wire
 from reconcilekit._api.errors import error_from_reply, is_not_found, is_passing
 from reconcilekit._api.wire import Resource
+from reconcilekit._api.writes import Written, written_by
 from reconcilekit._auth.credentials import Credentials
 from reconcilekit._http.transport import COMPRESSED, Stream
 from reconcilekit._objects.errors import ApiError, InputError, UnreachableError
@@ -46,6 +47,7 @@ class Api:
         self.timeout = timeout
         self._pool = pool or ClientPool(timeout=timeout)
         self._owns_pool = pool is None
+        self.write_listeners: list[Callable[[Written], None]] = []  # called after each write, failed or not
 
     def close(self) -> None:
         if self._owns_pool:
@@ -62,6 +64,25 @@ class Api:
         accept: str = JSON,
     ) -> Obj:
         """Passing faults are retried, so a write must be one that is safe to repeat."""
+        reply = None
+        try:
+            reply = self._retried(method, path, query, body, content_type, accept)
+            return reply
+        finally:
+            if method != "GET" and self.write_listeners and not (query or {}).get("dryRun"):
+                written = written_by(method, path, body, reply)
+                for listener in tuple(self.write_listeners):
+                    listener(written)
+
+    def _retried(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any] | None,
+        body: Any,
+        content_type: str,
+        accept: str,
+    ) -> Obj:
         target = wire.target(path, query)
         headers = {"Accept": accept} | (COMPRESSED if body is None else {"Content-Type": content_type})
         encoded = None if body is None else wire.encode(body, content_type)

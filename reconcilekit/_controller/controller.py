@@ -10,6 +10,7 @@ from functools import partial
 from math import inf
 from typing import Any, Self, Unpack
 
+from reconcilekit._controller.bookkeeping import is_bookkeeping
 from reconcilekit._controller.functions import Functions
 from reconcilekit._controller.leavers import Leavers
 from reconcilekit._controller.loop import Loop
@@ -128,7 +129,12 @@ class Runtime:
     @property
     def has_listed(self) -> bool:
         """Whether the loop has been offered every owner."""
-        return self._machine is not None and bool(self._machine.position)
+        return self._machine is not None and self._machine.has_listed
+
+    @property
+    def is_refreshed(self) -> bool:
+        """Whether the loop has been offered every owner since `refresh`."""
+        return self._machine is not None and self._machine.is_refreshed
 
     @property
     def watch_error(self) -> ReconcileKitError | None:
@@ -158,9 +164,12 @@ class Runtime:
         resource, query = engine.discovery.require(*self.type), {"labelSelector": self.selector.text}
         with self._lock:
             self.require_unused()
-            self._machine = machine = WatchMachine(engine.api, resource, self.namespace, query, patience=inf)
+            # With `on_list`, each list offers every owner, so that the loop sees if a write of ours was undone.
+            self._machine = machine = WatchMachine(
+                engine.api, resource, self.namespace, query, patience=inf, on_list=lambda: None
+            )
             if not self._stopped:
-                self.loop.start(on_closed=self.stop)
+                self.loop.start(on_closed=self.stop, is_behind=lambda: machine.error is not None)
                 watches: list[Callable[[], None]] = [partial(self._watch, machine)]
                 if self.selector.text:
                     self._leavers = Leavers(engine, resource, self.namespace, self.functions, self.loop)
@@ -172,6 +181,12 @@ class Runtime:
                     )
                     thread.start()
                     self._threads.append(thread)
+
+    def refresh(self) -> None:
+        """List the owners and the caches again. A standby's watches may be behind without knowing it."""
+        if self._machine is not None and not self._stopped:
+            self._machine.refresh()
+            self.loop.refresh()
 
     def stop(self) -> None:
         with self._lock:
@@ -205,7 +220,8 @@ class Runtime:
             if is_elsewhere
             else engine.api.pages(resource, namespace or self.namespace, self.selector.text)
         )
-        return survey(engine, self.functions, itertools.chain.from_iterable(pages), progress)
+        owners = itertools.filterfalse(is_bookkeeping, itertools.chain.from_iterable(pages))
+        return survey(engine, self.functions, owners, progress)
 
     def _watch(self, machine: WatchMachine) -> None:
         leavers = self._leavers

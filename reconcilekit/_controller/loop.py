@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, as_offer
 from reconcilekit._controller.queue import Urgency, WorkQueue
 from reconcilekit._controller.reads import Reads
 from reconcilekit._controller.visit import Visited, Visitor
-from reconcilekit._objects.errors import ClosedError
+from reconcilekit._objects.errors import ClosedError, RunawayError
 from reconcilekit._objects.identity import ObjectRef, group_of, ref_of
 from reconcilekit._objects.limits import was_cut
 from reconcilekit._objects.paths import Obj, dig
@@ -30,6 +30,7 @@ from reconcilekit._objects.plain import packed
 from reconcilekit._objects.text import inert
 from reconcilekit._objects.versions import Version, is_newer, version_of
 from reconcilekit._plan.plan import Result
+from reconcilekit._reconciler.origins import new_origin, origin_of_change
 from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._telemetry import bound, log, measure
 from reconcilekit._waiting import among_workers, backoff, cancellation
@@ -58,6 +59,8 @@ class _Tracked:
     known_versions: tuple[Version, ...] = ()  # the last that we have visited, and written ourselves
     visited_since: float | None = None  # while a visit is under way
     verify: bool = False  # the next visit first checks our copy of the owner against the server
+    has_cause: bool = False  # the next visit answers a change or a hold, and does not come by the clock
+    has_echo: bool = False  # the present visit has changed something that its function reads
     went_back: bool = False  # a list showed an older version than we knew, as after a restore of etcd
     has_hung: bool = False  # in this visit, and that has been reported
     has_timed_out: bool = False  # likewise
@@ -105,6 +108,7 @@ class Loop:
     def refresh(self) -> None:
         """Trust no cache until it has listed again: another process has led, and our watches may be behind."""
         self._owners.engine.cache.refresh()
+        self._reads.refresh()
 
     def drain(self) -> None:
         """Let the visits under way end, and begin no other."""
@@ -169,6 +173,7 @@ class Loop:
             if tracked.input != stated:
                 urgency = Urgency.EDITED if tracked.input else _first_urgency(owner, is_listed)
                 tracked.input, tracked.failures, tracked.polls, tracked.rewrites = stated, 0, 0, 0
+                tracked.has_cause = True
                 self._queue.add(ref, 0, urgency)
             elif not self._is_leading and _is_reported(owner):  # the leader has served the last edit
                 self._queue.discard(ref)
@@ -190,15 +195,34 @@ class Loop:
             for ref in list(self._tracked):
                 self.forget(ref)
 
-    def enqueue(self, ref: ObjectRef, *, verify: bool = False) -> bool:
+    def enqueue(self, ref: ObjectRef, *, verify: bool = False, origin: int = 0) -> bool:
+        """Without an `origin`, the reason for the visit lies outside all that we write."""
         with self._lock:
             if (tracked := self._tracked.get(ref)) is not None:
                 tracked.verify |= verify
+                tracked.has_cause = True
+                tracked.visitor.causes.note_prompt(origin or new_origin())
                 self._queue.add(ref, 0, Urgency.DRIFTED)
         return tracked is not None
 
-    def _wake(self, ref: ObjectRef) -> None:
-        """Something that the owner's function read has changed. A burst of changes is one visit."""
+    def _wake(self, origins: Mapping[ObjectRef, int]) -> None:
+        """Something that these owners' functions read has changed.
+
+        An echo of a visit that failed, such as its report in the status, does not cut the back-off short.
+        """
+        with self._lock:
+            for ref, origin in origins.items():
+                if (tracked := self._tracked.get(ref)) is None:
+                    continue
+                is_echo = origin == tracked.visitor.causes.origin
+                if is_echo and tracked.visited_since is not None:
+                    tracked.has_echo = True
+                elif not (is_echo and tracked.failures):
+                    self._follow_reads(ref, tracked)
+
+    def _follow_reads(self, ref: ObjectRef, tracked: _Tracked) -> None:
+        """A burst of changes is one visit."""
+        tracked.has_cause = True
         self._queue.add(ref, _BURST_SECONDS, Urgency.DRIFTED)
 
     def _follow_others(self, ref: ObjectRef, tracked: _Tracked) -> None:
@@ -219,7 +243,9 @@ class Loop:
             notice = self._notices.get(timeout=min(HUNG_AFTER, self._settings.timeout or HUNG_AFTER) / 10)
             if notice is not None and notice.owner is not None:
                 # A child may have vanished because its owner did, which our copy need not show yet.
-                self.enqueue(notice.owner, verify=notice.drifted and self._may_tell_of_a_loss(notice))
+                verify = notice.drifted and self._may_tell_of_a_loss(notice)
+                origin = max((origin_of_change(each, time.monotonic()) for each in notice.objects), default=0)
+                self.enqueue(notice.owner, verify=verify, origin=origin)
             with suppress(RuntimeError):  # no thread can be started now, so try again later
                 self._replace_hung_workers()
         was_stopped = self._stopped
@@ -315,7 +341,9 @@ class Loop:
             body, written = tracked.body, tracked.visitor.written_versions
             verify, tracked.verify = tracked.verify or self._is_behind(), False
             tracked.known_versions, tracked.visited_since = (tracked.version,), time.monotonic()
-            tracked.has_hung = tracked.has_timed_out = False
+            if not tracked.has_cause:
+                tracked.visitor.causes.note_prompt(new_origin())
+            tracked.has_cause = tracked.has_echo = tracked.has_hung = tracked.has_timed_out = False
             self._visits[threading.current_thread()] = ref, tracked
         cancellation.set(tracked.cancelled)
         try:
@@ -342,6 +370,10 @@ class Loop:
                 ref, min(delay, visited.revisit) if visited.revisit and not tracked.failures else delay
             )
             self._follow_others(ref, tracked)
+            if tracked.has_echo and not tracked.failures:
+                self._follow_reads(ref, tracked)
+            # The end of the breaker's hold brings no news. If it counted as such, the loop would start afresh.
+            tracked.has_cause |= any(isinstance(error, RunawayError) for error in _errors_in(outcome))
 
     def _notices_will_tell(self, ref: ObjectRef, result: Result) -> bool:
         """Whether all that the set waits for is its owner, or objects that the cache watches."""
@@ -382,10 +414,16 @@ def _is_reported(owner: Obj) -> bool:
     return observed == metadata.get("generation") and "deletionTimestamp" not in metadata
 
 
+def _errors_in(outcome: Result | Exception) -> list[Exception | None]:
+    if not isinstance(outcome, Exception):
+        return []
+    result = result_in(outcome)
+    return [failure.error for failure in result.failures] if result and result.failures else [outcome]
+
+
 def _retry_delay(outcome: Exception, failures: int) -> float:
     """Back off, or come back when a hold ends. A Retry-After only ever makes the wait longer."""
-    result = result_in(outcome)
-    errors = [failure.error for failure in result.failures] if result and result.failures else [outcome]
+    errors = _errors_in(outcome)
     usual = backoff(failures - 1, FIRST_RETRY, LONGEST_RETRY, jitter=_JITTER)
     soonest = min((is_timed(error) and retry_after(error)) or usual for error in errors)
     floor = max((retry_after(error) for error in errors if not is_timed(error)), default=0)

@@ -1,14 +1,16 @@
 """The reads of an operator's functions: cached while a watch vouches for them, and waking the owners that asked.
 
 We remember the query, not its result, so that an object which does not exist yet still wakes its owner. The watch
-carries metadata only and starts from now, so objects that nobody reads cost no memory.
+carries metadata only and starts from now, so objects that nobody reads cost no memory. Our own writes do not wait
+for the watch: they outdate the results that they touch at once.
 """
 
 import itertools
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from math import inf
@@ -17,6 +19,7 @@ from typing import NamedTuple
 from reconcilekit._api.client import METADATA, Api
 from reconcilekit._api.errors import is_missing_object
 from reconcilekit._api.wire import Resource
+from reconcilekit._api.writes import Written
 from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.limits import shallow
@@ -24,7 +27,7 @@ from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import packed
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._reconciler.engine import Engine
-from reconcilekit._reconciler.origins import origin_of_change
+from reconcilekit._reconciler.origins import new_origin, origin_of_change
 from reconcilekit._waiting import holding
 from reconcilekit._watch.informers import Informer, Informers, Watched
 from reconcilekit._watch.machine import WatchFromNow
@@ -53,6 +56,12 @@ class _Change(NamedTuple):
     version: str | None  # None once deleted
     labels: dict[str, str]
 
+    @classmethod
+    def to(cls, live: Obj) -> "_Change":
+        metadata = live["metadata"]
+        key = (metadata.get("namespace") or "", metadata["name"])
+        return cls(key, metadata.get("resourceVersion", ""), metadata.get("labels") or {})
+
 
 @dataclass(slots=True)
 class _Read:
@@ -63,6 +72,7 @@ class _Read:
     objects: bytes | None = None  # None once it is out of date
     versions: dict[_Key, str] | None = None  # of the last result
     meanwhile: list[_Change | None] | None = None  # the events during a fetch; None stands for a gap
+    was_written: bool = False  # by us, since the last fetch began
     origin: int = 0
     fetched_at: float = 0.0
     changed_at: float = 0.0
@@ -87,12 +97,8 @@ class _MetadataWatch(Informer):
         self._start(self._watch, self._watch.follow())
 
     def _take(self, deleted: bool, live: Obj) -> None:
-        metadata = live["metadata"]
-        version = None if deleted else metadata["resourceVersion"]
-        change = _Change(
-            (metadata.get("namespace") or "", metadata["name"]), version, metadata.get("labels") or {}
-        )
-        self._notify((self.resource, self.namespace), change)
+        change = _Change.to(live)
+        self._notify((self.resource, self.namespace), change._replace(version=None) if deleted else change)
 
     def _advance(self) -> None:
         if self._gaps != self._watch.gaps:
@@ -107,16 +113,20 @@ class _MetadataWatch(Informer):
 
 
 class Reads:
-    def __init__(self, engine: Engine, wake: Callable[[ObjectRef], object]) -> None:
+    """`wake` gets the owners whose reads have changed, each with the origin of that change."""
+
+    def __init__(self, engine: Engine, wake: Callable[[Mapping[ObjectRef, int]], object]) -> None:
         self._api, self._wake = engine.api, wake
         self._lock = threading.Lock()
         self._reads: dict[Query, _Read] = {}
         self._lists: dict[Watched, set[Query]] = {}
         self._in_use: Counter[Watched] = Counter()
+        self._resources: dict[tuple[str, str], set[Resource]] = {}  # by group and plural, all ever read
         start = partial(_MetadataWatch, engine.api, notify=self._notify)
         self._watches = Informers(
             engine.cache.limits, start, lambda w: (w.resource, w.namespace) in self._in_use
         )
+        self._api.write_listeners.append(self._note_write)
 
     def read(self, owner: ObjectRef, query: Query) -> Answer:
         """It registers first, so that no change slips in between. A failed read raises, and never looks empty."""
@@ -125,12 +135,14 @@ class Reads:
             if (read := self._reads.get(query)) is None:
                 read = self._reads[query] = _Read(query, Selector(query.selector))
                 self._in_use.update({watched, (query.resource, "")})
+                resource = query.resource
+                self._resources.setdefault((resource.group, resource.plural), set()).add(resource)
                 if not query.name:
                     self._lists.setdefault(watched, set()).add(query)
             read.owners.add(owner)
         is_watched = bool(self._watches.current([watched]))
         with holding(read.lock):
-            objects = (is_watched and read.objects) or self._fetch(read, is_watched)
+            objects = (is_watched and read.objects) or self._fetch(read, owner, is_watched)
             return Answer(objects, read.origin, read.changed_at, is_watched)
 
     def release(self, owner: ObjectRef, queries: set[Query]) -> None:
@@ -151,13 +163,19 @@ class Reads:
         if is_fewer:
             self._watches.sweep()
 
+    def refresh(self) -> None:
+        """Trust no result, and no watch until it has skipped to the present."""
+        self._watches.refresh()
+
     def close(self) -> None:
+        with suppress(ValueError):  # closed twice
+            self._api.write_listeners.remove(self._note_write)
         self._watches.close()
 
-    def _fetch(self, read: _Read, is_watched: bool) -> bytes:
+    def _fetch(self, read: _Read, reader: ObjectRef, is_watched: bool) -> bytes:
         began = time.monotonic()
         with self._lock:
-            read.objects, read.meanwhile = None, []
+            read.objects, read.meanwhile, read.was_written = None, [], False
         try:
             found = {
                 (o["metadata"].get("namespace") or "", o["metadata"]["name"]): o
@@ -167,18 +185,28 @@ class Reads:
                 obj["metadata"].pop("managedFields", None)
             objects = packed([shallow(found[key]) for key in sorted(found)])
             versions = {key: obj["metadata"].get("resourceVersion", "") for key, obj in found.items()}
-            self._note_changes(read, versions)
+            changed = {key for key, _ in (read.versions or {}).items() ^ versions.items()}
+            self._note_origins(read, changed)
             read.fetched_at = began
         except BaseException:
-            read.meanwhile = None
+            with self._lock:
+                missed, read.meanwhile = read.meanwhile or [], None
+                others = read.owners - {reader} if any(map(read.is_changed_by, missed)) else set()
+            self._wake(dict.fromkeys(others, new_origin()))
             raise
         with self._lock:
-            read.versions = versions
-            is_outdated = any(map(read.is_changed_by, read.meanwhile or ()))
-            read.objects, read.meanwhile = objects if is_watched and not is_outdated else None, None
-            owners = list(read.owners) if is_outdated else []
-        for owner in owners:
-            self._wake(owner)
+            news = changed if read.versions is not None else set()
+            missed, read.versions, read.meanwhile = read.meanwhile or [], versions, None
+            # The event of a change that this fetch has seen will look like no change, so tell the others now.
+            woken = dict.fromkeys(read.owners - {reader}, read.origin) if news else {}
+            late = [change for change in missed if read.is_changed_by(change)]
+            for change in late:
+                woken |= dict.fromkeys(read.owners, _origin_of(read, change))
+            read.objects = objects if is_watched and not (late or read.was_written) else None
+        self._wake(woken)
+        for key in news:  # other queries may pick the same objects, and the watch may be down
+            change = _Change.to(found[key]) if key in found else _Change(key, None, {})
+            self._notify((read.query.resource, key[0]), change, but=read)
         return objects
 
     def _request(self, query: Query) -> list[Obj]:
@@ -188,35 +216,60 @@ class Reads:
         try:
             return [self._api.request("GET", resource.path(namespace, name))]
         except ApiError as error:
-            if not is_missing_object(
-                error
-            ):  # a 404 for the kind, or from a proxy, says nothing of the object
+            # A 404 for the kind, or from a proxy, says nothing of the object.
+            if not is_missing_object(error):
                 raise
         return []
 
-    def _note_changes(self, read: _Read, versions: dict[_Key, str]) -> None:
-        resource, since = read.query.resource, read.fetched_at or time.monotonic()
-        changed = {key for key, _ in (read.versions or {}).items() ^ versions.items()}
+    def _note_origins(self, read: _Read, changed: Iterable[_Key]) -> None:
         for key in changed:
-            origin = origin_of_change(ObjectRef(resource.group, resource.kind, *key), since)
-            read.origin, read.changed_at = max(read.origin, origin), time.monotonic()
+            read.origin = max(read.origin, _origin_of(read, _Change(key, None, {})))
+            read.changed_at = time.monotonic()
 
-    def _notify(self, watched: Watched, change: _Change | None) -> None:
+    def _note_write(self, written: Written) -> None:
+        key = (written.namespace, written.name)
+        for resource in tuple(self._resources.get((written.group, written.plural), ())):
+            if written.live is not None:
+                self._notify((resource, written.namespace), _Change.to(written.live))
+                continue
+            # What became of the object is unknown. A failed write wakes nobody, or its retry would not back off.
+            with self._lock:
+                for read in self._reads_of(resource, key):
+                    read.objects, read.was_written = None, True
+            if written.has_succeeded:
+                self._notify((resource, written.namespace), _Change(key, None, {}))
+
+    def _reads_of(self, resource: Resource, key: _Key) -> list[_Read]:
+        """Those that could pick this object."""
+        lists = (self._lists.get((resource, each), ()) for each in {"", key[0]})
+        return list(filter(None, map(self._reads.get, [Query(resource, *key), *itertools.chain(*lists)])))
+
+    def _notify(self, watched: Watched, change: _Change | None, but: _Read | None = None) -> None:
+        """A `change` of None is a gap in the watch, in which anything may have changed."""
         resource, namespace = watched
-        owners: set[ObjectRef] = set()
+        woken: dict[ObjectRef, int] = {}
         with self._lock:
             if change is None:
-                queries = [
-                    q for q in self._reads if q.resource == resource and namespace in ("", q.namespace)
+                reads = [
+                    read
+                    for query, read in self._reads.items()
+                    if query.resource == resource and namespace in ("", query.namespace)
                 ]
             else:
-                lists = (self._lists.get((resource, each), ()) for each in {"", change.key[0]})
-                queries = [Query(resource, *change.key), *itertools.chain(*lists)]
-            for read in filter(None, map(self._reads.get, queries)):
+                reads = [read for read in self._reads_of(resource, change.key) if read is not but]
+            for read in reads:
                 if read.meanwhile is not None:
                     read.meanwhile.append(change)
-                if read.is_changed_by(change) and read.meanwhile is None:
+                elif read.is_changed_by(change):
                     read.objects = None
-                    owners |= read.owners
-        for owner in owners:
-            self._wake(owner)
+                    woken |= dict.fromkeys(read.owners, _origin_of(read, change))
+        if woken:
+            self._wake(woken)
+
+
+def _origin_of(read: _Read, change: _Change | None) -> int:
+    if change is None:
+        return new_origin()
+    resource = read.query.resource
+    ref = ObjectRef(resource.group, resource.kind, *change.key)
+    return origin_of_change(ref, read.fetched_at or time.monotonic())

@@ -254,7 +254,7 @@ class StatusKeeper:
             trial = owners.patch(live, steps, is_done, subresource=subresource, dry_run=True)
             if sent.part_of(trial.get("status")) == sent.part_of(live["status"]):
                 return None
-        note_write(ref_of(live), self.origin)
+        note_write(ref_of(live), self.origin, is_status=True)
         reply = owners.patch(live, steps, is_done, subresource=subresource)
         self._see(reply)
         self.written_version = version_of(reply)
@@ -264,6 +264,8 @@ class StatusKeeper:
 
     def _take_in(self, copy: Obj) -> bool:
         """False if only the server can tell whether this copy or `_seen` is the later."""
+        if is_newer(self._passed, version_of(copy)):  # older than an earlier copy, as after a restore of etcd
+            return False
         if (is_news := is_newer(version_of(copy), self._version)) is None:
             return version_of(copy) == self._passed or _summary(copy) == self._seen
         if is_news:

@@ -1,6 +1,5 @@
 """One visit to one owner: call its function, reconcile its children, write its status."""
 
-import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -41,7 +40,7 @@ from reconcilekit._objects.text import concealing
 from reconcilekit._objects.versions import Version, version_of
 from reconcilekit._plan.plan import ActionPlan, Result
 from reconcilekit._reconciler.gate import state_of
-from reconcilekit._reconciler.origins import new_origin
+from reconcilekit._reconciler.origins import Causes
 from reconcilekit._reconciler.work import OwnerState, Request
 from reconcilekit._sets.marks import Scope
 
@@ -59,7 +58,6 @@ class _Visit:
     owner: Obj
     inputs: Inputs
     context: Context
-    began: float = field(default_factory=time.monotonic)
     wait: Wait | None = None
     has_overrun: bool = False  # a function ran past `timeout`, so all that it stated is dropped
     has_run: bool = False  # whether a function ran to its end, or to a Wait
@@ -80,8 +78,8 @@ class Visitor:
         self._cleanup = Cleanup(owners, functions, self._finalizer, self._reporter)
         self.caller = Caller(functions)
         self._queries: set[Query] = set()
-        self._origin = self._visited_origin = 0
-        self._visited_at = 0.0
+        self.causes = Causes()
+        self._has_visited = False
         self._noted_version: Version = 0
         self._was_reconciled = False  # by us, or by an earlier process
         self._is_halted = False  # by the newest copy
@@ -103,7 +101,7 @@ class Visitor:
         self._noted_version = version_of(owner)
         self._is_halted = _is_halted(owner)
         if is_new_input:
-            self._origin = new_origin()
+            self.causes.note_edit(ref_of(owner))
 
     def close(self, ref: ObjectRef) -> None:
         self.caller.interrupt()
@@ -111,7 +109,8 @@ class Visitor:
 
     def visit(self, owner: Obj, *, verify: bool, is_cut: bool = False) -> Visited:
         """Raises only OwnerGoneError and CancelledError. `is_cut`: `owner` lacks its deep levels."""
-        if not self._visited_at:
+        self.causes.begin_visit()
+        if not self._has_visited:
             self._was_reconciled = dig(owner, "status", "observedGeneration") is not None
         inputs = Inputs(self._owners.engine, self._reads, owner)
         visit = _Visit(owner, inputs, Context(inputs))
@@ -124,7 +123,7 @@ class Visitor:
             dropped = self._queries - inputs.queries if visit.has_run else set()
             self._queries = (self._queries | inputs.queries) - dropped
             self._reads.release(ref_of(owner), dropped)
-            self._visited_origin, self._visited_at = self._origin, visit.began
+            self._has_visited = True
         times = [seconds for seconds in (inputs.revisit, visit.wait and visit.wait.after) if seconds]
         return Visited(outcome, min(times, default=None), inputs.are_watched)
 
@@ -144,9 +143,7 @@ class Visitor:
             if verify and input_digest(self._owners.read(owner)) != input_digest(owner):
                 raise BehindError
             if is_deleted:
-                outcome = self._cleanup.run(
-                    owner, partial(self._call, visit), partial(self._with_inputs, visit)
-                )
+                outcome = self._cleanup.run(owner, partial(self._call, visit), self._with_inputs)
             else:
                 outcome = self._serve(visit, is_cut)
         except OwnerGoneError:
@@ -178,9 +175,9 @@ class Visitor:
             release_kept(engine, owner)
         return result
 
-    def _with_inputs(self, visit: _Visit, request: Request) -> Request:
-        version = ("read", self._origin) if visit.inputs.queries else request.input_version
-        return replace(request, input_version=version, origin=self._origin, is_echo=self._is_echo(visit))
+    def _with_inputs(self, request: Request) -> Request:
+        version = self.causes.input_version
+        return replace(request, input_version=version, origin=self.causes.origin, is_echo=self.causes.is_echo)
 
     def _confirm(self, owner: Obj) -> None:
         """Other metadata is no reason to stop: a heartbeat may change it more often than the function can run."""
@@ -192,7 +189,7 @@ class Visitor:
         try:
             objects, visit.wait = self.caller.objects(function, visit.owner, visit.context)
         finally:
-            self._origin = max(self._origin, visit.inputs.origin)
+            self.causes.note_reads(visit.inputs.origin, visit.inputs.changed_at)
             visit.has_overrun = self.caller.overrun() is not None
         visit.has_run = True
         return objects, visit.wait
@@ -209,7 +206,7 @@ class Visitor:
         visit.has_stated_all = wait is None and not callable(settings.status)
         if retired := released(owner, manager):
             self._finalizer.remove(owner, retired)
-        request = self._with_inputs(visit, childrens_request(engine, settings, owner, wait))
+        request = self._with_inputs(childrens_request(engine, settings, owner, wait))
         request = replace(
             request,
             on_owner=self._finalizer.state(owner).scope,
@@ -232,10 +229,6 @@ class Visitor:
             visit.conditions, visit.fields = self.caller.status(settings.status, owner, result)
             visit.has_stated_all = wait is None
         return result
-
-    def _is_echo(self, visit: _Visit) -> bool:
-        """Whether what the function read has changed since the last visit, and only through our own writes."""
-        return self._origin == self._visited_origin and visit.inputs.changed_at > self._visited_at
 
     def _conclude(self, visit: _Visit, outcome: Result | Exception) -> Result | Exception:
         """Write the status. Returns the outcome, or the error if only this failed."""
@@ -274,7 +267,7 @@ class Visitor:
         status = visit.owner.get("status")
         if visit.inputs.queries and (changed := differing(status, conditions, fields)):
             self._owners.engine.breaker.admit_echo(
-                ref_of(visit.owner), self._origin, self._is_echo(visit), changed
+                ref_of(visit.owner), self.causes.origin, self.causes.is_echo, changed
             )
         return conditions, fields
 
@@ -296,7 +289,7 @@ class Visitor:
         self._reporter.keeper.trust(
             owner, is_newest=self._noted_version in (version_of(owner), *self.written_versions)
         )
-        self._reporter.keeper.origin = self._origin
+        self._reporter.keeper.origin = self.causes.origin
         self._reporter.report_visit(owner, outcome, found, conditions, fields, is_all=is_all)
 
 

@@ -182,6 +182,8 @@ class _Process:
             return
         if not all(map(self._acquire, self._leases)):
             return
+        if self._leases and not self._refresh():
+            return
         self._is_leading = True
         measure("leader", +1)
         lead(self._runtimes)
@@ -194,6 +196,12 @@ class _Process:
             return False
         log("info", "lease.acquired", lease=str(lease), identity=lease.identity)
         return True
+
+    def _refresh(self) -> bool:
+        """The last leader may have served an edit that our watches have yet to show. An old spec would undo that."""
+        for runtime in self._runtimes:
+            runtime.refresh()
+        return self._work_until(lambda: all(runtime.is_refreshed for runtime in self._runtimes))
 
     def _work_until(self, is_done: Callable[[], bool]) -> bool:
         """False if the process must end first."""

@@ -23,7 +23,6 @@ from reconcilekit._ownership.intent import Intent, private_hash
 from reconcilekit._plan.action import Action
 from reconcilekit._plan.plan import Outcome
 from reconcilekit._reconciler.memory import Hold, SetMemory, Streak
-from reconcilekit._reconciler.work import Step
 from reconcilekit._sets.marks import ObjectSet
 from reconcilekit._telemetry import log, measure
 from reconcilekit._waiting import backoff
@@ -77,8 +76,8 @@ class Breaker:
             _find_suspects(memory, input_version, new, desired, self._now())
         return _unstable_fields(memory, input_version, writes)
 
-    def is_holding(self, step: Step) -> bool:
-        now, action, intent = self._now(), step.action, step.intent
+    def is_holding(self, action: Action, intent: Intent | None) -> bool:
+        now = self._now()
         with self._lock:
             mends = _recent(self._mends, action.ref, intent.token, now) if intent else None
             return mends is not None and mends.hold.until > now and _fought_over(mends, action) is not None

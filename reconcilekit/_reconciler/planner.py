@@ -67,7 +67,11 @@ class Planner:
         )
         steps = list(filter(None, planned))
         # Only now, so that one object that is not ours stops the plan before any dry run.
-        asked = [step for step in steps if _needs_the_server(step) and not self._breaker.is_holding(step)]
+        asked = [
+            step
+            for step in steps
+            if _needs_the_server(step) and not self._breaker.is_holding(step.action, step.intent)
+        ]
         answers = map_parallel(lambda step: self._ask_the_server(work, step), asked, self._width)
         settled = {step.action.ref for step, is_needed in zip(asked, answers, strict=True) if not is_needed}
         work.writes = [step for step in steps if step.action.ref not in settled]
