@@ -219,7 +219,7 @@ def childrens_request(engine: Engine, settings: Settings, owner: Obj, wait: Wait
 
 def _loop_request(engine: Engine, settings: Settings, owner: Obj, **flags: Any) -> Request:
     flags |= {"adopt": settings.adopt, "delete_protected": settings.delete_protected}
-    return engine.request(owner, in_loop=True, **flags)
+    return engine.request(owner, in_loop=True, has_finalize=settings.finalize is not None, **flags)
 
 
 def waiting_on(owner: Obj, reason: str, result: Result | None = None) -> Result:

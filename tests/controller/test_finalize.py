@@ -125,3 +125,14 @@ def test_another_owners_backup_is_not_overwritten(start, new_owner, other):
     eventually(lambda: other.get(first) is None)
     deleted(other, await_reason(other, new_owner("second")), "NotOwned")
     assert other.get(config_map("archive"))["data"] == {"of": "first"}
+
+
+def test_a_generated_secret_is_out_of_the_collectors_reach_and_goes_after_it(start, new_owner, other):
+    login, found = manifest("v1", "Secret", "login"), []
+    start(
+        lambda _: [rk.generated_secret("login", "password")],
+        finalize=lambda _: found.append(other.get(login)),
+    )
+    other.delete(owner := await_reason(other, new_owner()))
+    eventually(lambda: other.get(owner) is None)
+    assert "ownerReferences" not in found[0]["metadata"] and other.get(login) is None
