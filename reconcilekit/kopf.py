@@ -12,6 +12,7 @@ from reconcilekit._controller.controller import Runtime, is_disarmed
 from reconcilekit._controller.deletions import Deletions
 from reconcilekit._controller.finalizer import is_left_to
 from reconcilekit._controller.functions import Functions, TryLaterError
+from reconcilekit._controller.loading import KopfRuntime
 from reconcilekit._controller.loop import Loop
 from reconcilekit._controller.options import LoopOptions, Settings, check_function, read_options
 from reconcilekit._controller.rivals import Reach, begin_work, end_work
@@ -69,7 +70,7 @@ def children(
         if is_disarmed():  # `reconcilekit preview` is importing the function, and finds it by its Runtime
             bridged = replace(settings, bridge=lambda *args: _call(runtime.event_loop, *args))
             using = reconciler or Reconciler(manager=manager or "")
-            runtime: Runtime = Runtime(using, api_version, kind, function, None, selector, bridged)
+            runtime: Runtime = KopfRuntime(using, api_version, kind, function, None, selector, bridged)
             return function
         operator = _Operator(api_version, kind, function, settings, wanted, manager, reconciler)
         name = f"reconcilekit-{kind}-{getattr(function, '__name__', 'children')}-{id(operator):x}"

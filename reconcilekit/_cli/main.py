@@ -57,7 +57,7 @@ def parser() -> argparse.ArgumentParser:
             name, aliases=aliases, help=summary, description=summary, epilog=exits, allow_abbrev=False
         )
         added.set_defaults(module=module, command=name)
-        if name != "demo":
+        if name not in ("demo", "manifests"):
             _add_cluster(
                 added, argparse.SUPPRESS
             )  # as with kubectl, these flags may precede or follow the command
@@ -117,6 +117,30 @@ def parser() -> argparse.ArgumentParser:
         metavar="rolls,deletes",
         help="exit with 1 only if pods would restart, objects would be deleted or recreated, or that cannot be known",
     )
+
+    manifests = command(
+        "manifests",
+        "manifests",
+        "print the CRD, roles and Deployment of an operator, with no cluster",
+        "Exits 0 on success, 2 on an error.",
+    )
+    manifests.add_argument(
+        "operator", metavar="FILE_OR_MODULE", help="where its Controllers or kopf functions are"
+    )
+    manifests.add_argument(
+        "-f",
+        "--filename",
+        action="extend",
+        nargs="+",
+        required=True,
+        metavar="PATH",
+        help="sample owners, what they read, and further CRDs and roles: a file, a folder, or - for stdin",
+    )
+    manifests.add_argument("--image", required=True, help="the operator's image")
+    manifests.add_argument(
+        "-n", "--namespace", default=argparse.SUPPRESS, help="where the operator runs (default: default)"
+    )
+    manifests.add_argument("--port", type=int, help="add probes on this port, which rk.run must serve")
 
     doctor = command(
         "doctor",

@@ -15,7 +15,13 @@ from reconcilekit._cli.terminal import Progress, paint_plan
 from reconcilekit._controller.controller import Runtime
 from reconcilekit._controller.loading import load_safely
 from reconcilekit._controller.preview import WriteRefusedError, refuse_writes
-from reconcilekit._controller.preview_report import Preview, incomplete_owners, joined, unchecked_recreations
+from reconcilekit._controller.preview_report import (
+    Preview,
+    incomplete_owners,
+    joined,
+    owners_losing_fields,
+    unchecked_recreations,
+)
 from reconcilekit._http.guards import add_guard
 from reconcilekit._kinds.table import BUILT_IN_KINDS, NAMESPACE
 from reconcilekit._objects.errors import ApiError, InputError
@@ -70,7 +76,7 @@ def _fails_gate(preview: Preview, dangers: list[str]) -> bool:
     doubted = unchecked_recreations(preview)
     found = {
         "rolls": preview.rolls or any(BUILT_IN_KINDS.of(*ref[:2]).is_workload for ref in doubted),
-        "deletes": preview.deletes or doubted,
+        "deletes": preview.deletes or doubted or owners_losing_fields(preview),
     }
     return bool(incomplete_owners(preview)) or any(found[name] for name in dangers)
 

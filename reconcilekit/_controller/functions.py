@@ -19,9 +19,10 @@ from reconcilekit._controller.conditions import (
     assess_error,
     checked_conditions,
 )
-from reconcilekit._controller.context import Context, Wait
+from reconcilekit._controller.context import Context, Wait, give_spec
 from reconcilekit._controller.options import Settings, StatusFunction, required_parameters
 from reconcilekit._controller.owner import as_stated
+from reconcilekit._models.model import model_of
 from reconcilekit._objects.errors import InputError, ReconcileKitError, RunawayError
 from reconcilekit._objects.paths import Children, Obj
 from reconcilekit._objects.plain import clone, to_plain
@@ -46,9 +47,35 @@ class Functions:
         self.children, self.settings, self.selector = children, settings, selector or Selector()
         given = filter(None, (children, settings.finalize))
         self.take_context = [function for function in given if required_parameters(function) == 2]
+        self.model = None if settings.spec is None else model_of(settings.spec)
 
     def picks(self, owner: Obj) -> bool:
         return self.selector.matches(owner["metadata"].get("labels") or {})
+
+    def call(self, function: Children, owner: Obj, context: Context) -> tuple[list[Any], Wait | None]:
+        """What the function returned, or what it had yielded when it raised Wait."""
+        objects: list[Any] = []
+        give_spec(context, owner, self.model)
+        arguments = [clone(as_stated(owner)), *[context] * (function in self.take_context)]
+        try:
+            returned = self.bridged(function, *arguments)
+            if returned is None and function is not self.children:
+                return [], None
+            if returned is None or inspect.iscoroutine(returned):
+                getattr(returned, "close", str)()
+                found = "None" if returned is None else "a coroutine: use reconcilekit.aio.Controller"
+                raise InputError(f"the function must return the desired children, and returned {found}")
+            if not isinstance(returned, Iterator):
+                return as_list(returned), None
+            for obj in map(Tally().take, with_returned(returned)):  # a generator's code runs here
+                objects.append(obj)
+        except Wait as wait:
+            return objects, Wait(wait.message, wait.after)
+        return objects, None
+
+    def bridged(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        bridge = self.settings.bridge
+        return bridge(function, *arguments) if bridge else function(*arguments)
 
 
 class Caller:
@@ -63,29 +90,12 @@ class Caller:
         self._interrupted: threading.Event | None = None
 
     def objects(self, function: Children, owner: Obj, context: Context) -> tuple[list[Any], Wait | None]:
-        """What the function returned, or what it had yielded when it raised Wait."""
-        objects: list[Any] = []
-        arguments = [clone(as_stated(owner)), *[context] * (function in self._functions.take_context)]
         with self._calling():
-            try:
-                returned = self._call(function, *arguments)
-                if returned is None and function is not self._functions.children:
-                    return [], None
-                if returned is None or inspect.iscoroutine(returned):
-                    getattr(returned, "close", str)()
-                    found = "None" if returned is None else "a coroutine: use reconcilekit.aio.Controller"
-                    raise InputError(f"the function must return the desired children, and returned {found}")
-                if not isinstance(returned, Iterator):
-                    return as_list(returned), None
-                for obj in map(Tally().take, with_returned(returned)):  # a generator's code runs here
-                    objects.append(obj)
-            except Wait as wait:
-                return objects, Wait(wait.message, wait.after)
-        return objects, None
+            return self._functions.call(function, owner, context)
 
     def status(self, function: StatusFunction, owner: Obj, result: Result) -> tuple[list[Condition], Obj]:
         with self._calling():
-            returned = self._call(function, clone(as_stated(owner)), result)
+            returned = self._functions.bridged(function, clone(as_stated(owner)), result)
             return checked_status(returned, "what the status function returned")
 
     def interrupt(self) -> None:
@@ -100,10 +110,6 @@ class Caller:
             return None
         message = f"the operator's function did not return within its timeout of {timeout:g} s"
         return AssessedError(Assessment("Timeout", message, is_trouble=True))
-
-    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        bridge = self._functions.settings.bridge
-        return bridge(function, *arguments) if bridge else function(*arguments)
 
     @contextmanager
     def _calling(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 
 from reconcilekit._controller.context import checked_seconds
 from reconcilekit._controller.status import PlanPlace, check_plan_place
+from reconcilekit._models.model import model_of
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.paths import Children
 from reconcilekit._plan.plan import Result
@@ -29,6 +30,7 @@ class LoopOptions(TypedDict, total=False):
     resync: float
     finalize: Children | None
     timeout: float | None
+    spec: Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,7 @@ class Settings:
     resync: float = 300
     finalize: Children | None = None
     timeout: float | None = None
+    spec: Any = None
     bridge: Bridge | None = None  # no option: it is how aio and kopf call functions that may be async
 
 
@@ -59,6 +62,8 @@ def read_options(options: LoopOptions) -> Settings:
         raise InputError("resync: must be a positive number of seconds")
     if settings.timeout is not None:
         checked_seconds("timeout", settings.timeout)
+    if settings.spec is not None:
+        model_of(settings.spec)
     if settings.finalize is not None:
         check_function("finalize", settings.finalize)
     if not (isinstance(settings.status, bool) or callable(settings.status)):

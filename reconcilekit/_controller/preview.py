@@ -24,6 +24,7 @@ from reconcilekit._controller.reads import Reads
 from reconcilekit._diff.changes import Change
 from reconcilekit._http.guards import guarding
 from reconcilekit._kinds.table import SECRET
+from reconcilekit._models.definition import fields_lost_by
 from reconcilekit._objects.errors import RefusedError
 from reconcilekit._objects.frozen import FrozenMap
 from reconcilekit._objects.identity import ObjectRef, ref_of
@@ -74,12 +75,16 @@ def survey(engine: Engine, functions: Functions, owners: Iterable[Obj], progress
 def _preview(engine: Engine, reads: Reads, functions: Functions, body: bytes) -> OwnerPreview:
     owner = orjson.loads(body)
     found, inputs, settings = OwnerPreview(ref_of(owner)), Inputs(engine, reads, owner), functions.settings
-    if is_paused(owner):
-        return replace(found, waiting=PAUSED)
+    found.dropped = fields_lost_by(owner, functions.model) if functions.model else ()
     if found.owner[:2] == SECRET:
         inputs.secrets.append(orjson.loads(body))
     with concealing(inputs.secrets):
         try:
+            if is_paused(owner):
+                found.waiting = PAUSED
+                if functions.model:
+                    functions.model.read(owner)  # it must be valid once it goes on
+                return found
             check_whole(was_cut(body))
             desired, wait = contextvars.copy_context().run(_call, functions, owner, inputs)
             found.waiting = None if wait is None else scrub(wait.message)

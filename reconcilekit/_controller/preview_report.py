@@ -31,6 +31,7 @@ class OwnerPreview:
     error_text: str = ""  # with secret values hidden
     waiting: str | None = None
     incomplete: str | None = None  # why the loop may do more than `plan`. It fails every gate
+    dropped: Sequence[str] = ()  # the owner's fields that the CRD of the model would erase
     is_checked: bool = True  # by the server
     may_be_recreated: Sequence[ObjectRef] = ()  # updates under a recreate policy that it has not checked
 
@@ -71,7 +72,7 @@ class Preview(Immutable):
         return len({each.owner for each in self._owners})  # two Controllers may have the same owners
 
     def __bool__(self) -> bool:
-        return bool(self.plans or self.errors or incomplete_owners(self))
+        return bool(self.plans or self.errors or incomplete_owners(self) or owners_losing_fields(self))
 
     def __repr__(self) -> str:
         return f"<Preview: {len(self.plans)} of {self._total} owners change, {len(self.errors)} fail>"
@@ -92,9 +93,10 @@ class Preview(Immutable):
                 "error": each.error_text or None,
                 "waiting": each.waiting,
                 "incomplete": each.incomplete,
+                "dropped": list(each.dropped),
             }
             for each in self._owners
-            if each.plan or each.error or each.incomplete or each.waiting is not None
+            if each.plan or each.error or each.incomplete or each.dropped or each.waiting is not None
         ]
         return dumps(
             {
@@ -124,7 +126,9 @@ class Preview(Immutable):
         if unknown := incomplete_owners(self):
             count = _counted(len(unknown), "owner")
             yield f"The answer is incomplete for {count}, where more may restart or be deleted: {_named(unknown)}"
-        if self.plans and not (self.rolls or self.deletes or self.errors or doubted or unknown):
+        if losing := owners_losing_fields(self):
+            yield f"{_counted(len(losing), 'owner')} would lose fields under the model's CRD: {_named(losing)}"
+        if self.plans and not (self.rolls or self.deletes or self.errors or doubted or unknown or losing):
             yield "No workload would restart, and nothing would be deleted."
         if not all(each.is_checked for each in self._owners):
             yield "The server has not checked the plans, because these credentials may not write. It may refuse some."
@@ -141,14 +145,16 @@ class Preview(Immutable):
         incomplete = [(each.owner, each.incomplete) for each in self._owners if each.incomplete]
         waiting = [(e.owner, e.waiting) for e in self._owners if e.waiting is not None and not e.incomplete]
         warned = [(each.owner, warning) for each in self._owners for warning in each.warnings]
+        dropped = [(each.owner, ", ".join(each.dropped)) for each in self._owners if each.dropped]
         titles = (
             "Would be refused",
             "Failed",
+            "Fields that the model's CRD would drop",
             "Incomplete",
             "Waiting, so there may be more to come",
             "Warnings",
         )
-        for title, texts in zip(titles, (refused, failed, incomplete, waiting, warned), strict=True):
+        for title, texts in zip(titles, (refused, failed, dropped, incomplete, waiting, warned), strict=True):
             groups: dict[str, list[tuple[ObjectRef, str]]] = {}
             for owner, text in texts:
                 groups.setdefault(_anonymous(text, owner), []).append((owner, text))
@@ -163,6 +169,10 @@ class Preview(Immutable):
 
 def incomplete_owners(preview: Preview) -> list[ObjectRef]:
     return sorted({each.owner for each in preview._owners if each.incomplete})
+
+
+def owners_losing_fields(preview: Preview) -> list[ObjectRef]:
+    return sorted({each.owner for each in preview._owners if each.dropped})
 
 
 def unchecked_recreations(preview: Preview) -> list[ObjectRef]:

@@ -1,7 +1,8 @@
 """The test kit: a real control plane on loopback. Install it with `reconcilekit[testing]`.
 
 `ControlPlane` runs the servers and counts requests. `Kubelet`, `Webhook` and `FaultyProxy` attach to one.
-`assert_converges` and `assert_settles` check an operator, and `assert_idempotent` a mutator.
+`assert_converges` and `assert_settles` check an operator, and `assert_idempotent` a mutator. `render` calls an
+operator's function with no server, and needs no extra.
 """
 
 from importlib import import_module
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from reconcilekit.testing._programs import ControlPlaneError as ControlPlaneError
     from reconcilekit.testing._proxy import FaultyProxy as FaultyProxy
     from reconcilekit.testing._proxy import ProxiedRequest as ProxiedRequest
+    from reconcilekit.testing._render import Rendered as Rendered
+    from reconcilekit.testing._render import render as render
     from reconcilekit.testing._webhook import Webhook as Webhook
 
 # Imported on first use: every pytest run loads the plugin in this package, whatever it tests.
@@ -32,11 +35,13 @@ _MODULE_OF = {
     "KeyPair": "_key_pair",
     "Kubelet": "_kubelet",
     "ProxiedRequest": "_proxy",
+    "Rendered": "_render",
     "Request": "_control_plane",
     "Webhook": "_webhook",
     "assert_converges": "_converges",
     "assert_idempotent": "_assertions",
     "assert_settles": "_assertions",
+    "render": "_render",
 }
 
 if not TYPE_CHECKING:

@@ -234,8 +234,11 @@ class _Checks:
             if given is not function:
                 warnings.warn(unchecked, stacklevel=4)
             return
+        # A model goes by its name in the function's module if it has one, since that may have no importable name.
+        spec = self._functions.settings.spec
+        spec_name = spec and next((key for key, value in namespace.items() if value is spec), None)
         try:
-            bound = pickle.dumps(_bound_arguments(given)).hex()
+            bound = pickle.dumps((*_bound_arguments(given), None if spec_name else spec)).hex()
         except (pickle.PicklingError, TypeError, AttributeError):
             warnings.warn(
                 f"the arguments of {name} cannot be pickled, so hash seeds are not checked", stacklevel=4
@@ -245,6 +248,7 @@ class _Checks:
             "file": namespace["__file__"],
             "name": name,
             "bound": bound,
+            "spec": spec_name,
             "path": sys.path,
             "owners": self._live,
         }
@@ -347,11 +351,14 @@ def print_children() -> None:
     sys.path[:] = order["path"]
     load_safely(may_use_kopf=order["kopf"])  # it imports slowly
     with redirect_stdout(sys.stderr), closing(EventLoop()) as event_loop:
-        function = getattr(import_file(Path(order["file"])), order["name"])
-        arguments, keywords = pickle.loads(bytes.fromhex(order["bound"]))
+        module = import_file(Path(order["file"]))
+        function = getattr(module, order["name"])
+        arguments, keywords, spec = pickle.loads(bytes.fromhex(order["bound"]))
         if arguments or keywords:
             function = partial(function, *arguments, **keywords)
-        functions = Functions(function, Settings(bridge=partial(call_sync_or_async, event_loop.loop)))
+        spec = getattr(module, order["spec"]) if order["spec"] else spec
+        settings = Settings(spec=spec, bridge=partial(call_sync_or_async, event_loop.loop))
+        functions = Functions(function, settings)
         credentials, found = in_namespace(Credentials.default(), order["namespace"]), []
         with Reconciler(credentials, manager="assert-converges", cache=False) as reconciler:
             engine = engine_of(reconciler)
