@@ -34,7 +34,7 @@ PATIENCE = 30  # seconds; it only ends a failing run
 LULL = 0.2  # seconds without a request. A deletion that comes later is seen after the next step.
 
 KEPT = frozenset({"claim", "archive"})
-REFERENCED = frozenset({"settings", "extra", "password"})  # the garbage collector takes these
+REFERENCED = frozenset({"settings", "extra", "password"})  # the collector takes these; see `Lives.referenced`
 OUTSIDE = frozenset({"role", "remote"})  # only our finalizer takes these
 PRUNABLE = OUTSIDE | {"extra"}
 EVERYTHING = KEPT | REFERENCED | OUTSIDE
@@ -257,6 +257,22 @@ class Lives(RuleBasedStateMachine):
         )
         self.possible = named_children(self.home, self.away, EVERYTHING, {})
         self.ledger, self.life = Ledger(), None
+        self.unlocks_claim = False  # whether the password was ever served beside the claim, which stays
+
+    def referenced(self):
+        """With `finalize`, or beside the claim, the password is out of the collector's reach."""
+        return REFERENCED - {"password"} if self.finalize or self.unlocks_claim else REFERENCED
+
+    def outside(self):
+        return OUTSIDE | {"password"} if self.finalize and not self.unlocks_claim else OUTSIDE
+
+    def may_have_claim(self):
+        return "claim" in {*self.life.claimed, *self.ledger.seen}
+
+    def right_references(self, name):
+        if name not in self.referenced() or (name == "password" and "claim" in self.life.yielded):
+            return [[]]
+        return [[self.life.uid], []] if name == "password" and self.may_have_claim() else [[self.life.uid]]
 
     def is_alive(self):
         return self.life is not None and not self.life.ending
@@ -347,7 +363,7 @@ class Lives(RuleBasedStateMachine):
             self.delete_owner(cascade)
             if pause.write:
                 # No guard can stop a request that is on its way and gives an old orphan to the deleted owner.
-                self.ledger.may_go |= self.life.inherited & self.life.claimed & REFERENCED
+                self.ledger.may_go |= self.life.inherited & self.life.claimed & self.referenced()
 
     @precondition(lambda self: self.life and self.life.ending and self.life.is_held)
     @rule(moment=moments)
@@ -363,7 +379,7 @@ class Lives(RuleBasedStateMachine):
             for record in self.records():
                 self.other.send("DELETE", self.other.path(record))
             if self.life.ending == "Orphan" and not self.life.left_witness:
-                self.ledger.may_go |= self.life.claimed & OUTSIDE
+                self.ledger.may_go |= self.life.claimed & self.outside()
 
     @precondition(lambda self: self.is_alive() and not self.has_moved)  # it takes Kubernetes 5 s or more
     @rule(moment=moments)
@@ -432,7 +448,7 @@ class Lives(RuleBasedStateMachine):
                 live = present.get(name)
                 if not live or live["metadata"]["annotations"].get(OWNER_UID) != life.uid:
                     todo.append(f"create or take {name}")
-                elif owners_of(live) != ([life.uid] if name in REFERENCED else []):
+                elif owners_of(live) not in self.right_references(name):
                     todo.append(f"mend the references of {name}")
                 elif name == "settings" and live["data"] != self.source["data"] | {
                     "revision": str(self.revision)
@@ -493,9 +509,9 @@ class Lives(RuleBasedStateMachine):
             ledger.may_go |= EVERYTHING - ledger.seen.keys()  # what a visit still creates was never orphaned
             life.left_witness = "settings" in ledger.seen and life.uid in owners_of(ledger.seen["settings"])
             if not life.left_witness and not any(life.uid in owners_of(record) for record in self.records()):
-                ledger.may_go |= life.claimed & OUTSIDE
+                ledger.may_go |= life.claimed & self.outside()
         elif cascade == "Foreground":
-            ledger.may_go |= life.claimed & REFERENCED
+            ledger.may_go |= life.claimed & self.referenced()
         self.other.delete(self.owner, propagationPolicy=cascade)
         if self.finalize:
             life.finalize_needs = list(FINALIZE_NEEDS)
@@ -512,7 +528,8 @@ class Lives(RuleBasedStateMachine):
         if life.is_held_up:
             self.ledger.must_go.clear()  # a prune that was due may wait as well
         elif life.ending != "Orphan":
-            self.ledger.let_go(life.claimed - KEPT, life.inherited)
+            going = life.claimed - KEPT - ({"password"} if self.unlocks_claim else set())
+            self.ledger.let_go(going, life.inherited | ({"password"} if self.may_have_claim() else set()))
 
     def lift(self):
         def removed():
@@ -597,6 +614,7 @@ class Lives(RuleBasedStateMachine):
         ledger.must_go.clear()
         if not life.ending:
             life.was_served = True
+            self.unlocks_claim |= {"password", "claim"} <= life.yielded
             life.inherited -= life.yielded
             life.claimed &= ledger.seen.keys()
             ledger.may_go &= ledger.seen.keys() - life.wants

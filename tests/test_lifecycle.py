@@ -47,6 +47,11 @@ def drop_everything_while_waiting(lives):
     lives.supply_source(UP)
 
 
+def drop_a_password_that_has_no_claim(lives):
+    lives.create({"settings", "password"}, False, UP)
+    lives.edit({"settings"}, UP)
+
+
 def delete_with_a_backup(lives):
     lives.begin(EVERYTHING, False, UP, finalizes=True)
     lives.delete("Background", DOWN)
@@ -121,7 +126,7 @@ RULES = {
     "a generated value is made once": (
         "_reconciler.gate.Gate.goes_with_owner",
         lambda *_: False,
-        drop_everything_while_waiting,
+        drop_a_password_that_has_no_claim,
         Lost,
     ),
     "an orphaning outlasts the process": (

@@ -70,7 +70,15 @@ def _carry_out(
         engine = engine_of(reconciler)
         if arguments.command == "delete":
             request = engine.request(None, **options, prune=True, allow_empty=True, deletes_set=True)
-            return engine.reconcile([], request, dry_run=bool(arguments.dry_run), progress=report)
+            patience = engine.api.timeout  # a member that a finalizer holds is not deleted yet
+            return engine.reconcile(
+                [],
+                request,
+                dry_run=bool(arguments.dry_run),
+                wait=patience,
+                progress=report,
+                on_wait=report_wait,
+            )
         options |= {"prune": arguments.prune, "adopt": arguments.adopt, "allow_empty": arguments.allow_empty}
         if (
             arguments.command == "plan"

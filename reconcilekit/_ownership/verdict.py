@@ -21,7 +21,7 @@ from reconcilekit._ownership import takeover
 from reconcilekit._ownership.drift import Drift, DriftType, find_drift, intrusions_at, is_spared
 from reconcilekit._ownership.intent import Intent, private_hash
 from reconcilekit._ownership.merge import Merge
-from reconcilekit._sets import lifetimes, marks, members, notes
+from reconcilekit._sets import marks, members, notes
 from reconcilekit._sets.desired import identity_of
 from reconcilekit._sets.policy import REVISION_ANNOTATION, REVISION_NUMBER_ANNOTATION, keep_marks
 
@@ -29,7 +29,6 @@ _METADATA = ("name", "namespace", "uid", "creationTimestamp", "deletionTimestamp
 _ANNOTATIONS = (
     *marks.ANNOTATIONS,
     *marks.RECORD_ANNOTATIONS,
-    lifetimes.NEEDED_BY_ANNOTATION,
     members.GENERATE_ANNOTATION,
     members.STAGE_ANNOTATION,
     REVISION_ANNOTATION,
@@ -278,7 +277,7 @@ def reference_edits(live: Obj, object_set: marks.ObjectSet, wanted: Obj | None) 
 def only_marks(intent: Intent) -> Obj:
     marked = intent.marked(identity_of(intent.body))
     stated = marked["metadata"]["annotations"]
-    names = (marks.MEMBER_ANNOTATION, marks.OWNER_ANNOTATION, lifetimes.NEEDED_BY_ANNOTATION)
+    names = (marks.MEMBER_ANNOTATION, marks.OWNER_ANNOTATION, marks.NEEDED_BY_ANNOTATION)
     marked["metadata"]["annotations"] = {name: stated[name] for name in names if name in stated}
     for part, keeping in keep_marks(intent.body).items():
         marked["metadata"][part] |= keeping

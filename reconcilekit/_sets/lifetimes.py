@@ -9,7 +9,7 @@ from reconcilekit._sets import marks
 
 CLAIM = ("", "PersistentVolumeClaim")
 STATEFUL_SET = ("apps", "StatefulSet")
-NEEDED_BY_ANNOTATION = "reconcilekit/needed-by"  # it also says that a missing owner reference is no orphaning
+NEEDED_BY_ANNOTATION = marks.NEEDED_BY_ANNOTATION  # it also says that a missing reference is no orphaning
 FINALIZE = "finalize"
 CLAIMS_NOTE = "claims"
 _MEMBERS, _TEMPLATE = "members:", "template:"

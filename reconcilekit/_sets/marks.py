@@ -30,6 +30,7 @@ ENTRIES_ANNOTATION = "reconcilekit/entries"
 OWNER_ANNOTATION = "reconcilekit/owner-uid"
 GENERATED_ANNOTATION = "reconcilekit/generated"  # a Secret's generated keys that are no longer desired
 REPLACES_ANNOTATION = "reconcilekit/replaces"
+NEEDED_BY_ANNOTATION = "reconcilekit/needed-by"  # why a member has no owner reference; see lifetimes.py
 # On an owner, each followed by a hash of the manager's name.
 OWNER_MARKS = SCOPE_PREFIX, FINALIZED_PREFIX, SELECTOR_PREFIX = (
     "reconcilekit/scope-",
@@ -42,7 +43,7 @@ _NOT_IN_A_LABEL = re.compile("[^a-z0-9]")
 LABELS = (SET_LABEL, MANAGER_LABEL, FINALIZES_LABEL)
 ANNOTATIONS = (
     *(DIGEST_ANNOTATION, MEMBER_ANNOTATION, ENTRIES_ANNOTATION),
-    *(OWNER_ANNOTATION, GENERATED_ANNOTATION, REPLACES_ANNOTATION),
+    *(OWNER_ANNOTATION, GENERATED_ANNOTATION, REPLACES_ANNOTATION, NEEDED_BY_ANNOTATION),
 )
 
 

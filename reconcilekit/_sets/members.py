@@ -5,7 +5,7 @@ from reconcilekit._kinds.normalise import references
 from reconcilekit._kinds.table import NAMESPACE, KindInfo
 from reconcilekit._objects.identity import ObjectRef, controller_of, ref_of
 from reconcilekit._objects.paths import Obj, dig, lookup
-from reconcilekit._sets import lifetimes, marks
+from reconcilekit._sets import marks
 from reconcilekit._sets.marks import ObjectSet
 from reconcilekit._sets.policy import PREFIX, is_kept, keep_marks
 
@@ -28,7 +28,7 @@ def has_lost_reference(live: Obj, object_set: ObjectSet, kind_info: KindInfo) ->
         owner is not None
         and object_set.reference_in(live) is None
         and owner.can_own(ref_of(live).namespace)
-        and marks.annotation(live, lifetimes.NEEDED_BY_ANNOTATION) is None
+        and marks.annotation(live, marks.NEEDED_BY_ANNOTATION) is None
         and not (kind_info.protected or is_kept(live))
     )
 

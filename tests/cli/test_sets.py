@@ -51,6 +51,13 @@ def test_apply_creates_a_whole_folder_and_a_second_process_finds_nothing_to_do(r
         assert {request.verb for request in audit.requests} <= {"get", "list"}
 
 
+def test_a_delete_that_leaves_a_member_is_no_success(run, direct, other):
+    direct.reconcile([secret()], name="set")
+    other.patch(secret(), {"metadata": {"finalizers": ["example.com/slow"]}})
+    done = run("delete", [], "--field-manager", direct.manager, "--request-timeout", "2")
+    assert done.returncode == 2 and "example.com/slow" in done.stderr
+
+
 def test_plan_exits_as_kubectl_diff_does(run, namespace):
     planned = run("plan", [config_map()])
     assert (planned.returncode, planned.stderr) == (1, "")

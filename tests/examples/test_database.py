@@ -78,7 +78,11 @@ def test_two_replicas_carry_a_database_through_a_whole_life(example, plane, othe
         eventually(lambda: other.get(owner) is None)
 
     assert other.get(SERVER) is None and other.list("batch/v1", "Job") == other.list("v1", "Service") == []
-    assert [each["metadata"]["name"] for each in other.list("v1", "Secret")] == ["orders-login"]
+    # A generated value stays with the claims.
+    assert [each["metadata"]["name"] for each in other.list("v1", "Secret")] == [
+        "orders-checksum",
+        "orders-login",
+    ]
     assert len(other.list("v1", "PersistentVolumeClaim")) == 2
     for password in ("a-second-password", other.get(login)["data"]["PASSWORD"]):
         assert password not in shown + example.log()

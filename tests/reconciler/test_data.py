@@ -68,6 +68,24 @@ def test_a_generated_value_goes_with_claims_that_go(direct, other, holder):
     assert other.get(LOGIN) is None
 
 
+def test_with_finalize_the_collector_cannot_take_data_and_we_delete_it_afterwards(start, new_owner, other):
+    found = []
+
+    def finalize(_):
+        found.append(bool(other.get(LOGIN) and other.get(CLAIM)))
+        return []
+
+    start(lambda _: [LOGIN, CLAIM], finalize=finalize, delete_protected=True)
+    owner = new_owner()
+    eventually(lambda: other.get(LOGIN) and other.get(CLAIM))
+    assert references(other, LOGIN) == references(other, CLAIM) == []
+    other.delete(owner)
+    eventually(lambda: other.get(LOGIN) is None and "deletionTimestamp" in other.get(CLAIM)["metadata"])
+    other.patch(CLAIM, {"metadata": {"finalizers": None}})
+    eventually(lambda: other.get(owner) is None)
+    assert found and all(found)
+
+
 def test_claims_that_go_with_their_namespace_keep_no_password(direct, other):
     home, options = unique("home"), {"name": "set", "delete_protected": True}
     inside = [each | {"metadata": each["metadata"] | {"namespace": home}} for each in (LOGIN, database())]
