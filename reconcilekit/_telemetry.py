@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
 
-from reconcilekit._objects.text import scrub
+from reconcilekit._objects.hiding import scrub
 
 Level = Literal["debug", "info", "warning", "error"]
 Observer = Callable[[str, float, Mapping[str, str]], None]

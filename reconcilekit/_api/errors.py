@@ -12,8 +12,9 @@ from typing import Any
 from reconcilekit._api.wire import decode
 from reconcilekit._diff.changes import Change
 from reconcilekit._objects.errors import ApiError, Cause, UnreachableError
+from reconcilekit._objects.hiding import scrub
 from reconcilekit._objects.paths import Obj, dig, maps_in
-from reconcilekit._objects.text import clip, inert, scrub
+from reconcilekit._objects.text import clip, inert
 
 _MESSAGE_LIMIT = 2**16
 # A refusal quotes the user's own text, which may hold any word. The value may be in JSON or in Go's syntax.

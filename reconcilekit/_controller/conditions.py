@@ -12,9 +12,10 @@ from reconcilekit._objects.errors import (
     RefusedError,
     RunawayError,
 )
+from reconcilekit._objects.hiding import scrub
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.reading import as_list
-from reconcilekit._objects.text import clip, clip_bytes, inert, scrub
+from reconcilekit._objects.text import clip, clip_bytes, inert
 from reconcilekit._plan.plan import ApplyError, NotReadyError, Result
 
 LONGEST_MESSAGE = 4096

@@ -10,9 +10,9 @@ import orjson
 from reconcilekit._api.errors import is_not_found
 from reconcilekit._controller.conditions import Condition
 from reconcilekit._controller.reads import Query, Reads
-from reconcilekit._kinds.table import SECRET
 from reconcilekit._models.model import Model
 from reconcilekit._objects.errors import ApiError, ClosedError, InputError
+from reconcilekit._objects.hiding import Secrets
 from reconcilekit._objects.identity import ObjectRef, check_name, check_text, ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import clone
@@ -73,7 +73,7 @@ class Inputs:
     def __init__(self, engine: Engine, reads: Reads, owner: Obj) -> None:
         self._engine, self._reads, self._owner = engine, reads, ref_of(owner)
         self.queries: set[Query] = set()
-        self.secrets: list[Obj] = []
+        self.secrets = Secrets(owner)
         self.origin, self.changed_at, self.are_watched = 0, 0.0, True
         self.revisit: float | None = None
         self.is_open = True
@@ -99,8 +99,7 @@ class Inputs:
             max(self.changed_at, answer.changed_at),
         )
         self.are_watched &= answer.is_watched
-        if (resource.group, kind) == SECRET or b'"stringData"' in answer.objects:
-            self.secrets += orjson.loads(answer.objects)
+        self.secrets.add(answer.objects)
         found: list[Obj] = orjson.loads(answer.objects)
         return found
 

@@ -29,7 +29,7 @@ from reconcilekit._objects.identity import check_text, ref_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.plain import to_plain
 from reconcilekit._objects.reading import read_object
-from reconcilekit._objects.text import clip_bytes, scrub
+from reconcilekit._objects.text import clip_bytes
 from reconcilekit._plan.plan import ActionPlan, Result
 from reconcilekit._reconciler.memory import MAX_SETS
 from reconcilekit._reconciler.reconciler import Reconciler
@@ -188,7 +188,7 @@ class Reporter:
         about_plan, written = {} if _is_built_in(owner) else wanted.fields, None
         try:
             if result and result.plan and self._plan_place == "status":
-                about_plan.setdefault("plan", scrub(result.plan.summary()))
+                about_plan.setdefault("plan", result.plan.summary())
             try:
                 if result and result.plan and self._plan_place == "configmap":
                     about_plan.setdefault("planConfigMap", self.store_plan(owner, result.plan))
@@ -212,7 +212,7 @@ class Reporter:
         with holding(self._lock):
             if self._last_plan == hash(plan):
                 return ref.name
-            data = {"summary": scrub(plan.summary()), "plan": clip_bytes(scrub(str(plan)), LONGEST_PLAN)}
+            data = {"summary": plan.summary(), "plan": clip_bytes(str(plan), LONGEST_PLAN)}
             if dig(api.get(CONFIG_MAPS, ref), "data") != data:
                 self._owners.write_note(owner, "plan", data)
             self._last_plan = hash(plan)

@@ -12,10 +12,11 @@ from reconcilekit._diff.as_yaml import is_multi_line, yaml_lines
 from reconcilekit._diff.compare import Edit, find_edits, is_secret, is_shown_of_secret, with_item_kinds
 from reconcilekit._diff.hunks import hunks
 from reconcilekit._objects.frozen import FrozenMap, Immutable, freeze, thaw
+from reconcilekit._objects.hiding import HIDDEN
 from reconcilekit._objects.paths import ABSENT, Obj, Path, format_path
 from reconcilekit._objects.pickling import pickled_by_public_name, public_class
 from reconcilekit._objects.plain import to_plain
-from reconcilekit._objects.text import HIDDEN, clip, inert
+from reconcilekit._objects.text import clip, inert
 
 _PLAIN_SECRETS = "stringData"  # secret wherever it stands: under a misspelt kind, or in a custom resource
 Operation = Literal["add", "remove", "change", "reorder"]

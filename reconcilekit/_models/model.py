@@ -8,8 +8,9 @@ import orjson
 
 from reconcilekit._models.structural import structural
 from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.hiding import concealing, scrub
 from reconcilekit._objects.paths import Obj, Path, format_path, slots
-from reconcilekit._objects.text import clip, concealing, inert, scrub
+from reconcilekit._objects.text import clip, inert
 
 _OLDEST_PYDANTIC = (2, 12)  # the first in which one call can overrule a model's `extra`
 _ABOUT_UNKNOWN_FIELDS = ("extra_forbidden", "unexpected_keyword_argument")

@@ -11,7 +11,7 @@ image shields what stands inside it up to some rank, and only a value above that
 import binascii
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from enum import IntEnum
@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.passwords import (
     Span,
     credential_spans,
@@ -28,7 +27,6 @@ from reconcilekit._objects.passwords import (
     names_credential,
     unusual_tokens,
 )
-from reconcilekit._objects.plain import to_plain
 
 HIDDEN = "(hidden)"
 _SHORTEST = 4  # a shorter value would match everywhere, and so give itself away
@@ -198,15 +196,13 @@ class Source:
 
     def _json(self) -> Iterator[bytes]:
         for obj in self.objects if isinstance(self.objects, list) else [self.objects]:
-            with suppress(InputError, TypeError):  # whoever reads it as a desired object says what is wrong
-                yield obj if isinstance(obj, bytes) else _as_json(obj)
+            with suppress(TypeError):  # whoever reads it as a desired object says what is wrong
+                yield obj if isinstance(obj, bytes) else orjson.dumps(obj, _as_map, orjson.OPT_NON_STR_KEYS)
 
 
-def _as_json(obj: Any) -> bytes:
-    try:
-        return orjson.dumps(obj, option=orjson.OPT_PASSTHROUGH_DATACLASS)
-    except TypeError:
-        return orjson.dumps(to_plain(obj))
+def _as_map(value: Any) -> dict[Any, Any] | None:
+    """A model is left out. The pass that applies it adds its plain form."""
+    return dict(value) if isinstance(value, Mapping) else None
 
 
 class Secrets:
@@ -224,6 +220,8 @@ class Secrets:
     def add(self, holder: Any) -> None:
         """A Source, an object, or a list of objects."""
         self.sources.append(holder if isinstance(holder, Source) else Source(holder))
+
+    append = add
 
 
 _open: ContextVar[tuple[Secrets, ...]] = ContextVar("reconcilekit_secrets", default=())

@@ -7,10 +7,11 @@ from reconcilekit._diff.changes import Change, change_lines, to_changes, value_l
 from reconcilekit._diff.compare import Edit, find_edits, hide_secret, key_by_key
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.frozen import FrozenMap
+from reconcilekit._objects.hiding import HIDDEN
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import ABSENT, Obj, parse_path
 from reconcilekit._objects.pickling import pickled_by_public_name
-from reconcilekit._objects.text import HIDDEN, clip, inert
+from reconcilekit._objects.text import clip, inert
 from reconcilekit._plan.secret_edits import without_secrets
 from reconcilekit._sets import marks
 from reconcilekit._sets.desired import Desired, identity_of
