@@ -13,10 +13,11 @@ from reconcilekit._api.writes import Written, written_by
 from reconcilekit._auth.credentials import Credentials
 from reconcilekit._http.transport import COMPRESSED, Stream
 from reconcilekit._objects.errors import ApiError, InputError, UnreachableError
+from reconcilekit._objects.hiding import concealing, scrub
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.limits import shallow
 from reconcilekit._objects.paths import Obj
-from reconcilekit._objects.text import clip, concealing, inert, scrub
+from reconcilekit._objects.text import clip, inert
 from reconcilekit._pool.client_pool import ClientPool, lease_transport
 from reconcilekit._telemetry import log, measure
 from reconcilekit._waiting import backoff, pause
@@ -119,7 +120,11 @@ class Api:
                 path=target.partition("?")[0],
                 warning=inert(clip(scrub(warning), 1000)),
             )
-        return shallow(wire.decode(reply.data, f"{method} {target.partition('?')[0]}"))
+        what = f"{method} {target.partition('?')[0]}"
+        document = wire.decode(reply.data, what)
+        if target.startswith("/api") and not isinstance(document.get("kind"), str):
+            raise UnreachableError(f"The reply to {what} has no kind. Is this a Kubernetes API server?")
+        return shallow(document)
 
     @contextmanager
     def stream(

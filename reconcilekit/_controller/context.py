@@ -99,7 +99,7 @@ class Inputs:
             max(self.changed_at, answer.changed_at),
         )
         self.are_watched &= answer.is_watched
-        self.secrets.add(answer.objects)
+        self.secrets.add(answer.secrets)
         found: list[Obj] = orjson.loads(answer.objects)
         return found
 

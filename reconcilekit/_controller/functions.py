@@ -24,11 +24,12 @@ from reconcilekit._controller.options import Settings, StatusFunction, required_
 from reconcilekit._controller.owner import as_stated
 from reconcilekit._models.model import model_of
 from reconcilekit._objects.errors import InputError, ReconcileKitError, RunawayError
+from reconcilekit._objects.hiding import scrub
 from reconcilekit._objects.paths import Children, Obj
 from reconcilekit._objects.plain import clone, to_plain
 from reconcilekit._objects.reading import Tally, as_list, with_returned
 from reconcilekit._objects.selectors import Selector
-from reconcilekit._objects.text import clip, inert, scrub
+from reconcilekit._objects.text import clip, inert
 from reconcilekit._plan.plan import Result
 from reconcilekit._telemetry import log
 from reconcilekit._waiting import cancellation, pause

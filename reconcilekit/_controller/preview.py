@@ -2,7 +2,7 @@
 
 import contextvars
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent import futures
 from concurrent.futures import CancelledError
 from contextlib import closing
@@ -21,18 +21,15 @@ from reconcilekit._controller.functions import Caller, Functions, described
 from reconcilekit._controller.owner import PAUSED, as_offered, check_whole, is_paused
 from reconcilekit._controller.preview_report import OwnerPreview, Preview
 from reconcilekit._controller.reads import Reads
-from reconcilekit._diff.changes import Change
 from reconcilekit._http.guards import guarding
-from reconcilekit._kinds.table import SECRET
 from reconcilekit._models.definition import fields_lost_by
 from reconcilekit._objects.errors import RefusedError
-from reconcilekit._objects.frozen import FrozenMap
+from reconcilekit._objects.hiding import concealing, scrub
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.limits import was_cut
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.plain import packed
-from reconcilekit._objects.text import concealing, inert, scrub
-from reconcilekit._plan.action import Action
+from reconcilekit._objects.text import inert
 from reconcilekit._plan.plan import ActionPlan, ApplyError
 from reconcilekit._reconciler.engine import Engine, apply_error, plan_of
 from reconcilekit._reconciler.work import Request, Work
@@ -76,8 +73,6 @@ def _preview(engine: Engine, reads: Reads, functions: Functions, body: bytes) ->
     owner = orjson.loads(body)
     found, inputs, settings = OwnerPreview(ref_of(owner)), Inputs(engine, reads, owner), functions.settings
     found.dropped = fields_lost_by(owner, functions.model) if functions.model else ()
-    if found.owner[:2] == SECRET:
-        inputs.secrets.append(orjson.loads(body))
     with concealing(inputs.secrets):
         try:
             if is_paused(owner):
@@ -87,6 +82,7 @@ def _preview(engine: Engine, reads: Reads, functions: Functions, body: bytes) ->
                 return found
             check_whole(was_cut(body))
             desired, wait = contextvars.copy_context().run(_call, functions, owner, inputs)
+            inputs.secrets.add(desired)
             found.waiting = None if wait is None else scrub(wait.message)
             if wait is not None and not _already_waits(owner, wait.message):
                 found.incomplete = f"what follows a new Wait cannot be known: {found.waiting}"
@@ -101,9 +97,6 @@ def _preview(engine: Engine, reads: Reads, functions: Functions, body: bytes) ->
             found.error = original if isinstance(original, Exception) else error
         if found.error is not None:
             found.error_text = described(found.error)
-        if inputs.secrets:
-            found.plan = ActionPlan(map(_without_secrets, found.plan.actions), found.plan.kept)
-            found.warnings = list(map(scrub, found.warnings))
     return found
 
 
@@ -201,27 +194,3 @@ def _later(work: Work) -> dict[ObjectRef, str]:
         if why and step.action.verb == "delete" and not step.is_due:
             later[step.action.ref] = why
     return later
-
-
-def _without_secrets(action: Action) -> Action:
-    """A function may have copied what it read from a Secret into any field."""
-
-    def scrubbed(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return FrozenMap({key: scrubbed(item) for key, item in value.items()})
-        if isinstance(value, tuple):
-            return tuple(map(scrubbed, value))
-        return scrub(value) if isinstance(value, str) else value
-
-    def hidden(change: Change) -> Change:
-        before, after = scrubbed(change.before), scrubbed(change.after)
-        if (before, after) == (change.before, change.after):
-            return change
-        # The other side of a changed value is most likely the Secret's earlier value.
-        return (
-            Change(change.path, change.op, None, after)
-            if change.op == "add"
-            else Change(change.path, change.op, hidden=True)
-        )
-
-    return replace(action, changes=tuple(map(hidden, action.changes)))

@@ -21,6 +21,7 @@ from reconcilekit._api.errors import is_missing_object
 from reconcilekit._api.wire import Resource
 from reconcilekit._api.writes import Written
 from reconcilekit._objects.errors import ApiError
+from reconcilekit._objects.hiding import Source
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.limits import shallow
 from reconcilekit._objects.paths import Obj
@@ -49,6 +50,7 @@ class Answer(NamedTuple):
     origin: int
     changed_at: float
     is_watched: bool
+    secrets: Source
 
 
 class _Change(NamedTuple):
@@ -73,6 +75,7 @@ class _Read:
     versions: dict[_Key, str] | None = None  # of the last result
     meanwhile: list[_Change | None] | None = None  # the events during a fetch; None stands for a gap
     was_written: bool = False  # by us, since the last fetch began
+    secrets: Source | None = None  # what to hide of the last result, worked out once for all its readers
     origin: int = 0
     fetched_at: float = 0.0
     changed_at: float = 0.0
@@ -143,7 +146,9 @@ class Reads:
         is_watched = bool(self._watches.current([watched]))
         with holding(read.lock):
             objects = (is_watched and read.objects) or self._fetch(read, owner, is_watched)
-            return Answer(objects, read.origin, read.changed_at, is_watched)
+            if read.secrets is None or read.secrets.objects != objects:
+                read.secrets = Source(objects, read.secrets)
+            return Answer(objects, read.origin, read.changed_at, is_watched, read.secrets)
 
     def release(self, owner: ObjectRef, queries: set[Query]) -> None:
         with self._lock:

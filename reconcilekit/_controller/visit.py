@@ -34,9 +34,9 @@ from reconcilekit._controller.rivals import refuse_shared
 from reconcilekit._controller.status import Reporter
 from reconcilekit._controller.status_patch import differing
 from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError, RunawayError
+from reconcilekit._objects.hiding import concealing
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Children, Obj, dig
-from reconcilekit._objects.text import concealing
 from reconcilekit._objects.versions import Version, version_of
 from reconcilekit._plan.plan import ActionPlan, Result
 from reconcilekit._reconciler.gate import state_of
@@ -191,6 +191,7 @@ class Visitor:
         finally:
             self.causes.note_reads(visit.inputs.origin, visit.inputs.changed_at)
             visit.has_overrun = self.caller.overrun() is not None
+        visit.inputs.secrets.add(objects)
         visit.has_run = True
         return objects, visit.wait
 

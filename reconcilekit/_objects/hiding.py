@@ -221,8 +221,6 @@ class Secrets:
         """A Source, an object, or a list of objects."""
         self.sources.append(holder if isinstance(holder, Source) else Source(holder))
 
-    append = add
-
 
 _open: ContextVar[tuple[Secrets, ...]] = ContextVar("reconcilekit_secrets", default=())
 
