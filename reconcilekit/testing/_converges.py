@@ -39,6 +39,7 @@ from reconcilekit._plan.plan import Result
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 from reconcilekit._sets import marks
 from reconcilekit._sets.desired import Desired, identity_of
+from reconcilekit._sets.lifetimes import FINALIZE, needed_by
 from reconcilekit._sets.marks import annotation
 from reconcilekit._sets.members import generated_keys
 from reconcilekit._sets.policy import REVISION_ANNOTATION, REVISION_NUMBER_ANNOTATION, is_kept
@@ -201,6 +202,7 @@ class _Checks:
             str(ref)
             for ref, live in rehearsal.members().items()
             if not (is_kept(live) or (protects and rehearsal.kinds.of(*ref[:2]).protected))
+            and not needed_by(live) - {FINALIZE}  # a generated value stays with the claims
             and not (live["metadata"].get("ownerReferences") or live["metadata"].get("deletionTimestamp"))
         ]
         if left:
