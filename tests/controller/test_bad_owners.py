@@ -234,7 +234,7 @@ def test_it_does_not_poll_for_what_a_notice_will_tell(start, new_owner, other):
     controller = start(lambda _: [deployment(), rk.with_policy(config_map(), stage=1)])
     await_reason(other, new_owner(), "Progressing")
     (tracked,) = controller._runtime.loop._tracked.values()
-    eventually(lambda: not tracked.is_visited)
+    eventually(lambda: tracked.visited_since is None)
     assert tracked.polls == 0
 
 
