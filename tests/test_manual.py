@@ -1,11 +1,14 @@
 """The manual's code runs, its links lead somewhere, and its reference is complete."""
 
+import inspect
 import json
 import os
 import re
 import runpy
 import subprocess
 import sys
+from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -13,7 +16,8 @@ import yaml
 
 import reconcilekit as rk
 from tests.public_api import public_names
-from tests.support import eventually, manifest, unique
+from tests.shops import await_reason
+from tests.support import Other, eventually, manifest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,55 +42,46 @@ def test_the_code_of_a_page_runs_in_order(
             exec(code, names)
 
 
-def confine(plane, other, path):
-    """Write a kubeconfig whose user has the role on the page about permissions, and nothing more."""
-    user, rbac = unique("operator"), "rbac.authorization.k8s.io"
-    rules = yaml.safe_load(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/rbac.md").read_text(), re.DOTALL)[1])
-    role = {"apiGroup": rbac, "kind": "ClusterRole", "name": user}
-    other.create(manifest(f"{rbac}/v1", "ClusterRole", user, **rules))
-    other.create(
-        manifest(
-            f"{rbac}/v1", "ClusterRoleBinding", user, roleRef=role, subjects=[{"kind": "User", "name": user}]
-        )
-    )
-    path.write_text(json.dumps(plane.kubeconfig_for(user, groups=())))
-    return plane.audit(user)
+def permissions(roles):
+    rules = [rule for role in roles for rule in role.get("rules", ())]
+    return {each for rule in rules for each in product(rule["apiGroups"], rule["resources"], rule["verbs"])}
 
 
-def test_the_readmes_operator_is_checked_run_and_previewed_as_shown(
-    plane, kubeconfig, other, namespace, tmp_path, monkeypatch
-):
+def test_the_readmes_operator_is_tested_installed_run_and_previewed_as_shown(plane, tmp_path, monkeypatch):
     readme = PAGES[0].read_text()
     for text, name in re.findall(r"```\w+\n(# (\w+\.\w+)\n.*?)```", readme, re.DOTALL):
         (tmp_path / name).write_text(text)
-    (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
-    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "admin.kubeconfig"))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.chdir(tmp_path)
 
-    def command(line):
-        arguments = [sys.executable, "-m", "reconcilekit", *line.split()]
-        return subprocess.run(arguments, capture_output=True, text=True, check=False)
+    tests = runpy.run_path("test_sites.py")
+    tests["test_each_key_becomes_a_variable"]()
+    tests["test_it_converges"](plane)
 
-    runpy.run_path("test_sites.py")["test_it_converges"](plane)
+    def in_another_terminal(prompt):
+        throwaway = inspect.currentframe().f_back.f_globals["plane"]
+        *install, start = re.search(r"```sh\n(export KUBECONFIG.*?)```", readme, re.DOTALL)[1].splitlines()
+        subprocess.run(["sh", "-ec", "\n".join(install)], check=True)
+        audit = throwaway.audit("system:serviceaccount:default:site-operator")
+        with closing(Other(throwaway)) as admin, subprocess.Popen(["env", *start.split()]) as operator:
+            try:
+                await_reason(admin, manifest("example.com/v1", "Site", "blog"), "Progressing")
+                eventually(lambda: "events" in {write.resource for write in audit.writes if write.status})
+            finally:
+                operator.terminate()
+        assert 403 not in {request.status for request in audit.requests}
 
-    # The check has left the CRD on this control plane.
-    assert command("apply -f sites.yaml --name samples --adopt").returncode == 0
-    audit = confine(plane, other, tmp_path / "confined")
-    environment = os.environ | {"KUBECONFIG": str(tmp_path / "confined")}
-    with subprocess.Popen([sys.executable, "main.py"], env=environment) as operator:
-        try:
-            eventually(lambda: other.get(manifest("apps/v1", "Deployment", "blog")))
-            eventually(lambda: "events" in {request.resource for request in audit.requests if request.status})
-        finally:
-            operator.terminate()
-    assert 403 not in {request.status for request in audit.requests}
+        source = tmp_path / "sites.py"
+        source.write_text(source.read_text().replace(*re.search(r"change `(.*)` to `(.*)`", readme).groups()))
+        line, shown = re.search(r"\$ (reconcilekit preview main.py)\n(.*?)```", readme, re.DOTALL).groups()
+        printed = subprocess.run(line.split(), capture_output=True, text=True, check=False).stdout
+        assert re.sub(r":\d+", "", printed) == re.sub(r":\d+", "", shown)
 
-    source = tmp_path / "sites.py"
-    source.write_text(source.read_text().replace(*re.search(r"change `(.*)` to `(.*)`", readme).groups()))
-    printed = command("preview main.py").stdout.replace(namespace, "default")
-    shown = re.search(r"\$ reconcilekit preview main.py\n(.*?)```", readme, re.DOTALL)[1]
-    assert re.sub(r":\d+", "", printed) == re.sub(r":\d+", "", shown)
+    runpy.run_path("cluster.py", {"input": in_another_terminal})
+    documented = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/rbac.md").read_text(), re.DOTALL)[1]
+    assert permissions(rk.load_manifests("operator.yaml")) == permissions([yaml.safe_load(documented)])
 
 
 def test_the_shop_is_shown_as_it_is_tested():

@@ -19,6 +19,10 @@ from reconcilekit import aio, kopf, testing
 
 class Shop(TypedDict):
     spec: dict[str, int]
+
+def typed(owner: Any, ctx: rk.Context[Shop], plain: rk.Context) -> None:
+    assert_type(ctx.spec, Shop)
+    assert_type(plain.spec, Any)
 """
 USES = """
 def children{n}(owner: {owner}) -> list[dict[str, Any]]: return []

@@ -6,38 +6,39 @@ Apply crd.yaml and sample.yaml, then: python clusters.py
 from base64 import b64decode
 
 from manifests import anchor, remote_objects, remote_set
+from model import RemoteAppSpec
 
 import reconcilekit as rk
 
 pool = rk.ClientPool()
 
 
-def remote_app(owner, ctx):
-    with connect(owner, ctx) as remote:
+def remote_app(owner, ctx: rk.Context[RemoteAppSpec]):
+    with connect(ctx) as remote:
         ctx.status["hasConnected"] = True
         # The anchor is the only local child. It comes first, so that `take_down` can tell an orphaning by it.
         yield anchor(owner)
         ctx.require("v1", "ConfigMap", anchor(owner)["metadata"]["name"])
-        result = remote.reconcile(remote_objects(owner), **remote_set(owner), prune=True)
+        result = remote.reconcile(remote_objects(owner, ctx.spec), **remote_set(owner, ctx.spec), prune=True)
     if not result.ready:
         raise rk.Wait("; ".join(map(str, result.waiting)), after=5)
-    ctx.revisit(owner["spec"]["intervalSeconds"])  # we watch nothing over there
+    ctx.revisit(ctx.spec.interval_seconds)  # we watch nothing over there
 
 
-def take_down(owner, ctx):
+def take_down(owner, ctx: rk.Context[RemoteAppSpec]):
     live = ctx.get("v1", "ConfigMap", anchor(owner)["metadata"]["name"])
     # --cascade=orphan shows first as a finalizer, and afterwards as children with no owner reference.
     if "orphan" in owner["metadata"]["finalizers"] or (live and "ownerReferences" not in live["metadata"]):
         return
     if live or owner.get("status", {}).get("hasConnected"):
-        with connect(owner, ctx) as remote:
-            result = remote.delete(**remote_set(owner))
+        with connect(ctx) as remote:
+            result = remote.delete(**remote_set(owner, ctx.spec))
         if not result.ready:
             raise rk.Wait("; ".join(map(str, result.waiting)), after=5)
 
 
-def connect(owner, ctx):
-    name = owner["spec"]["kubeconfigSecret"]
+def connect(ctx):
+    name = ctx.spec.kubeconfig_secret
     kubeconfig = ctx.require("v1", "Secret", name).get("data", {}).get("kubeconfig")
     if not kubeconfig:
         raise rk.Wait(f"the Secret {name} has no key named kubeconfig")
@@ -49,7 +50,7 @@ def connect(owner, ctx):
 
 reconciler = rk.Reconciler(manager="clusters-operator", pool=pool)
 controller = rk.Controller(
-    reconciler, "example.com/v1", "RemoteApp", remote_app, finalize=take_down, timeout=60
+    reconciler, "example.com/v1", "RemoteApp", remote_app, spec=RemoteAppSpec, finalize=take_down, timeout=60
 )
 
 if __name__ == "__main__":

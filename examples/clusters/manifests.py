@@ -8,17 +8,17 @@ def anchor(owner):
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}
 
 
-def remote_set(owner):
+def remote_set(owner, spec):
     """The set has a name in place of an owner, because an owner reference cannot reach another cluster."""
     metadata = owner["metadata"]
-    return {"name": f"{metadata['namespace']}.{metadata['name']}", "namespace": owner["spec"]["namespace"]}
+    return {"name": f"{metadata['namespace']}.{metadata['name']}", "namespace": spec.namespace}
 
 
-def remote_objects(owner):
-    name, spec = owner["metadata"]["name"], owner["spec"]
+def remote_objects(owner, spec):
+    name = owner["metadata"]["name"]
     labels = {"app": name}
-    settings = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": spec["settings"]}
-    container = {"name": "app", "image": spec["image"], "envFrom": [{"configMapRef": {"name": name}}]}
+    settings = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": spec.settings}
+    container = {"name": "app", "image": spec.image, "envFrom": [{"configMapRef": {"name": name}}]}
     pod = rk.PodTemplate({"metadata": {"labels": labels}, "spec": {"containers": [container]}})
     deployment = {
         "apiVersion": "apps/v1",

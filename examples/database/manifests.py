@@ -19,7 +19,7 @@ def server(name, spec, rolls_with, key):
         "metadata": {"name": name},
         "spec": {
             "serviceName": name,
-            "replicas": spec["replicas"],
+            "replicas": spec.replicas,
             "selector": {"matchLabels": labels},
             "template": pod.with_checksum(rolls_with, key=key).as_template(),
             # Kubernetes keeps these claims when the StatefulSet is deleted.
@@ -28,12 +28,12 @@ def server(name, spec, rolls_with, key):
     }
 
 
-def backup_job(owner):
-    name, uid, spec = owner["metadata"]["name"], owner["metadata"]["uid"], owner["spec"]
-    container = logged_in(spec) | {"args": ["dump", f"--host={name}", f"--to={spec['backupTo']}"]}
+def backup_job(owner, spec):
+    name, uid = owner["metadata"]["name"], owner["metadata"]["uid"]
+    container = logged_in(spec) | {"args": ["dump", f"--host={name}", f"--to={spec.backup_to}"]}
     # With the UID in its name, the Job of an earlier Database cannot pass for this one's backup.
     return rk.PodTemplate({"spec": {"containers": [container]}}).as_job(f"{name}-backup-{uid[:8]}")
 
 
 def logged_in(spec):
-    return {"name": "database", "image": spec["image"], "envFrom": [{"secretRef": {"name": spec["login"]}}]}
+    return {"name": "database", "image": spec.image, "envFrom": [{"secretRef": {"name": spec.login}}]}

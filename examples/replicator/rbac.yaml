@@ -1,50 +1,56 @@
+# The roles cover what the samples show. They do not cover branches that no sample takes, effects, or kinds
+# that an earlier release made. For those, add a sample, or a role with their rules.
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: replicator
-  namespace: default
+metadata: {name: replicator, namespace: default}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata:
-  name: replicator
+metadata: {name: 'default:replicator'}
 rules:
-  # The owners. The finalizer needs patch.
-  - {apiGroups: [example.com], resources: [replications], verbs: [get, list, watch, patch]}
-  - {apiGroups: [example.com], resources: [replications/status], verbs: [patch]}
-  # For owner references, on clusters that run OwnerReferencesPermissionEnforcement.
-  - {apiGroups: [example.com], resources: [replications/finalizers], verbs: [update]}
-  # What the selector picks from.
-  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
-  # The Secret, its copies, and the ConfigMap that records where they are.
-  - apiGroups: [""]
-    resources: [configmaps, secrets]
-    verbs: [get, list, watch, create, patch, delete]
-  - {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
+- apiGroups: [""]
+  resources: [configmaps, secrets]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [get, create, patch]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list, watch]
+- apiGroups: [example.com]
+  resources: [replications]
+  verbs: [get, list, watch, patch]
+- apiGroups: [example.com]
+  resources: [replications/finalizers]
+  verbs: [update]
+- apiGroups: [example.com]
+  resources: [replications/status]
+  verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata:
-  name: replicator
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: replicator}
+metadata: {name: 'default:replicator'}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: default:replicator
 subjects:
-  - {kind: ServiceAccount, name: replicator, namespace: default}
+- {kind: ServiceAccount, name: replicator, namespace: default}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata:
-  name: replicator
-  namespace: default
+metadata: {name: 'default:replicator', namespace: default}
 rules:
-  # The Lease. Kubernetes cannot limit create to one name.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [replicator], verbs: [get, update]}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, create, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata:
-  name: replicator
-  namespace: default
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: replicator}
+metadata: {name: 'default:replicator', namespace: default}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: default:replicator
 subjects:
-  - {kind: ServiceAccount, name: replicator, namespace: default}
+- {kind: ServiceAccount, name: replicator, namespace: default}

@@ -7,16 +7,17 @@ Replication. So the Secret comes from the Replication's own namespace, and goes 
 """
 
 from manifests import copy_of
+from model import ReplicationSpec, ReplicationStatus
 
 import reconcilekit as rk
 
 ACCEPTS = "example.com/accepts-secrets-from"  # on a Namespace: other namespaces, with commas between them
 
 
-def copies(owner, ctx):
-    home, spec = owner["metadata"]["namespace"], owner["spec"]
-    secret = ctx.require("v1", "Secret", spec["secret"])  # while it is missing, the copies stay
-    picked = ctx.list("v1", "Namespace", selector=spec["namespaceSelector"])
+def copies(owner, ctx: rk.Context[ReplicationSpec]):
+    home, spec = owner["metadata"]["namespace"], ctx.spec
+    secret = ctx.require("v1", "Secret", spec.secret)  # while it is missing, the copies stay
+    picked = ctx.list("v1", "Namespace", selector=spec.namespace_selector)
     targets = [namespace["metadata"]["name"] for namespace in picked if accepts(namespace, home)]
     ctx.status["namespaces"] = targets
     return [copy_of(secret, target) for target in targets]
@@ -28,9 +29,12 @@ def accepts(namespace, source):
     return source in welcome and source != metadata["name"] and "deletionTimestamp" not in metadata
 
 
+crd = rk.crd("example.com/v1", "Replication", ReplicationSpec, status=ReplicationStatus)
 reconciler = rk.Reconciler(manager="replicator")
 # Without allow_empty, the last copy would never be pruned.
-controller = rk.Controller(reconciler, "example.com/v1", "Replication", copies, allow_empty=True)
+controller = rk.Controller(
+    reconciler, "example.com/v1", "Replication", copies, spec=ReplicationSpec, allow_empty=True
+)
 
 if __name__ == "__main__":
     rk.run(controller, lease="replicator")

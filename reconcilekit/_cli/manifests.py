@@ -24,7 +24,7 @@ from reconcilekit._objects.reading import sources
 from reconcilekit._objects.text import inert
 from reconcilekit._objects.yaml_scalars import resolve
 
-_WIDTH = 110
+_WIDTH, _SHORT = 110, 80
 
 
 def run(arguments: Namespace) -> int:
@@ -70,11 +70,20 @@ class _Dumper(yaml.SafeDumper):
         needs_quotes = resolve(data) is not data or not data.isprintable()
         return self.represent_scalar("tag:yaml.org,2002:str", data, '"' if needs_quotes else None)
 
+    def represent_list(self, data: Any) -> yaml.SequenceNode:
+        is_flat = not any(isinstance(item, dict | list) for item in data)
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=is_flat)
 
+    def represent_dict(self, data: Any) -> yaml.MappingNode:
+        """A short map of simple values takes one line."""
+        is_flat = not any(isinstance(value, dict | list) for value in data.values())
+        return self.represent_mapping("tag:yaml.org,2002:map", data, is_flat and len(str(data)) <= _SHORT)
+
+
+_Dumper.add_representer(list, _Dumper.represent_list)
+_Dumper.add_representer(dict, _Dumper.represent_dict)
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def _as_yaml(obj: dict[str, Any]) -> str:
-    return yaml.dump(
-        obj, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=_WIDTH
-    )
+    return yaml.dump(obj, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=_WIDTH)

@@ -45,16 +45,15 @@ def needs(usage: Usage, catalogue: Catalogue, home: str) -> Iterator[Grant]:
     # A set's record, plan="configmap", and conditions of the function's own
     yield Grant(records, "", "configmaps", _MANAGE)
     # Deleting a generated Secret once the set's claims are gone
-    guards_claims = any(each.generate for each in policies) and any(map(claims_of, usage.children.values()))
-    if guards_claims:
+    if any(each.generate for each in policies) and any(map(claims_of, usage.children.values())):
         yield Grant(records, "", "persistentvolumeclaims", "list")
     # Status
     if settings.status is not False:
         has_subresource = catalogue.has_status(*runtime.type)
         yield Grant(served, owner.group, f"{owners}/status" if has_subresource else owners, "patch")
-    # The finalizer: for `finalize`, for such a Secret, and for a child that an owner reference cannot reach
+    # The finalizer, for `finalize` or for a child that an owner reference cannot reach
     is_out_of_reach = any(owner.namespace not in ("", child.namespace) for child in usage.children)
-    if settings.finalize or guards_claims or is_out_of_reach:
+    if settings.finalize or is_out_of_reach:
         yield Grant(served, owner.group, owners, "patch")
     # Events
     if settings.events:

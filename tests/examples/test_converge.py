@@ -20,6 +20,7 @@ def load(monkeypatch):
             operator = runpy.run_path(str(EXAMPLES / name / f"{name}.py"))
         finally:
             sys.modules.pop("manifests", None)
+            sys.modules.pop("model", None)
         *given, first = rk.load_manifests(EXAMPLES / name / "sample.yaml")
         second = copy.deepcopy(first)
         second["spec"] |= change
@@ -30,26 +31,32 @@ def load(monkeypatch):
 
 def test_the_shop_converges(load, control_plane):
     operator, versions, given = load("shop", control_plane, shards=1, settings={"CURRENCY": "CHF"})
-    assert assert_converges(control_plane, operator["shop"], versions, given=given) is None
+    assert (
+        assert_converges(control_plane, operator["shop"], versions, given=given, spec=operator["ShopSpec"])
+        is None
+    )
 
 
 def test_the_database_converges_beside_real_controllers(load, plane):
     operator, versions, given = load("database", plane, replicas=1)
     options = {"given": given, "finalize": operator["last_backup"], "reverse": False}
-    assert assert_converges(plane, operator["database"], versions, **options) is None
+    assert (
+        assert_converges(plane, operator["database"], versions, spec=operator["DatabaseSpec"], **options)
+        is None
+    )
 
 
 def test_the_replicator_converges(load, control_plane):
     operator, versions, given = load("replicator", control_plane, namespaceSelector="registry=private")
     for version in versions:
         version["metadata"]["namespace"] = "default"  # which the sample's Namespace welcomes
-    assert (
-        assert_converges(control_plane, operator["copies"], versions, given=given, allow_empty=True) is None
-    )
+    options = {"given": given, "allow_empty": True, "spec": operator["ReplicationSpec"]}
+    assert assert_converges(control_plane, operator["copies"], versions, **options) is None
 
 
 def test_the_multi_cluster_operator_converges(load, control_plane):
     operator, versions, given = load("clusters", control_plane, settings={"LANGUAGE": "fr"})
     remote = secret("edge", kubeconfig=json.dumps(control_plane.kubeconfig_for("edge")))
     options = {"given": [*given, remote], "finalize": operator["take_down"], "reverse": False}
+    options["spec"] = operator["RemoteAppSpec"]
     assert assert_converges(control_plane, operator["remote_app"], versions, **options) is None

@@ -13,7 +13,7 @@ SETTINGS, APP = config_map("kiosk"), manifest("apps/v1", "Deployment", "kiosk")
 
 @pytest.fixture
 def remote(control_plane):
-    """Someone in the second cluster, in a namespace that the group "tenants" may use as rbac.yaml says."""
+    """Someone in the second cluster, in a namespace that the group "tenants" may use as the CRD says."""
     someone = Other(control_plane)
     someone.namespace = someone.new_namespace()
     verbs = ["get", "list", "create", "patch", "delete"]
