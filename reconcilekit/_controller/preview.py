@@ -7,6 +7,7 @@ from concurrent import futures
 from concurrent.futures import CancelledError
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from math import inf
 from typing import Any, NoReturn
 
@@ -29,6 +30,7 @@ from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.limits import was_cut
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.plain import packed
+from reconcilekit._objects.reading import usable_copies
 from reconcilekit._objects.text import inert
 from reconcilekit._plan.plan import ActionPlan, ApplyError
 from reconcilekit._reconciler.engine import Engine, apply_error, plan_of
@@ -82,7 +84,7 @@ def _preview(engine: Engine, reads: Reads, functions: Functions, body: bytes) ->
                 return found
             check_whole(was_cut(body))
             desired, wait = contextvars.copy_context().run(_call, functions, owner, inputs)
-            inputs.secrets.add(desired)
+            inputs.secrets.add(partial(usable_copies, desired))
             found.waiting = None if wait is None else scrub(wait.message)
             if wait is not None and not _already_waits(owner, wait.message):
                 found.incomplete = f"what follows a new Wait cannot be known: {found.waiting}"

@@ -37,6 +37,7 @@ from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError
 from reconcilekit._objects.hiding import concealing
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Children, Obj, dig
+from reconcilekit._objects.reading import usable_copies
 from reconcilekit._objects.versions import Version, version_of
 from reconcilekit._plan.plan import ActionPlan, Result
 from reconcilekit._reconciler.gate import state_of
@@ -191,7 +192,7 @@ class Visitor:
         finally:
             self.causes.note_reads(visit.inputs.origin, visit.inputs.changed_at)
             visit.has_overrun = self.caller.overrun() is not None
-        visit.inputs.secrets.add(objects)
+        visit.inputs.secrets.add(partial(usable_copies, objects))
         visit.has_run = True
         return objects, visit.wait
 

@@ -11,7 +11,7 @@ image shields what stands inside it up to some rank, and only a value above that
 import binascii
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from enum import IntEnum
@@ -160,6 +160,7 @@ class Source:
     """Objects that may hold secret values, or their JSON. They are read once, when a text first needs it.
 
     Whoever keeps the objects keeps this beside them, so the values stay in memory no longer than the objects do.
+    A caller's own objects may be of any size, so give a function that makes checked copies of them.
     `earlier` is the last version of the same objects, whose work is reused for the values that are the same.
     """
 
@@ -195,14 +196,19 @@ class Source:
         return self._public
 
     def _json(self) -> Iterator[bytes]:
-        for obj in self.objects if isinstance(self.objects, list) else [self.objects]:
-            with suppress(TypeError):  # whoever reads it as a desired object says what is wrong
-                yield obj if isinstance(obj, bytes) else orjson.dumps(obj, _as_map, orjson.OPT_NON_STR_KEYS)
+        objects = self.objects() if callable(self.objects) else self.objects
+        for obj in objects if isinstance(objects, list | Iterator) else [objects]:
+            with suppress(orjson.JSONEncodeError):  # nested too deeply, which no Secret is
+                yield obj if isinstance(obj, bytes) else orjson.dumps(obj)
 
 
-def _as_map(value: Any) -> dict[Any, Any] | None:
-    """A model is left out. The pass that applies it adds its plain form."""
-    return dict(value) if isinstance(value, Mapping) else None
+class Names(Source):
+    """Objects that are known to hold no secret value. They are read only once something is to be hidden."""
+
+    __slots__ = ()
+
+    def values(self) -> Iterable[list[_Value]]:
+        return ()
 
 
 class Secrets:
@@ -218,7 +224,7 @@ class Secrets:
             self.add(holder)
 
     def add(self, holder: Any) -> None:
-        """A Source, an object, or a list of objects."""
+        """A Source, or what one is made from."""
         self.sources.append(holder if isinstance(holder, Source) else Source(holder))
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, cast
 
@@ -179,6 +180,12 @@ def _unmasked(given: Any) -> Any:
         if fields and fields.keys() >= {"apiVersion", "kind", "metadata"}:
             return fields
     return given
+
+
+def usable_copies(objects: Any) -> Iterator[Obj]:
+    """Copies within the limits, up to the first unusable object. Whoever plans with them says what is wrong."""
+    with suppress(InputError):
+        yield from (source.copy() for source in sources(objects))
 
 
 def sources(objects: Any) -> Iterator[Source]:

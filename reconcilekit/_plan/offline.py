@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from typing import Any
 
 from reconcilekit._diff.compare import Edit, contains, find_edits
@@ -16,11 +17,11 @@ from reconcilekit._diff.managed_fields import (
 from reconcilekit._kinds.normalise import normalise_pod, secret
 from reconcilekit._kinds.table import CRD, SECRET, Kinds
 from reconcilekit._objects.errors import InputError
-from reconcilekit._objects.hiding import concealing
+from reconcilekit._objects.hiding import Names, concealing
 from reconcilekit._objects.identity import ObjectRef, controller_of
 from reconcilekit._objects.paths import ABSENT, Obj, lookup
 from reconcilekit._objects.plain import to_plain
-from reconcilekit._objects.reading import CLUSTER_SCOPED, Source, repeated, sources
+from reconcilekit._objects.reading import CLUSTER_SCOPED, Source, repeated, sources, usable_copies
 from reconcilekit._ownership.intent import carry, keep_appended
 from reconcilekit._ownership.merge import Merge
 from reconcilekit._plan.action import OUR_ANNOTATIONS, OUR_LABELS, Action, creation_changes, object_changes
@@ -36,7 +37,14 @@ def between(previous: Iterable[Any], desired: Iterable[Any], namespace: str, kin
 
 
 def _concealing(*groups: dict[ObjectRef, Source]) -> AbstractContextManager[None]:
-    return concealing([source.given for group in groups for source in group.values()])
+    """Most objects are never copied, so only those that may be Secrets are searched for values."""
+    given = [source.given for group in groups for source in group.values()]
+    secrets = [obj for obj in given if obj.get("kind") == "Secret" or _has_string_data(obj)]
+    return concealing(partial(usable_copies, secrets), Names(partial(usable_copies, given)))
+
+
+def _has_string_data(obj: Obj) -> bool:
+    return "stringData" in obj or (type(spec := obj.get("spec")) is dict and "stringData" in spec)
 
 
 def _between(earlier: dict[ObjectRef, Source], wanted: dict[ObjectRef, Source], kinds: Kinds) -> list[Action]:

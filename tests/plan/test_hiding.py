@@ -136,3 +136,11 @@ def test_a_real_password_is_hidden_in_an_image_a_path_and_a_key(key, token):
     }
     text = shown([login], [login, deployment(image=f"dump:{token}", **more)])
     assert token not in text and "dump:(hidden)" in text
+
+
+def test_an_object_that_explodes_is_refused_though_an_earlier_one_had_something_to_hide():
+    value = ["x"]
+    for _ in range(40):
+        value = [value, value]
+    with pytest.raises(rk.InputError, match="larger than the limit"):
+        rk.ActionPlan.between([], [secret(password=PASSWORD), app(A=PASSWORD), secret("huge", a=value)])
