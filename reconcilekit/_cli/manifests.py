@@ -19,6 +19,7 @@ from reconcilekit._controller.preview import refuse_writes
 from reconcilekit._install.objects import Process, installation
 from reconcilekit._install.usage import go_offline
 from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.hiding import concealing
 from reconcilekit._objects.manifests import load_manifests
 from reconcilekit._objects.reading import sources
 from reconcilekit._objects.text import inert
@@ -42,7 +43,7 @@ def run(arguments: Namespace) -> int:
     runtimes = load_safely()
     go_offline()
     make_default(Credentials("https://no-cluster.invalid", namespace=namespace))
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), concealing(samples):
         module = import_operator(arguments.operator, runtimes)
         process = Process(namespace, arguments.image, _target(module), arguments.port)
         objects, notes = installation(list(runtimes), vars(module).values(), samples, process)

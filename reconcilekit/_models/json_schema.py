@@ -1,13 +1,14 @@
 """pydantic's JSON Schema of a type, corrected where it says less or more than the type takes."""
 
+import dataclasses
 import enum
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from contextlib import suppress
 from typing import Any
 
 import orjson
-from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, NoDefault
 from pydantic_core import SchemaValidator, ValidationError, core_schema, to_jsonable_python
 
@@ -100,9 +101,12 @@ class _Generator(GenerateJsonSchema):
         """A stored default comes back as input, so it is stated only if it reads back as the same value."""
         whole = core_schema.definitions_schema(schema["schema"], self._shared)
         validator = SchemaValidator(whole, self._settings)
-        _as_json(default)
+        _refuse_secrets(default)
         value = validator.validate_python(default, strict=False, by_name=True)
+        _refuse_secrets(value)
         stated = _as_json(value)
+        if b'"$ref"' in orjson.dumps(stated):  # pydantic would try to follow it
+            return {}
         is_validated = schema.get("validate_default", self._settings.get("validate_default"))
         with suppress(ValidationError):
             if validator.validate_json(orjson.dumps(stated), strict=True) == (
@@ -138,10 +142,25 @@ def _without(schema: Obj, *keys: str) -> Obj:
     return {key: value for key, value in schema.items() if key not in keys}
 
 
+def _refuse_secrets(value: Any) -> None:
+    """It looks at the value and not at its dump, in which a model's serialiser may have revealed a secret."""
+    if isinstance(value, Secret | SecretStr | SecretBytes):
+        raise _SecretFoundError
+    parts: Iterable[Any] = ()
+    if isinstance(value, BaseModel):
+        parts = (item for _, item in value)
+    elif dataclasses.is_dataclass(value):
+        parts = (getattr(value, field.name, None) for field in dataclasses.fields(value))
+    elif isinstance(value, Mapping):
+        parts = value.values()
+    elif isinstance(value, Collection) and not isinstance(value, str | bytes):
+        parts = value
+    for part in parts:
+        _refuse_secrets(part)
+
+
 def _as_json(value: Any) -> Any:
     def ordered(item: Any) -> Any:
-        if isinstance(item, Secret | SecretStr | SecretBytes):
-            raise _SecretFoundError
         if isinstance(item, Mapping):
             return {key: ordered(each) for key, each in item.items()}
         if isinstance(item, Set):  # its order differs between processes

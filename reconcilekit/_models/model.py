@@ -60,7 +60,12 @@ class Model:
         """As a CRD holds it. Do not change it. It raises InputError if Kubernetes cannot express the type."""
         from reconcilekit._models.json_schema import json_schema
 
-        return structural(json_schema(self._adapter), (self._field,))
+        try:
+            described = json_schema(self._adapter)
+        except Exception as error:  # a type's own hook may raise anything
+            said = f"{type(error).__name__}: {error}".partition("\n")[0]
+            raise InputError(f"{self._field}: pydantic cannot describe this type: {inert(said)}") from None
+        return structural(described, (self._field,))
 
     def _problem(self, error: Mapping[str, Any], given: Any) -> str:
         path = format_path((self._field, *_path_in(given, error)))

@@ -1,5 +1,6 @@
 """`reconcilekit manifests`: what it prints with no cluster is enough to run the operator, and no more."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -10,7 +11,7 @@ import yaml
 
 import reconcilekit as rk
 from reconcilekit._models.definition import plural_of
-from tests.shops import await_reason, installed
+from tests.shops import await_reason, events, installed
 from tests.support import crd, eventually, manifest, secret, unique
 
 RBAC = "rbac.authorization.k8s.io/v1"
@@ -86,6 +87,20 @@ def granted(done):
     }
 
 
+@contextlib.contextmanager
+def running(plane, namespace, folder):
+    """The operator, as its ServiceAccount."""
+    config = plane.kubeconfig_for(f"system:serviceaccount:{namespace}:site-operator", groups=())
+    config["contexts"][0]["context"]["namespace"] = namespace
+    (folder / "confined").write_text(json.dumps(config))
+    environment = os.environ | {"KUBECONFIG": str(folder / "confined")}
+    with subprocess.Popen([sys.executable, folder / "main.py"], env=environment) as operator:
+        try:
+            yield
+        finally:
+            operator.terminate()
+
+
 WHOLE = """
 def site(owner, ctx):
     name = owner["metadata"]["name"]
@@ -135,22 +150,15 @@ def test_what_it_prints_installs_an_operator_that_lives_a_whole_life(
     assert "branches that no sample takes, effects, or kinds that an earlier release made" in done.stderr
     assert manifests(*arguments, "-n", namespace, "--port", "8081", seed="1").stdout == done.stdout
 
-    user = f"system:serviceaccount:{namespace}:site-operator"
-    config = plane.kubeconfig_for(user, groups=())
-    config["contexts"][0]["context"]["namespace"] = namespace
-    (tmp_path / "confined").write_text(json.dumps(config))
-    audit, environment = plane.audit(user), os.environ | {"KUBECONFIG": str(tmp_path / "confined")}
+    audit = plane.audit(f"system:serviceaccount:{namespace}:site-operator")
     with installed(other, [reader, *done.objects]):
         # Another name than the sample's, which the role of its child holds.
         owner = other.apply(manifest(f"{group}/v1", "Site", "wiki", spec={"image": "web:1", "answer": "1e3"}))
         assert owner["spec"]["zones"] == list("abcdef")
-        with subprocess.Popen([sys.executable, tmp_path / "main.py"], env=environment) as operator:
-            try:
-                await_reason(other, owner)
-                other.delete(owner)
-                eventually(lambda: not other.get(owner))
-            finally:
-                operator.terminate()
+        with running(plane, namespace, tmp_path):
+            await_reason(other, owner)
+            other.delete(owner)
+            eventually(lambda: not other.get(owner))
     assert [request for request in audit.requests if request.status == 403] == []
     assert "serviceaccounts" in {request.resource for request in audit.writes}
 
@@ -166,6 +174,31 @@ def test_what_it_prints_installs_an_operator_that_lives_a_whole_life(
     path = other.path(pod, named=False)
     eventually(lambda: other.send("POST", path, pod | {"spec": lax}, dryRun="All")[0] == 403)
     assert other.send("POST", path, pod, dryRun="All")[0] == 201
+
+
+@pytest.mark.parametrize("scope", ["Namespaced", "Cluster"])
+def test_roles_for_single_namespaces_are_enough(manifests, plane, other, namespace, tmp_path, scope):
+    api_version, team = f"{unique('narrow')}.example.com/v1", other.new_namespace()
+    source = f"""
+crd = rk.crd({api_version!r}, "Site", Spec, scope={scope!r})
+site = lambda owner, ctx: [make("v1", "ServiceAccount", ctx.spec.image.replace(":", "-"))]
+rk.run(control(site, {api_version!r}, spec=Spec, namespace={team if scope == "Namespaced" else None!r}))
+"""
+    done = manifests(source, [BLOG | {"apiVersion": api_version}], "-n", namespace)
+    assert ("", "configmaps") not in granted(done)
+    other.namespace = team if scope == "Namespaced" else namespace
+    with installed(other, done.objects):
+        owner = other.apply(BLOG | {"apiVersion": api_version})
+        with running(plane, namespace, tmp_path):
+            await_reason(other, owner)
+            await_reason(other, other.patch(owner, {"spec": {"image": "web:2"}}))
+            assert [
+                each["metadata"]["name"]
+                for each in other.list("v1", "ServiceAccount")
+                if "web" in each["metadata"]["name"]
+            ] == ["web-2"]
+            other.namespace = team if scope == "Namespaced" else "default"
+            eventually(lambda: events(other, owner))
 
 
 def test_a_controller_of_one_namespace_gets_rules_there_and_samples_supply_names_and_rules(manifests):
@@ -226,6 +259,11 @@ control(site)
             'control(lambda owner, ctx: [ctx.require("v1", "Secret", "login")])',
             [BLOG],
             "Site default/blog, still waits: Secret login does not exist. Add what it waits for",
+        ),
+        (
+            'control(lambda owner, ctx: int(ctx.get("v1", "Secret", "demo")["data"]["password"]))',
+            [BLOG, secret(password="correct-horse")],
+            "fails: ValueError: invalid literal for int() with base 10: '(hidden)'",
         ),
         ("control(lambda owner: [])", [secret()], "the samples hold no Site of example.com/v1. Add one"),
         ("control(lambda owner: [], spec=Spec)", [BLOG | {"spec": {}}], "fails: spec.image: Field required"),

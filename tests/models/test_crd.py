@@ -91,6 +91,10 @@ class Tree(BaseModel):
 class Login(BaseModel):
     password: SecretStr
 
+    @pydantic.field_serializer("password")
+    def reveal(self, password):
+        return password.get_secret_value()
+
 
 @pytest.mark.parametrize(
     ("field", "message"),
@@ -119,6 +123,7 @@ def test_a_default_that_would_read_back_as_another_value_is_left_to_python():
         doubled: Annotated[int, pydantic.AfterValidator(lambda value: value * 2)] = 1
         limits: Limits = Limits(atMost=2)
         anything: Any = float("inf")
+        linked: dict[str, str] = {"$ref": "elsewhere"}
 
     assert [name for name, field in schema(Spec)["spec"]["properties"].items() if "default" in field] == []
 

@@ -119,6 +119,22 @@ def test_a_preview_names_the_owners_that_the_model_refuses_and_the_fields_that_i
     assert f"KeyedShop {namespace}/paused: spec.size" in str(found)
 
 
+def test_a_dropped_field_fails_the_gate_for_deletes(new_owner, kubeconfig, namespace, tmp_path):
+    owner = new_owner(size=1)
+    (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
+    (tmp_path / "main.py").write_text(f"""
+import pydantic, reconcilekit as rk
+kind, model = {owner["apiVersion"], owner["kind"]}, pydantic.create_model("Spec")
+rk.Controller(rk.Reconciler(manager="operator"), *kind, lambda _: [], spec=model, allow_empty=True)
+""")
+    command = [sys.executable, "-m", "reconcilekit", "preview", "main.py", "--kubeconfig", "kubeconfig"]
+    done = subprocess.run(
+        [*command, "-n", namespace, "--fail-on", "deletes"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 1, done.stderr
+    assert "1 owner would lose fields" in done.stdout
+
+
 def test_without_a_model_the_spec_is_a_dict():
     assert read(None, colour="blue") == {"colour": "blue"}
     assert render(lambda _, ctx: [config_map(spec=str(ctx.spec))], config_map()).children[0]["data"] == {
