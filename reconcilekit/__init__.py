@@ -12,7 +12,6 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._controller.context import Context as Context
     from reconcilekit._controller.context import Wait as Wait
     from reconcilekit._controller.controller import Controller as Controller
-    from reconcilekit._controller.effect import Effect as Effect
     from reconcilekit._controller.preview_report import Preview as Preview
     from reconcilekit._controller.status import StatusWriter as StatusWriter
     from reconcilekit._diff.changes import Change as Change
@@ -37,6 +36,7 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._objects.identity import ObjectRef as ObjectRef
     from reconcilekit._objects.manifests import load_manifests as load_manifests
     from reconcilekit._plan.action import Action as Action
+    from reconcilekit._plan.effect import Effect as Effect
     from reconcilekit._plan.plan import ActionPlan as ActionPlan
     from reconcilekit._plan.plan import ApplyError as ApplyError
     from reconcilekit._plan.plan import NotReadyError as NotReadyError
@@ -49,6 +49,7 @@ if TYPE_CHECKING:  # `as` tells a type checker that the name is exported
     from reconcilekit._pool.pool import Pool as Pool
     from reconcilekit._process.run import run as run
     from reconcilekit._reconciler.reconciler import Reconciler as Reconciler
+    from reconcilekit._rollout.options import Rollout as Rollout
     from reconcilekit._runs.outcome import RunOutcome as RunOutcome
     from reconcilekit._runs.runner import PodRunner as PodRunner
     from reconcilekit._sets.desired import revision as revision
@@ -95,12 +96,13 @@ _MODULES = {
     "_controller.conditions": ("Condition",),
     "_controller.context": ("Context", "Wait"),
     "_controller.controller": ("Controller",),
-    "_controller.effect": ("Effect",),
+    "_plan.effect": ("Effect",),
     "_models.definition": ("crd",),
     "_controller.preview_report": ("Preview",),
     "_controller.status": ("StatusWriter",),
     "_process.run": ("run",),
     "_reconciler.reconciler": ("Reconciler",),
+    "_rollout.options": ("Rollout",),
     "_runs.outcome": ("RunOutcome",),
     "_runs.runner": ("PodRunner",),
     "_watch.machine": ("Clock", "Watch", "WatchEvent", "WatchState"),

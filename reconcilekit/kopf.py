@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -114,7 +115,8 @@ class _Operator:
         self._deletions = Deletions(reconciler, self.api_version, self._loop)
         self._reach = Reach(credentials_of(reconciler).host, reconciler.manager, self._loop.group, self.kind)
         begin_work(self._functions, self._reach)
-        self._loop.start()
+        self._listed_at = time.monotonic()
+        self._loop.start(lambda: time.monotonic() - self._listed_at > 2)
         self._loop.lead()
         self._task = asyncio.create_task(self._supervise(reconciler), name=f"reconcilekit for {self.kind}")
         if root_task is not None:  # kopf hands over to a peer before it runs the clean-up handlers
@@ -126,6 +128,7 @@ class _Operator:
         if event["type"] == "DELETED" or not is_ours:
             self._loop.forget(ref_of(owner), owner["metadata"]["uid"])
         elif self._paused is None or not self._paused.is_on():
+            self._listed_at = time.monotonic() if event["type"] is None else self._listed_at
             self._deletions.offer(owner, is_listed=event["type"] is None)
 
     async def stop(self, **_: Any) -> None:

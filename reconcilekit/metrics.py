@@ -48,6 +48,10 @@ _FAMILIES = {
     "pool_closes": _Family(Counter, "reason", "Clients closed."),
     "controller_owners": _Family(Gauge, "kind", "Owners that controllers look after."),
     "controller_visits": _Family(Counter, "kind result", "Visits to owners."),
+    "rollout_owners": _Family(
+        Gauge, "kind state", "Owners that a rollout holds, and those that are updating."
+    ),
+    "effects": _Family(Counter, "result", "Effects that were done or failed."),
     "queue_wait_seconds": _Family(Histogram, "kind", "How long a due owner waited for a worker."),
     "leader": _Family(Gauge, "", "1 while `run` lets its controllers work, and 0 on a standby."),
     "status_writes": _Family(Counter, "kind", "Writes to the status of owners."),

@@ -68,7 +68,7 @@ def orphan_during_a_visit(lives):
     lives.create(EVERYTHING - OUTSIDE, True, UP)
     # As when the owners' watch lags. A visit that hears of the deletion ends before it reaches the gate.
     unheard = property(lambda _: False, lambda *_: None)
-    with mock.patch("reconcilekit._controller.visit.Visitor._is_halted", unheard, create=True):
+    with mock.patch("reconcilekit._controller.owner_copy.OwnerCopy.is_halted", unheard):
         lives.delete_during_a_visit("Orphan", EVERYTHING - OUTSIDE, IN_FUNCTION)
 
 
@@ -93,20 +93,20 @@ def claim_blindly(gate, object_set, resource, live, write, *, dry_run):
     return write()
 
 
-def prune_regardless(engine, settings, owner, wait):
-    return childrens_request(engine, dataclasses.replace(settings, allow_empty=True), owner, None)
+def prune_regardless(client, settings, wait):
+    return childrens_request(client, dataclasses.replace(settings, allow_empty=True), None)
 
 
 # Each rule: the code that states it, a stand-in without it, the run that depends on it, and how that then fails.
 RULES = {
     "what is kept stays": (
-        "_reconciler.gate.Gate.keeps",
+        "_reconciler.rules.Rules.keeps",
         lambda *_: False,
         drop_everything_while_waiting,
         Lost,
     ),
     "an owner is its UID": (
-        "_reconciler.gate.Gate.is_inherited",
+        "_reconciler.rules.Rules.is_inherited",
         lambda *_: False,
         orphan_and_create_a_namesake,
         Lost,
@@ -124,13 +124,13 @@ RULES = {
         Lost,
     ),
     "a generated value is made once": (
-        "_reconciler.gate.Gate.goes_with_owner",
+        "_reconciler.rules.Rules.goes_with_owner",
         lambda *_: False,
         drop_a_password_that_has_no_claim,
         Lost,
     ),
     "an orphaning outlasts the process": (
-        "_reconciler.gate.Gate.shows_orphaning",
+        "_reconciler.rules.Rules.shows_orphaning",
         lambda *_: False,
         orphan_while_the_operator_is_down,
         Lost,

@@ -94,7 +94,7 @@ def _preview(
         progress.update(f"listing each {kind} on {credentials.host}")
         engine = engine_of(reconciler)
         preview = runtime.preview(
-            engine, namespace, lambda done, total: progress.update(f"{kind} {done} of {total}")
+            reconciler, namespace, lambda done, total: progress.update(f"{kind} {done} of {total}")
         )
         if (where := namespace or runtime.namespace) and runtime.namespace in ("", where):
             _check_namespace(engine, runtime, where, has_owners=bool(preview._owners))

@@ -3,7 +3,6 @@
 import gc
 from argparse import Namespace
 from collections import Counter
-from typing import Any
 
 from reconcilekit._cli.connection import credentials_from
 from reconcilekit._cli.slips import check_namespace, check_pruning, may_ignore_namespace
@@ -16,7 +15,9 @@ from reconcilekit._objects.text import inert
 from reconcilekit._plan.action import SIGNS, action_title
 from reconcilekit._plan.plan import ActionPlan, ApplyError, NotReadyError, Outcome, Result, plan_text
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
-from reconcilekit._reconciler.work import Work
+from reconcilekit._reconciler.request import Options
+from reconcilekit._reconciler.steps import Plan
+from reconcilekit._reconciler.writers import DryRunWriter, LiveWriter
 
 _DEFAULT_WAIT = 300.0
 _PAST = {"create": "created", "update": "updated", "recreate": "recreated", "delete": "deleted"}
@@ -48,11 +49,7 @@ def _carry_out(
 ) -> ActionPlan | Result:
     manifests = Manifests([], [], []) if arguments.command == "delete" else _read(arguments)
     objects = manifests.objects
-    options: dict[str, Any] = {
-        "name": arguments.name,
-        "namespace": arguments.namespace,
-        "delete_protected": arguments.delete_protected,
-    }
+    where = {"name": arguments.name, "namespace": arguments.namespace}
 
     def report(outcome: Outcome, done: int, total: int) -> None:
         so_far[outcome.action.ref] = outcome
@@ -68,34 +65,31 @@ def _carry_out(
     ) as reconciler:
         progress.update(f"reading from {credentials.host}")
         engine = engine_of(reconciler)
+        writer = DryRunWriter if getattr(arguments, "dry_run", None) else LiveWriter
         if arguments.command == "delete":
-            request = engine.request(None, **options, prune=True, allow_empty=True, deletes_set=True)
-            patience = engine.api.timeout  # a member that a finalizer holds is not deleted yet
-            return engine.reconcile(
-                [],
-                request,
-                dry_run=bool(arguments.dry_run),
-                wait=patience,
-                progress=report,
-                on_wait=report_wait,
+            options = Options(
+                True, allow_empty=True, delete_protected=arguments.delete_protected, deletes_set=True
             )
-        options |= {"prune": arguments.prune, "adopt": arguments.adopt, "allow_empty": arguments.allow_empty}
+            request = engine.request(None, options, **where)
+            wait = engine.api.timeout  # a member that a finalizer holds is not deleted yet
+            return engine.reconcile([], request, writer, wait=wait, progress=report, on_wait=report_wait)
+        flags = {
+            name: getattr(arguments, name) for name in ("prune", "adopt", "allow_empty", "delete_protected")
+        }
         if (
             arguments.command == "plan"
             or arguments.prune
             or may_ignore_namespace(objects, arguments.namespace)
         ):
-            plan = reconciler.plan(objects, **options)
-            assert isinstance(plan._work, Work)
-            check_namespace(plan._work.intents, plan, arguments)
-            check_pruning(plan._work.intents, plan, manifests, arguments)
+            plan = reconciler.plan(objects, **where, **flags)
+            assert isinstance(plan._steps, Plan)
+            check_namespace(plan._steps.desired.intents, plan, arguments)
+            check_pruning(plan._steps.desired.intents, plan, manifests, arguments)
             if arguments.command == "plan":
                 return plan
         wait = _DEFAULT_WAIT if arguments.wait and arguments.timeout is None else arguments.timeout
-        request = engine.request(None, **options, is_only_call=True)
-        return engine.reconcile(
-            objects, request, dry_run=bool(arguments.dry_run), wait=wait, progress=report, on_wait=report_wait
-        )
+        request = engine.request(None, Options(**flags, next_pass="none"), **where)
+        return engine.reconcile(objects, request, writer, wait=wait, progress=report, on_wait=report_wait)
 
 
 def _read(arguments: Namespace) -> Manifests:
@@ -108,7 +102,7 @@ def _read(arguments: Namespace) -> Manifests:
 
 
 def _show_plan(plan: ActionPlan, arguments: Namespace) -> None:
-    for warning in plan._work.warnings if isinstance(plan._work, Work) else ():
+    for warning in plan._steps.warnings if isinstance(plan._steps, Plan) else ():
         note(f"warning: {warning}")
     if arguments.output == "json":
         print(plan.to_json())

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from reconcilekit._objects.errors import (
@@ -13,12 +13,15 @@ from reconcilekit._objects.errors import (
     RunawayError,
 )
 from reconcilekit._objects.hiding import scrub
+from reconcilekit._objects.identity import ref_of
+from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.text import clip, clip_bytes, inert
-from reconcilekit._plan.plan import ApplyError, NotReadyError, Result
+from reconcilekit._plan.plan import ActionPlan, ApplyError, NotReadyError, Result, Waiting
 
 LONGEST_MESSAGE = 4096
+UP_TO_DATE = "UpToDate"  # the type of the condition by which a rollout shows
 STATUS_WORDS = {True: "True", False: "False", None: "Unknown"}
 _ALL_READY = "Every object is ready"
 _ITEMS_IN_MESSAGE = 5
@@ -118,12 +121,28 @@ class AssessedError(Exception):
         super().__init__(assessment.message)
         self.assessment, self.retry_after, self.is_timed = assessment, retry_after, is_timed
         self.original: BaseException | None = None
+        self.result: Result | None = None  # what the visit had done to the children by then
+
+    def of_effect(self, description: str, result: Result) -> "AssessedError":
+        found = self.assessment
+        reason = found.reason if found.reason in ("Timeout", "InvalidInput") else "EffectFailed"
+        self.assessment, self.result = (
+            found._replace(reason=reason, message=f"{description}: {found.message}"),
+            result,
+        )
+        self.args = (self.assessment.message,)
+        return self
 
 
 def result_in(outcome: Result | Exception) -> Result | None:
-    if isinstance(outcome, ApplyError | NotReadyError):
+    if isinstance(outcome, ApplyError | NotReadyError | AssessedError):
         return outcome.result
     return outcome if isinstance(outcome, Result) else None
+
+
+def waiting_on(owner: Obj, reason: str, result: Result | None = None) -> Result:
+    result = result or Result(ActionPlan())
+    return replace(result, waiting=(Waiting(ref_of(owner), reason), *result.waiting))
 
 
 def assess(outcome: Result | Exception) -> Assessment:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol
 import orjson
 
 from reconcilekit._api.errors import is_not_found
-from reconcilekit._controller.conditions import Condition
-from reconcilekit._controller.reads import Query, Reads
+from reconcilekit._auth.credentials import Credentials
+from reconcilekit._controller.conditions import Condition, check_reason
+from reconcilekit._controller.reads import Query, Reading
 from reconcilekit._models.model import Model
 from reconcilekit._objects.errors import ApiError, ClosedError, InputError
 from reconcilekit._objects.hiding import Secrets
@@ -18,6 +19,7 @@ from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import clone
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._reconciler.engine import Engine
+from reconcilekit._rollout.config_reads import Key, Stamp, is_config, stamps_of
 from reconcilekit._waiting import pause
 
 if (
@@ -38,17 +40,22 @@ class Wait(Exception):
     """Raise it from a function that cannot go on yet. That is no failure.
 
     What was yielded before is applied, nothing is deleted, and Ready is false with this message. The function is
-    called again when something that it read changes, or `after` that many seconds.
+    called again when something that it read changes, or `after` that many seconds. `reason` is the one
+    CamelCase word that the Ready condition gives.
     """
 
-    def __init__(self, message: str, after: float | None = None) -> None:
+    def __init__(self, message: str, after: float | None = None, *, reason: str = "Waiting") -> None:
         if not isinstance(message, str):
             raise InputError(f"message: must be text, not {type(message).__name__}")
+        check_reason(reason)
+        if reason == "Ready":
+            raise InputError('reason: may not be "Ready", which says that nothing is waited for')
         super().__init__(message)
+        self.reason = reason
         self.message, self.after = message, None if after is None else checked_seconds("after", after)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.message, self.after)
+        return type(self), (self.message, self.after), {"reason": self.reason}
 
 
 def checked_seconds(name: str, value: Any) -> float:
@@ -62,6 +69,9 @@ class Readable(Protocol):
 
     revisit: float | None
 
+    @property
+    def credentials(self) -> Credentials: ...
+
     def query(
         self, api_version: str, kind: str, namespace: str | None, name: str = "", selector: str = ""
     ) -> list[Obj]: ...
@@ -70,13 +80,19 @@ class Readable(Protocol):
 class Inputs:
     """What the functions read during one visit."""
 
-    def __init__(self, engine: Engine, reads: Reads, owner: Obj) -> None:
+    def __init__(self, engine: Engine, reads: Reading, owner: Obj) -> None:
         self._engine, self._reads, self._owner = engine, reads, ref_of(owner)
         self.queries: set[Query] = set()
         self.secrets = Secrets(owner)
+        self.config: dict[Query, dict[Key, Stamp]] = {}  # what was found of Secrets and ConfigMaps
+        self._owner_uid = owner["metadata"].get("uid", "")
         self.origin, self.changed_at, self.are_watched = 0, 0.0, True
         self.revisit: float | None = None
         self.is_open = True
+
+    @property
+    def credentials(self) -> Credentials:
+        return self._engine.api.credentials
 
     def query(
         self, api_version: str, kind: str, namespace: str | None, name: str = "", selector: str = ""
@@ -101,6 +117,8 @@ class Inputs:
         self.are_watched &= answer.is_watched
         self.secrets.add(answer.secrets)
         found: list[Obj] = orjson.loads(answer.objects)
+        if is_config(resource):
+            self.config[query] = stamps_of(found, self._owner_uid)
         return found
 
 
@@ -134,6 +152,11 @@ class Context(Generic[_Spec]):
             )
         spec: _Spec = self._spec
         return spec
+
+    @property
+    def credentials(self) -> Credentials:
+        """The Controller's. A client that the function builds from them follows `--context` and a test's plane."""
+        return self._inputs.credentials
 
     def get(self, api_version: str, kind: str, name: str, *, namespace: str | None = None) -> Any:
         """An object as a dict, or None if there is none."""

@@ -22,7 +22,6 @@ from reconcilekit._objects.errors import ClosedError, InputError, ReconcileKitEr
 from reconcilekit._objects.identity import ObjectRef, check_name, ref_of
 from reconcilekit._objects.paths import Children
 from reconcilekit._objects.selectors import Selector
-from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.reconciler import Reconciler, credentials_of, engine_of
 from reconcilekit._telemetry import log
 from reconcilekit._watch.machine import WatchMachine
@@ -43,6 +42,7 @@ class Controller:
     workers: how many owners are visited at once. The default is 4.
     resync: the default is 300.
     finalize: called like `children` when the owner is deleted, before we delete any child.
+    rollout: a Rollout, which paces the changes that restart pods. None turns that off.
     timeout: seconds for one call of a function. By default there is no limit.
     """
 
@@ -78,7 +78,7 @@ class Controller:
 
     def preview(self) -> Preview:
         """What a visit to every live owner would do. It writes nothing, and needs no running loop."""
-        return self._runtime.preview(engine_of(self._runtime.reconciler))
+        return self._runtime.preview(self._runtime.reconciler)
 
     def __enter__(self) -> Self:
         if not is_disarmed():
@@ -169,7 +169,11 @@ class Runtime:
                 engine.api, resource, self.namespace, query, patience=inf, on_list=lambda: None
             )
             if not self._stopped:
-                self.loop.start(on_closed=self.stop, is_behind=lambda: machine.error is not None)
+                self.loop.start(
+                    lambda: machine.has_listed,
+                    on_closed=self.stop,
+                    is_behind=lambda: machine.error is not None,
+                )
                 watches: list[Callable[[], None]] = [partial(self._watch, machine)]
                 if self.selector.text:
                     self._leavers = Leavers(engine, resource, self.namespace, self.functions, self.loop)
@@ -210,9 +214,10 @@ class Runtime:
         return self.loop.enqueue(ObjectRef(self.loop.group, self.loop.kind, namespace, name))
 
     def preview(
-        self, engine: Engine, namespace: str | None = None, progress: Progress | None = None
+        self, reconciler: Reconciler, namespace: str | None = None, progress: Progress | None = None
     ) -> Preview:
         """`namespace` narrows the Controller's own."""
+        engine = engine_of(reconciler)
         resource = engine.discovery.require(*self.type)
         is_elsewhere = resource.namespaced and namespace and self.namespace not in ("", namespace)
         pages = (
@@ -221,7 +226,7 @@ class Runtime:
             else engine.api.pages(resource, namespace or self.namespace, self.selector.text)
         )
         owners = itertools.filterfalse(is_bookkeeping, itertools.chain.from_iterable(pages))
-        return survey(engine, self.functions, owners, progress)
+        return survey(reconciler, self.functions, owners, progress)
 
     def _watch(self, machine: WatchMachine) -> None:
         leavers = self._leavers

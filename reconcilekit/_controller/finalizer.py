@@ -1,24 +1,28 @@
 """Our finalizer on an owner, and the set's kinds and namespaces beside it, which outlive the record."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from reconcilekit._controller.owner import RELEASE_ANNOTATION, OwnerClient, operation
-from reconcilekit._objects.errors import InputError, StalePlanError
+from reconcilekit._controller.owner import (
+    ANNOTATIONS,
+    RELEASE_ANNOTATION,
+    BehindError,
+    annotating,
+    operation,
+    setting,
+)
+from reconcilekit._controller.owner_client import OwnerClient
+from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.selectors import Selector
-from reconcilekit._objects.versions import Version, is_newer, version_of
+from reconcilekit._reconciler.request import Options
 from reconcilekit._sets import marks
 from reconcilekit._sets.marks import ObjectSet, Scope
 from reconcilekit._telemetry import log
 
 _PREFIX = "reconcilekit/"
-_FINALIZERS, _ANNOTATIONS = ("metadata", "finalizers"), ("metadata", "annotations")
-
-
-class BehindError(StalePlanError):
-    """The watch has yet to show the owner as it is. There is nothing to report."""
+_FINALIZERS = ("metadata", "finalizers")
 
 
 def finalizer_of(manager: str) -> str:
@@ -31,7 +35,7 @@ def finalizers_on(owner: Obj) -> list[str]:
 
 
 def released(owner: Obj, manager: str) -> list[str]:
-    """Rule 10: the finalizers that the release annotation lifts. On a living owner, only another manager's."""
+    """The finalizers that the release annotation lifts. On a living owner, only another manager's."""
     value = (marks.annotation(owner, RELEASE_ANNOTATION) or "").strip()
     is_going = bool(owner["metadata"].get("deletionTimestamp"))
     if value.lower() == "true":
@@ -72,93 +76,84 @@ class Held(NamedTuple):
         return (ours := self.parsed_selector) is not None and ours.canonical == selector.canonical
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Finalizer:
-    """Of one owner. It remembers our last write, which the watch's copy may not show yet."""
+    """Of one owner."""
 
-    _owners: OwnerClient
-    selector: Selector
-    written_version: Version = 0
-    _written: Held = field(default_factory=Held)
-    _passed: Version = 0  # of a copy that is no newer than `_written`
+    _client: OwnerClient
+    _selector: Selector
 
-    def state(self, owner: Obj) -> Held:
-        version, shown = version_of(owner), held_state(owner, self._owners.manager)
-        if (is_behind := is_newer(self.written_version, version)) is not None:
-            return self._written if is_behind else shown
-        if shown != self._written and version != self._passed:  # only the server knows which is the later
-            self._written, self._passed = held_state(self._owners.read(owner), self._owners.manager), version
-        return self._written
+    def state(self) -> Held:
+        return held_state(self._client.copy.owner, self._client.manager)
 
-    def add(self, owner: Obj, object_set: ObjectSet, scope: Scope, instead_of: Scope | None = None) -> None:
-        manager, live = object_set.manager, self._owners.read(owner)
-        is_held, text, *_ = held_state(live, manager)
-        if "deletionTimestamp" in live["metadata"] and not (is_held and object_set.finalizes):
+    def add(self, scope: Scope, *, for_finalize: bool = False) -> None:
+        """Put it on the owner, and add to the kinds and namespaces that the owner lists."""
+        live = self._client.read()
+        state = held_state(live, self._client.manager)
+        if "deletionTimestamp" in live["metadata"] and not (state.is_held and for_finalize):
             raise BehindError
-        listed = Scope.parse(text or "", object_set)
-        wanted = (scope if listed == instead_of else scope.including(listed)).text(object_set)
-        if wanted != text:
-            annotations = {marks.scope_annotation(manager): wanted}
-            if self.selector.text and not is_held:
-                annotations[_selector_annotation(manager)] = self.selector.text
-            steps = _annotating(live, annotations)
-            if not is_held:
-                present = live["metadata"].get("finalizers")
-                steps += _setting(_FINALIZERS, present, [*(present or ()), finalizer_of(manager)])
-            live = self._owners.patch(
-                live, steps, lambda current: held_state(current, manager).scope == wanted
-            )
-            if not is_held:
-                log("info", "finalizer.added", finalizer=finalizer_of(manager))
-        self._see(owner, live)
+        self._list(live, scope.including(Scope.parse(state.scope or "", self._set_of(live))))
+
+    def narrow(self, listed: Scope, left: Scope) -> None:
+        """Not if another process has listed more meanwhile."""
+        live = self._client.read()
+        state = held_state(live, self._client.manager)
+        if state.is_held and Scope.parse(state.scope or "", self._set_of(live)) == listed:
+            self._list(live, left)
+
+    def _set_of(self, owner: Obj) -> ObjectSet:
+        return self._client.engine.request(owner, Options()).set
+
+    def _list(self, live: Obj, scope: Scope) -> None:
+        manager, wanted = self._client.manager, scope.text(self._set_of(live))
+        is_held, text, *_ = held_state(live, manager)
+        if wanted == text:
+            return
+        annotations = {marks.scope_annotation(manager): wanted}
+        if self._selector.text and not is_held:
+            annotations[_selector_annotation(manager)] = self._selector.text
+        steps = annotating(live, annotations)
+        if not is_held:
+            present = live["metadata"].get("finalizers")
+            steps += setting(_FINALIZERS, present, [*(present or ()), finalizer_of(manager)])
+        self._client.patch(steps, lambda current: held_state(current, manager).scope == wanted)
+        if not is_held:
+            log("info", "finalizer.added", finalizer=finalizer_of(manager))
 
     def take_over(self, owner: Obj) -> None:
         """Name our selector on a held owner that it picks, unless the selector that is named still picks it too."""
-        manager, text = self._owners.manager, self.selector.text
+        manager, text = self._client.manager, self._selector.text
 
-        def is_due(state: Held, copy: Obj) -> bool:
-            labels, named = copy["metadata"].get("labels") or {}, state.parsed_selector
-            return state.is_held and self.selector.matches(labels) and not (named and named.matches(labels))
+        def is_due(copy: Obj) -> bool:
+            state, labels = held_state(copy, manager), copy["metadata"].get("labels") or {}
+            named = state.parsed_selector
+            return state.is_held and self._selector.matches(labels) and not (named and named.matches(labels))
 
-        if not (text and is_due(self.state(owner), owner)):
-            return
-        live = self._owners.read(owner)
-        if is_due(held_state(live, manager), live):
-            steps = _annotating(live, {_selector_annotation(manager): text})
-            live = self._owners.patch(
-                live, steps, lambda current: held_state(current, manager).selector == text
-            )
-        self._see(owner, live)
+        if text and is_due(owner) and is_due(live := self._client.read()):
+            steps = annotating(live, {_selector_annotation(manager): text})
+            self._client.patch(steps, lambda current: held_state(current, manager).selector == text)
 
-    def mark_finalized(self, owner: Obj) -> None:
+    def mark_finalized(self) -> None:
         """With the UID, so that the mark means nothing on a restored copy."""
-        manager, live = self._owners.manager, self._owners.read(owner)
-        steps = _annotating(live, {_finalized_annotation(manager): live["metadata"]["uid"]})
-        self._see(
-            owner, self._owners.patch(live, steps, lambda current: held_state(current, manager).is_finalized)
-        )
+        manager = self._client.manager
+        steps = annotating(self._client.read(), {_finalized_annotation(manager): self._client.uid})
+        self._client.patch(steps, lambda current: held_state(current, manager).is_finalized)
 
-    def remove(self, owner: Obj, names: list[str]) -> None:
-        live = self._owners.read(owner)
-        steps = []
+    def remove(self, names: list[str]) -> None:
+        live, steps = self._client.read(), []
         for index, name in reversed(list(enumerate(live["metadata"].get("finalizers") or ()))):
             if name in names:
                 place = (*_FINALIZERS, index)
                 steps += [operation("test", place, name), operation("remove", place)]
-                keys = (prefix + name[-8:] for prefix in marks.OWNER_MARKS)  # all end in the manager's hash
+                keys = (
+                    prefix + name[-8:] for prefix in marks.FINALIZER_MARKS
+                )  # all end in the manager's hash
                 steps += [
-                    operation("remove", (*_ANNOTATIONS, key)) for key in keys if marks.annotation(live, key)
+                    operation("remove", (*ANNOTATIONS, key)) for key in keys if marks.annotation(live, key)
                 ]
         if steps:
-            live = self._owners.patch(
-                live, steps, lambda current: set(names).isdisjoint(finalizers_on(current))
-            )
+            self._client.patch(steps, lambda current: set(names).isdisjoint(finalizers_on(current)))
             log("info", "finalizer.removed", finalizer=",".join(names))
-        self._see(owner, live)
-
-    def _see(self, owner: Obj, live: Obj) -> None:
-        self._passed = version_of(owner)
-        self.written_version, self._written = version_of(live), held_state(live, self._owners.manager)
 
 
 def held_state(owner: Obj, manager: str) -> Held:
@@ -176,17 +171,3 @@ def _selector_annotation(manager: str) -> str:
 
 def _finalized_annotation(manager: str) -> str:
     return marks.FINALIZED_PREFIX + finalizer_of(manager)[-8:]
-
-
-def _annotating(live: Obj, wanted: dict[str, str]) -> list[Obj]:
-    if annotations := live["metadata"].get("annotations"):
-        return [
-            step
-            for key, value in wanted.items()
-            for step in _setting((*_ANNOTATIONS, key), annotations.get(key), value)
-        ]
-    return _setting(_ANNOTATIONS, annotations, wanted)
-
-
-def _setting(path: tuple[str, ...], present: object, wanted: object) -> list[Obj]:
-    return [operation("test", path, present), operation("add", path, wanted)]

@@ -30,6 +30,7 @@ from reconcilekit._objects.plain import clone, to_plain
 from reconcilekit._objects.reading import Tally, as_list, with_returned
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._objects.text import clip, inert
+from reconcilekit._plan.effect import Effect
 from reconcilekit._plan.plan import Result
 from reconcilekit._telemetry import log
 from reconcilekit._waiting import cancellation, pause
@@ -71,7 +72,7 @@ class Functions:
             for obj in map(Tally().take, with_returned(returned)):  # a generator's code runs here
                 objects.append(obj)
         except Wait as wait:
-            return objects, Wait(wait.message, wait.after)
+            return objects, _detached(wait)
         return objects, None
 
     def bridged(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -98,6 +99,19 @@ class Caller:
         with self._calling():
             returned = self._functions.bridged(function, clone(as_stated(owner)), result)
             return checked_status(returned, "what the status function returned")
+
+    def effect(self, effect: Effect) -> Wait | None:
+        """The Wait, if it raised one."""
+        with self._calling():
+            try:
+                _refuse_coroutine("run", self._functions.bridged(effect.run))
+            except Wait as wait:
+                return _detached(wait)
+        return None
+
+    def window(self, when: Callable[[Any], Any], owner: Obj) -> bool:
+        with self._calling():
+            return bool(_refuse_coroutine("when", self._functions.bridged(when, clone(as_stated(owner)))))
 
     def interrupt(self) -> None:
         """End an async function, and a sync one's next request. Python cannot end a thread."""
@@ -132,6 +146,18 @@ class Caller:
             raise overrun
         if raised is not None:
             raise contained("reconcile.failed", raised) from None
+
+
+def _detached(wait: Wait) -> Wait:
+    """Without the traceback, which holds the function's variables."""
+    return Wait(wait.message, wait.after, reason=wait.reason)
+
+
+def _refuse_coroutine(name: str, returned: Any) -> Any:
+    if inspect.iscoroutine(returned):
+        returned.close()
+        raise InputError(f"{name}: an async function needs reconcilekit.aio.Controller")
+    return returned
 
 
 def checked_status(given: Any, what: str) -> tuple[list[Condition], Obj]:

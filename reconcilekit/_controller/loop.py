@@ -11,30 +11,30 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-
-import orjson
+from math import inf
 
 from reconcilekit._api.client import requeueing
 from reconcilekit._controller.bookkeeping import is_bookkeeping
-from reconcilekit._controller.conditions import result_in
+from reconcilekit._controller.conditions import AssessedError, result_in
 from reconcilekit._controller.functions import Functions, contained, is_timed, retry_after
-from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, as_offered, input_digest
+from reconcilekit._controller.owner import OwnerGoneError
 from reconcilekit._controller.queue import Urgency, WorkQueue
 from reconcilekit._controller.reads import Reads
-from reconcilekit._controller.visit import Visited, Visitor
-from reconcilekit._objects.errors import ClosedError, RunawayError
+from reconcilekit._controller.report import Visited
+from reconcilekit._controller.served import Served
+from reconcilekit._controller.visit import visit
+from reconcilekit._controller.visit_writer import LiveVisitWriter
+from reconcilekit._objects.errors import ClosedError, ReconcileKitError, RunawayError
 from reconcilekit._objects.identity import ObjectRef, group_of, ref_of
-from reconcilekit._objects.limits import was_cut
 from reconcilekit._objects.paths import Obj, dig
-from reconcilekit._objects.plain import packed
 from reconcilekit._objects.text import inert
-from reconcilekit._objects.versions import Version, is_newer, version_of
+from reconcilekit._objects.versions import Version
 from reconcilekit._plan.plan import Result
 from reconcilekit._reconciler.origins import new_origin, origin_of_change
-from reconcilekit._reconciler.reconciler import Reconciler
+from reconcilekit._reconciler.reconciler import Reconciler, engine_of
+from reconcilekit._rollout.pacer import Pacer
 from reconcilekit._telemetry import bound, log, measure
 from reconcilekit._waiting import among_workers, backoff, cancellation
-from reconcilekit._watch.subscription import OBJECTS_IN_NOTICE, Notice
 
 FIRST_RETRY, LONGEST_RETRY = 0.5, 300.0
 FIRST_POLL, LONGEST_POLL = 1.0, 30.0
@@ -51,17 +51,16 @@ SHUTDOWN_SECONDS = 10.0  # how long visits have to end; Python cannot end a thre
 
 @dataclass(slots=True)
 class _Tracked:
-    uid: str
-    visitor: Visitor
-    body: bytes = b""
-    version: Version = 0
-    input: bytes = b""
-    known_versions: tuple[Version, ...] = ()  # the last that we have visited, and written ourselves
+    served: Served
+    writer: LiveVisitWriter
+    input: bytes = b""  # of the newest copy for which a visit has been queued
+    seen: tuple[Version, tuple[str, ...]] = (
+        0,
+        (),
+    )  # the version and the others' finalizers at the last visit
     visited_since: float | None = None  # while a visit is under way
-    verify: bool = False  # the next visit first checks our copy of the owner against the server
     has_cause: bool = False  # the next visit answers a change or a hold, and does not come by the clock
     has_echo: bool = False  # the present visit has changed something that its function reads
-    went_back: bool = False  # a list showed an older version than we knew, as after a restore of etcd
     has_hung: bool = False  # in this visit, and that has been reported
     has_timed_out: bool = False  # likewise
     failures: int = 0
@@ -74,9 +73,10 @@ class Loop:
     """Whoever watches the owners calls `offer` and `forget`. Neither blocks."""
 
     def __init__(self, reconciler: Reconciler, api_version: str, kind: str, functions: Functions) -> None:
-        self._owners, self._functions, self._settings = OwnerClient(reconciler), functions, functions.settings
+        self._reconciler, self._functions, self._settings = reconciler, functions, functions.settings
         self.group, self.kind = group_of(api_version), kind
         self._queue: WorkQueue[ObjectRef] = WorkQueue(kind)
+        self._pacer = Pacer(functions.settings.rollout, kind)
         self._lock = threading.RLock()
         self._tracked: dict[ObjectRef, _Tracked] = {}
         self._threads: set[threading.Thread] = set()  # without those that were given up as hung
@@ -85,15 +85,19 @@ class Loop:
         self._shutdown_deadline = 0.0
 
     def start(
-        self, on_closed: Callable[[], None] = lambda: None, is_behind: Callable[[], bool] = lambda: False
+        self,
+        has_listed: Callable[[], bool],
+        on_closed: Callable[[], None] = lambda: None,
+        is_behind: Callable[[], bool] = lambda: False,
     ) -> None:
         """Take owners in. None is visited before `lead`.
 
         `on_closed` is called if the Reconciler is closed under us. `is_behind` says whether the watch of the owners
-        has failed and has yet to catch up. Meanwhile each visit first checks its owner against the server.
+        has failed and has yet to catch up. Meanwhile each visit first reads its owner. `has_listed` says whether
+        every owner has been offered.
         """
-        self._is_behind = is_behind
-        engine = self._owners.engine
+        self._has_listed, self._is_behind = has_listed, is_behind
+        engine = engine_of(self._reconciler)
         self._notices, self._on_closed = engine.subscribers.subscribe(), on_closed
         self._reads = Reads(engine, self._wake)
         self._started = True
@@ -107,7 +111,7 @@ class Loop:
 
     def refresh(self) -> None:
         """Trust no cache until it has listed again: another process has led, and our watches may be behind."""
-        self._owners.engine.cache.refresh()
+        engine_of(self._reconciler).cache.refresh()
         self._reads.refresh()
 
     def drain(self) -> None:
@@ -125,7 +129,7 @@ class Loop:
             self._shutdown_deadline = self._shutdown_deadline or time.monotonic() + SHUTDOWN_SECONDS
             for tracked in self._tracked.values():
                 tracked.cancelled.set()
-                tracked.visitor.caller.interrupt()
+                tracked.served.caller.interrupt()
         self._queue.close()
         if self._started and not was_stopped:
             self._notices.close()  # its listener then lets go of the rest, which takes locks that a signal may not
@@ -134,7 +138,7 @@ class Loop:
     def join(self) -> None:
         """After `stop`. The threads are daemons, so one that is left behind does not hold up the process."""
         with self._lock:
-            slow = {thread for thread, (_, each) in self._visits.items() if each.visitor.caller.since is None}
+            slow = {thread for thread, (_, each) in self._visits.items() if each.served.caller.since is None}
             threads = self._threads | slow
         if threading.current_thread() in threads:
             return
@@ -149,59 +153,53 @@ class Loop:
         """`is_listed` says that it comes from a list, such as the first, and not from an event."""
         if is_bookkeeping(owner):
             return
-        owner, metadata = as_offered(owner), owner["metadata"]
-        ref, stated, body = ref_of(owner), input_digest(owner), packed(owner)
+        ref = ref_of(owner)
         with self._lock:
             if self._stopped:
                 return
-            if ref in self._tracked and self._tracked[ref].uid != metadata["uid"]:
+            if ref in self._tracked and self._tracked[ref].served.client.uid != owner["metadata"]["uid"]:
                 self.forget(ref)
-            if ref not in self._tracked:
+            if (tracked := self._tracked.get(ref)) is None:
+                served = Served(self._reconciler, owner, self._functions, self._reads, self._pacer)
                 self._tracked[ref] = _Tracked(
-                    metadata["uid"], Visitor(self._owners, self._reads, self._functions)
+                    served, LiveVisitWriter(served), served.client.copy.input, has_cause=True
                 )
+                self._pacer.add(ref)
+                self._queue.add(ref, 0, _first_urgency(owner, is_listed))
                 measure("controller_owners", +1, kind=self.kind)
-            tracked = self._tracked[ref]
-            known = (tracked.version, *tracked.visitor.written_versions)
-            if is_listed and any(is_newer(each, version_of(owner)) for each in known):
-                tracked.went_back, tracked.known_versions = True, ()
-                self._queue.add(ref, 0, Urgency.DRIFTED)
-            if body == tracked.body:
-                return
-            tracked.body, tracked.version = body, version_of(owner)
-            tracked.visitor.note(owner, is_new_input=tracked.input != stated)
-            if tracked.input != stated:
-                urgency = Urgency.EDITED if tracked.input else _first_urgency(owner, is_listed)
-                tracked.input, tracked.failures, tracked.polls, tracked.rewrites = stated, 0, 0, 0
-                tracked.has_cause = True
-                self._queue.add(ref, 0, urgency)
-            elif not self._is_leading and _is_reported(owner):  # the leader has served the last edit
-                self._queue.discard(ref)
-                self._queue.add(ref)
-            elif tracked.visited_since is None:  # otherwise we cannot yet tell whether this is our own write
-                self._follow_others(ref, tracked)
+            elif tracked.served.client.copy.offer(owner, is_listed=is_listed):
+                if (
+                    not self._is_leading
+                    and _is_reported(owner)
+                    and tracked.served.client.copy.input == tracked.input
+                ):
+                    self._queue.discard(ref)  # the leader has served the last edit
+                    self._queue.add(ref)
+                else:
+                    self._follow_the_owner(ref, tracked)
 
     def forget(self, ref: ObjectRef, uid: str | None = None) -> None:
         with self._lock:
-            if (tracked := self._tracked.get(ref)) is not None and uid in (None, tracked.uid):
+            if (tracked := self._tracked.get(ref)) is not None and uid in (None, tracked.served.client.uid):
                 del self._tracked[ref]
                 tracked.cancelled.set()
-                tracked.visitor.close(ref)
+                tracked.served.close()
+                self._pacer.update(ref, None)
                 self._queue.discard(ref)
                 measure("controller_owners", -1, kind=self.kind)
 
     def forget_all(self) -> None:
         with self._lock:
+            self._pacer.know_every_owner(is_known=False)
             for ref in list(self._tracked):
                 self.forget(ref)
 
-    def enqueue(self, ref: ObjectRef, *, verify: bool = False, origin: int = 0) -> bool:
+    def enqueue(self, ref: ObjectRef, *, origin: int = 0) -> bool:
         """Without an `origin`, the reason for the visit lies outside all that we write."""
         with self._lock:
             if (tracked := self._tracked.get(ref)) is not None:
-                tracked.verify |= verify
                 tracked.has_cause = True
-                tracked.visitor.causes.note_prompt(origin or new_origin())
+                tracked.served.causes.note_prompt(origin or new_origin())
                 self._queue.add(ref, 0, Urgency.DRIFTED)
         return tracked is not None
 
@@ -214,7 +212,7 @@ class Loop:
             for ref, origin in origins.items():
                 if (tracked := self._tracked.get(ref)) is None:
                     continue
-                is_echo = origin == tracked.visitor.causes.origin
+                is_echo = origin == tracked.served.causes.origin
                 if is_echo and tracked.visited_since is not None:
                     tracked.has_echo = True
                 elif not (is_echo and tracked.failures):
@@ -225,11 +223,25 @@ class Loop:
         tracked.has_cause = True
         self._queue.add(ref, _BURST_SECONDS, Urgency.DRIFTED)
 
-    def _follow_others(self, ref: ObjectRef, tracked: _Tracked) -> None:
-        """Someone changed the status or the finalizers. That cuts no back-off short, and a fight slows down."""
-        is_news = all(is_newer(tracked.version, known) is not False for known in tracked.known_versions)
-        if is_news and not tracked.failures:
+    def _follow_the_owner(self, ref: ObjectRef, tracked: _Tracked) -> None:
+        """An edit is served at once. A change to the status or the finalizers cuts no back-off short."""
+        copy, (version, finalizers) = tracked.served.client.copy, tracked.seen
+        if copy.input != tracked.input:
+            tracked.input, tracked.failures, tracked.polls, tracked.rewrites = copy.input, 0, 0, 0
+            tracked.has_cause = True
+            self._queue.add(ref, 0, Urgency.EDITED)
+            return
+        is_news = (
+            copy.is_doubted or copy.version not in (version, copy.written) or copy.finalizers != finalizers
+        )
+        # During a visit, we cannot yet tell whether it is our own write.
+        if is_news and tracked.visited_since is None and not tracked.failures:
             self._queue.add(ref, backoff(tracked.rewrites, 0.05, LONGEST_RETRY, jitter=_JITTER))
+
+    def _follow_the_rollout(self) -> None:
+        self._pacer.know_every_owner(is_known=self._has_listed())
+        for ref in self._pacer.take_due():
+            self.enqueue(ref)
 
     def _spawn(self, job: Callable[[], None]) -> None:
         name = f"reconcilekit-controller-{self.kind}"
@@ -242,10 +254,9 @@ class Loop:
         while not self._notices.closed:
             notice = self._notices.get(timeout=min(HUNG_AFTER, self._settings.timeout or HUNG_AFTER) / 10)
             if notice is not None and notice.owner is not None:
-                # A child may have vanished because its owner did, which our copy need not show yet.
-                verify = notice.drifted and self._may_tell_of_a_loss(notice)
                 origin = max((origin_of_change(each, time.monotonic()) for each in notice.objects), default=0)
-                self.enqueue(notice.owner, verify=verify, origin=origin)
+                self.enqueue(notice.owner, origin=origin)
+            self._follow_the_rollout()
             with suppress(RuntimeError):  # no thread can be started now, so try again later
                 self._replace_hung_workers()
         was_stopped = self._stopped
@@ -255,18 +266,12 @@ class Loop:
         if not was_stopped:
             self._on_closed()
 
-    def _may_tell_of_a_loss(self, notice: Notice) -> bool:
-        with suppress(ClosedError):
-            are_all_named = 0 < len(notice.objects) < OBJECTS_IN_NOTICE
-            return not (are_all_named and all(map(self._owners.engine.cache.watches, notice.objects)))
-        return True
-
     def _replace_hung_workers(self) -> None:
         """A worker that hangs or is slow keeps its owner, and ends with that visit. A new one serves the others."""
         with self._lock:
             now = time.monotonic()
             for thread, (ref, tracked) in list(self._visits.items()):
-                caller, is_worker = tracked.visitor.caller, thread in self._threads
+                caller, is_worker = tracked.served.caller, thread in self._threads
                 if (since := caller.since) is None:
                     is_slow = now - (tracked.visited_since or now) > SLOW_AFTER
                     if (
@@ -286,7 +291,7 @@ class Loop:
     def _take_over(self, hung: threading.Thread, ref: ObjectRef, tracked: _Tracked, is_worker: bool) -> None:
         requeueing.set(True)
         cancellation.set(tracked.cancelled)
-        caller = tracked.visitor.caller
+        caller = tracked.served.caller
         with bound(set=str(ref)), suppress(Exception):  # the owner is gone, or we are stopping
             frame = sys._current_frames().get(hung.ident or 0)
             stack = inert("".join(traceback.format_stack(frame))[-4000:]) if frame else ""
@@ -299,7 +304,7 @@ class Loop:
             )
             if overrun:
                 caller.interrupt()
-            tracked.visitor.report_overdue(orjson.loads(tracked.body), overrun)
+            tracked.writer.reporting.overdue(overrun)
             if caller.since is None and not overrun:  # it returned meanwhile, and our report may be the later
                 self.enqueue(ref)
         if is_worker:
@@ -322,6 +327,7 @@ class Loop:
                 with self._lock:
                     self._visits.pop(threading.current_thread(), None)
                 self._queue.done(ref)
+            self._follow_the_rollout()
 
     def _is_wanted(self) -> bool:
         with self._lock:
@@ -331,26 +337,26 @@ class Loop:
         with self._lock:
             if (tracked := self._tracked.get(ref)) is None:
                 return
-            if tracked.went_back:  # what the visitor remembers of its own writes may have been undone
-                tracked.visitor.close(ref)
-                tracked.visitor, tracked.went_back = (
-                    Visitor(self._owners, self._reads, self._functions),
-                    False,
-                )
-                tracked.visitor.note(orjson.loads(tracked.body), is_new_input=True)
-            body, written = tracked.body, tracked.visitor.written_versions
-            verify, tracked.verify = tracked.verify or self._is_behind(), False
-            tracked.known_versions, tracked.visited_since = (tracked.version,), time.monotonic()
+            copy = tracked.served.client.copy
+            copy.is_doubted |= self._is_behind()
+            written, tracked.seen, tracked.visited_since = (
+                copy.written,
+                (copy.version, copy.finalizers),
+                time.monotonic(),
+            )
             if not tracked.has_cause:
-                tracked.visitor.causes.note_prompt(new_origin())
+                tracked.served.causes.note_prompt(new_origin())
             tracked.has_cause = tracked.has_echo = tracked.has_hung = tracked.has_timed_out = False
             self._visits[threading.current_thread()] = ref, tracked
         cancellation.set(tracked.cancelled)
         try:
-            visited = tracked.visitor.visit(orjson.loads(body), verify=verify, is_cut=was_cut(body))
-        except (OwnerGoneError, CancelledError) as error:
-            # A 404 may be a stray one, so only the watch makes us forget an owner. Until then, look first.
-            visited, verify = Visited(error), True
+            visited = visit(tracked.served, tracked.writer)
+        except CancelledError as error:
+            visited = Visited(error)
+        except ReconcileKitError as error:  # the owner could not be read
+            visited = Visited(
+                error if isinstance(error, OwnerGoneError) else contained("reconcile.failed", error)
+            )
         outcome = visited.outcome
         is_watched = (
             visited.are_reads_watched
@@ -359,17 +365,16 @@ class Loop:
         )
         with self._lock:
             if tracked.cancelled.is_set():
-                tracked.visitor.close(ref)  # again, for what this visit has read
+                tracked.served.close()  # again, for what this visit has read
                 return
             tracked.visited_since = None
-            tracked.verify |= verify and isinstance(outcome, Exception) and result_in(outcome) is None
-            tracked.rewrites = tracked.rewrites + 1 if tracked.visitor.written_versions - written else 0
-            tracked.known_versions += tuple(tracked.visitor.written_versions)
-            delay = self._next_visit(tracked, outcome, is_watched)
-            self._queue.add(
-                ref, min(delay, visited.revisit) if visited.revisit and not tracked.failures else delay
-            )
-            self._follow_others(ref, tracked)
+            tracked.rewrites = tracked.rewrites + 1 if copy.written != written else 0
+            self._queue.add(ref, self._next_visit(tracked, visited, is_watched))
+            if (
+                copy.input == tracked.served.input
+            ):  # the visit may have read an edit before the watch showed it
+                tracked.input = copy.input
+            self._follow_the_owner(ref, tracked)
             if tracked.has_echo and not tracked.failures:
                 self._follow_reads(ref, tracked)
             # The end of the breaker's hold brings no news. If it counted as such, the loop would start afresh.
@@ -382,16 +387,17 @@ class Loop:
         if not awaited or "skipped" in undone.values():
             return False
         with suppress(ClosedError):
-            return all(each == ref or self._owners.engine.cache.watches(each) for each in awaited)
+            return all(each == ref or engine_of(self._reconciler).cache.watches(each) for each in awaited)
         return False
 
-    def _next_visit(self, tracked: _Tracked, outcome: Result | Exception, is_watched: bool) -> float:
-        resync = self._settings.resync * random.uniform(0.9, 1)
+    def _next_visit(self, tracked: _Tracked, visited: Visited, is_watched: bool) -> float:
+        outcome, asked = visited.outcome, visited.revisit or inf
+        resync = min(self._settings.resync * random.uniform(0.9, 1), asked)
         if isinstance(outcome, Exception):
             if not isinstance(outcome, OwnerGoneError):
                 measure("controller_visits", kind=self.kind, result="failed")
             tracked.failures += 1
-            return _retry_delay(outcome, tracked.failures)
+            return _retry_delay(outcome, tracked.failures, asked)
         measure("controller_visits", kind=self.kind, result="ready" if outcome.ready else "waiting")
         tracked.failures = 0
         if outcome.ready or outcome.changed:
@@ -421,10 +427,14 @@ def _errors_in(outcome: Result | Exception) -> list[Exception | None]:
     return [failure.error for failure in result.failures] if result and result.failures else [outcome]
 
 
-def _retry_delay(outcome: Exception, failures: int) -> float:
-    """Back off, or come back when a hold ends. A Retry-After only ever makes the wait longer."""
+def _retry_delay(outcome: Exception, failures: int, asked: float = inf) -> float:
+    """Back off, or come back when a hold ends. A Retry-After only ever makes the wait longer.
+
+    A child that fails does not delay the revisit that the function `asked` for.
+    """
     errors = _errors_in(outcome)
     usual = backoff(failures - 1, FIRST_RETRY, LONGEST_RETRY, jitter=_JITTER)
     soonest = min((is_timed(error) and retry_after(error)) or usual for error in errors)
+    soonest = soonest if isinstance(outcome, AssessedError) else min(soonest, asked)
     floor = max((retry_after(error) for error in errors if not is_timed(error)), default=0)
     return max(soonest, min(floor, LONGEST_RETRY_AFTER), FIRST_RETRY / 2)

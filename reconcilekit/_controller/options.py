@@ -11,11 +11,15 @@ from reconcilekit._models.model import model_of
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.paths import Children
 from reconcilekit._plan.plan import Result
+from reconcilekit._rollout.options import Rollout
 
 StatusFunction = Callable[[Any, Result], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
 
 
 Bridge = Callable[..., Any]  # given a function and its arguments, it returns what a sync function would
+
+
+_PACED = Rollout()
 
 
 class LoopOptions(TypedDict, total=False):
@@ -31,6 +35,7 @@ class LoopOptions(TypedDict, total=False):
     finalize: Children | None
     timeout: float | None
     spec: Any
+    rollout: Rollout | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +52,7 @@ class Settings:
     finalize: Children | None = None
     timeout: float | None = None
     spec: Any = None
+    rollout: Rollout | None = _PACED
     bridge: Bridge | None = None  # no option: it is how aio and kopf call functions that may be async
 
 
@@ -64,6 +70,8 @@ def read_options(options: LoopOptions) -> Settings:
         checked_seconds("timeout", settings.timeout)
     if settings.spec is not None:
         model_of(settings.spec)
+    if not isinstance(settings.rollout, Rollout | None):
+        raise InputError(f"rollout: expected a Rollout or None, not {type(settings.rollout).__name__}")
     if settings.finalize is not None:
         check_function("finalize", settings.finalize)
     if not (isinstance(settings.status, bool) or callable(settings.status)):

@@ -1,4 +1,4 @@
-"""Running an operator's function for every live owner, and planning what it returns."""
+"""A visit to every live owner, with a writer that stores nothing."""
 
 import contextvars
 import threading
@@ -6,38 +6,48 @@ from collections.abc import Callable, Iterable
 from concurrent import futures
 from concurrent.futures import CancelledError
 from contextlib import closing
-from dataclasses import replace
-from functools import partial
-from math import inf
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import orjson
 
 from reconcilekit._api.errors import is_not_permitted
-from reconcilekit._controller.cleanup import childrens_request
-from reconcilekit._controller.conditions import LONGEST_MESSAGE, shown
-from reconcilekit._controller.context import Context, Inputs, Wait
-from reconcilekit._controller.finalizer import held_state
-from reconcilekit._controller.functions import Caller, Functions, described
-from reconcilekit._controller.owner import PAUSED, as_offered, check_whole, is_paused
+from reconcilekit._controller.calls import Calls
+from reconcilekit._controller.conditions import LONGEST_MESSAGE, AssessedError, shown
+from reconcilekit._controller.context import Wait
+from reconcilekit._controller.functions import Functions, described
+from reconcilekit._controller.owner import PAUSED, as_offered
+from reconcilekit._controller.pretence import PretendedReads
 from reconcilekit._controller.preview_report import OwnerPreview, Preview
 from reconcilekit._controller.reads import Reads
+from reconcilekit._controller.report import WITHHELD, Visited
+from reconcilekit._controller.served import Served
+from reconcilekit._controller.visit import visit
 from reconcilekit._http.guards import guarding
 from reconcilekit._models.definition import fields_lost_by
 from reconcilekit._objects.errors import RefusedError
-from reconcilekit._objects.hiding import concealing, scrub
+from reconcilekit._objects.hiding import scrub
 from reconcilekit._objects.identity import ObjectRef, ref_of
-from reconcilekit._objects.limits import was_cut
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.plain import packed
-from reconcilekit._objects.reading import usable_copies
 from reconcilekit._objects.text import inert
-from reconcilekit._plan.plan import ActionPlan, ApplyError
-from reconcilekit._reconciler.engine import Engine, apply_error, plan_of
-from reconcilekit._reconciler.work import Request, Work
+from reconcilekit._plan.action import Action
+from reconcilekit._plan.effect import Effect
+from reconcilekit._plan.plan import ActionPlan, Result
+from reconcilekit._reconciler.execute import execute
+from reconcilekit._reconciler.reconciler import Reconciler, engine_of
+from reconcilekit._reconciler.request import Request
+from reconcilekit._reconciler.results import Executed, apply_error
+from reconcilekit._reconciler.steps import Plan
+from reconcilekit._reconciler.waits import what_comes_later
+from reconcilekit._reconciler.writers import DryRunWriter
+from reconcilekit._rollout.pacer import Census
 from reconcilekit._waiting import map_parallel
 
 Progress = Callable[[int, int], None]
+
+_NEW_WAIT = "what follows a new Wait cannot be known"
+_VISITS_AT_MOST = 5  # to one owner, while its function reads what the last visit would have changed
 
 
 _refused: contextvars.ContextVar[list[Exception]] = contextvars.ContextVar("reconcilekit_refused")
@@ -54,8 +64,11 @@ def refuse_writes(method: str, target: str) -> NoReturn:
     raise error
 
 
-def survey(engine: Engine, functions: Functions, owners: Iterable[Obj], progress: Progress | None) -> Preview:
-    with guarding(refuse_writes), closing(Reads(engine, lambda owner: None)) as reads:
+def survey(
+    reconciler: Reconciler, functions: Functions, owners: Iterable[Obj], progress: Progress | None
+) -> Preview:
+    engine, census = engine_of(reconciler), Census(functions.settings.rollout, "")
+    with guarding(refuse_writes), closing(Reads(engine, lambda owners: None)) as reads:
         # As JSON, because a fleet's owners are many, and each is needed only for a moment.
         listed = [
             packed(as_offered(owner)) for owner in owners if "deletionTimestamp" not in owner["metadata"]
@@ -63,49 +76,200 @@ def survey(engine: Engine, functions: Functions, owners: Iterable[Obj], progress
         found: list[OwnerPreview] = []
 
         def preview_one(body: bytes) -> None:
-            found.append(_preview(engine, reads, functions, body))
+            owner, pretended = orjson.loads(body), PretendedReads(reads)
+            census.add(ref_of(owner))
+            found.append(_preview(Served(reconciler, owner, functions, pretended, census), pretended))
             if progress:
                 progress(len(found), len(listed))
 
         map_parallel(preview_one, listed, functions.settings.workers)
+    first, later = map(set, census.turns())
+    for each in found:
+        each.turn = "first" if each.owner in first else "later" if each.owner in later else None
     return Preview([engine.api.credentials.host], found)
 
 
-def _preview(engine: Engine, reads: Reads, functions: Functions, body: bytes) -> OwnerPreview:
-    owner = orjson.loads(body)
-    found, inputs, settings = OwnerPreview(ref_of(owner)), Inputs(engine, reads, owner), functions.settings
-    found.dropped = fields_lost_by(owner, functions.model) if functions.model else ()
-    with concealing(inputs.secrets):
-        try:
-            if is_paused(owner):
-                found.waiting = PAUSED
-                if functions.model:
-                    functions.model.read(owner)  # it must be valid once it goes on
-                return found
-            check_whole(was_cut(body))
-            desired, wait = contextvars.copy_context().run(_call, functions, owner, inputs)
-            inputs.secrets.add(partial(usable_copies, desired))
-            found.waiting = None if wait is None else scrub(wait.message)
-            if wait is not None and not _already_waits(owner, wait.message):
-                found.incomplete = f"what follows a new Wait cannot be known: {found.waiting}"
-            if desired or wait is None:
-                request = childrens_request(engine, settings, owner, wait)
-                request = replace(request, on_owner=held_state(owner, engine.manager).scope)
-                _plan(found, engine, desired, request, owner)
-        except CancelledError:
-            raise
-        except Exception as error:
-            original = getattr(error, "original", None)
-            found.error = original if isinstance(original, Exception) else error
-        if found.error is not None:
-            found.error_text = described(found.error)
+def _preview(served: Served, reads: PretendedReads) -> OwnerPreview:
+    """The loop visits again when it has changed something that the function reads, and so does this."""
+    found, model = OwnerPreview(served.client.ref), served.functions.model
+    found.dropped = fields_lost_by(served.client.copy.owner, model) if model else ()
+    for _ in range(_VISITS_AT_MOST):
+        writer = _DryRun(served, found)
+        if not contextvars.copy_context().run(_visit_within_timeout, served, writer) or found.error:
+            return found
+        if unknown := reads.among(writer.unknown):
+            found.incomplete = f"its function reads {unknown[0]}, and what that would become is not known"
+            return found
+        if not (changed := reads.among(reads.pretend(writer.written))):
+            return found
+    found.incomplete = f"its function reads {changed[0]}, which keeps changing with what the function returns"
     return found
 
 
-def _already_waits(owner: Obj, message: str) -> bool:
+def _visit_within_timeout(served: Served, writer: "_DryRun") -> bool:
+    """False if a function has overrun. Its thread is then left behind."""
+    _refused.set(writer.refused)
+    if served.functions.settings.timeout is None:
+        visit(served, writer)
+        return True
+    ended: futures.Future[Visited] = futures.Future()
+
+    def run() -> None:
+        try:
+            ended.set_result(visit(served, writer))
+        except BaseException as error:
+            ended.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    while not futures.wait([ended], 0.05).done:
+        if (overrun := served.caller.overrun()) is not None:
+            served.caller.interrupt()
+            writer.fail(overrun)
+            return False
+    ended.result()
+    return True
+
+
+@dataclass(slots=True)
+class _DryRun:
+    """A visit's writer that stores nothing. It adds what would be done to `_found`."""
+
+    _served: Served
+    _found: OwnerPreview
+    refused: list[Exception] = field(default_factory=list)  # the function's own writes
+    written: dict[ObjectRef, tuple[str, Obj | None]] = field(
+        default_factory=dict
+    )  # the intent, and the object
+    unknown: list[ObjectRef] = field(
+        default_factory=list
+    )  # written, with no reply to show what they would be
+
+    def attend_to_halted(self, calls: Calls) -> None:
+        self._found.waiting = PAUSED
+        if model := self._served.functions.model:
+            model.read(calls.owner)  # it must be valid once it goes on
+
+    def prepare(self, calls: Calls) -> None:
+        pass
+
+    def recall(self, children: list[Any], request: Request, key: object) -> None:
+        return None
+
+    def add_finalizer(self, plan: Plan) -> Plan:
+        return plan
+
+    def tidy_finalizers(self, executed: Executed, request: Request) -> None:
+        pass
+
+    def execute(self, plan: Plan, calls: Calls) -> Executed:
+        found, request = self._found, plan.request
+        if plan.record.error:
+            self.fail(plan.record.error)
+            plan = replace(plan, record=plan.record._replace(error=None))
+        elif (
+            request.options.prune
+            and plan.desired.intents
+            and not plan.record.scope.kinds
+            and _has_record_elsewhere(calls.owner)
+        ):
+            found.incomplete = (
+                f"it has no record in the namespace {request.set.namespace}, so what would be pruned is unknown. "
+                "Preview it in the namespace that the operator runs in (-n)"
+            )
+        writer = DryRunWriter(self._served.client.engine.tools, plan, calls.trigger)
+        executed = execute(plan, writer)
+        if not executed.is_stale or not plan.record.is_assumed_absent:
+            self._take_in(plan, executed.result, writer.replies)
+        return executed
+
+    def run_effects(self, effects: list[Effect], executed: Executed, calls: Calls) -> Result:
+        described = [inert(scrub(each.description)) for each in effects]
+        self._found.effects = [
+            *self._found.effects,
+            *(each for each in described if each not in self._found.effects),
+        ]
+        return executed.result
+
+    def report(self, calls: Calls, outcome: Result | BaseException | None) -> Visited:
+        found, wait = self._found, calls.wait
+        if isinstance(outcome, CancelledError):
+            raise outcome
+        if calls.has_returned:
+            found.waiting = None if wait is None else scrub(wait.message)
+            if wait is not None and not _already_waits(calls.owner, wait):
+                found.incomplete = f"{_NEW_WAIT}: {found.waiting}"
+            elif found.incomplete and found.incomplete.startswith(_NEW_WAIT):
+                found.incomplete = None  # it waited for a child that an earlier visit would have made
+        # A write is reported even if the function swallows its refusal.
+        if error := next(iter(self.refused), outcome if isinstance(outcome, BaseException) else None):
+            self.fail(error)
+        return Visited(Result(found.plan))
+
+    def fail(self, error: BaseException) -> None:
+        original = error.original if isinstance(error, AssessedError) else None
+        cause = original if isinstance(original, Exception) else error
+        if not isinstance(cause, Exception):
+            raise error
+        self._found.error, self._found.error_text = cause, described(cause)
+
+    def _take_in(self, plan: Plan, result: Result, replies: dict[ObjectRef, Obj]) -> None:
+        found, planned = (
+            self._found,
+            {action.ref for action in result.plan},
+        )  # a forbidden read leaves no action
+        refused = [e for e in result.failures if not (is_not_permitted(e.error) and e.action.ref in planned)]
+        found.is_checked &= len(refused) == len(result.failures)
+        found.warnings = list(dict.fromkeys([*found.warnings, *result.warnings]))
+        if refused:
+            only = refused[0].error if len(refused) == 1 else None
+            self.fail(only or apply_error(replace(result, outcomes=tuple(refused))))
+        # What is skipped only because we may not ask the server would still be done.
+        left_out = {"skipped"} if found.is_checked else set()
+        outcomes = [
+            e
+            for e in result.outcomes
+            if e.status not in left_out and e not in refused and e.action.ref in planned
+        ]
+        found.plan = ActionPlan(_joined(found.plan, [each.action for each in outcomes]), result.plan.kept)
+        found.later |= what_comes_later(plan) | {
+            e.action.ref: e.note for e in outcomes if e.status == "deferred"
+        }
+        tokens = {step.action.ref: step.intent.token for step in plan.writes if step.intent}
+        for ref, verb in ((each.action.ref, each.action.verb) for each in outcomes):
+            if ref in replies or verb == "delete":
+                self.written[ref] = (tokens.get(ref, ""), replies.get(ref))
+            elif ref in tokens:
+                self.unknown.append(ref)
+        if not found.is_checked:  # only the server knows which fields are immutable
+            found.may_be_recreated = [
+                step.action.ref
+                for step in plan.writes
+                if step.action.verb == "update"
+                and step.intent
+                and step.intent.policy.recreate
+                and not all(change.path.startswith("metadata.") for change in step.action.changes)
+            ]
+
+
+def _joined(earlier: ActionPlan, later: list[Action]) -> Iterable[Action]:
+    """A later visit plans from the same cluster, and so covers an earlier one. Its deletes and restarts stay."""
+    actions = {action.ref: action for action in earlier}
+    for action in later:
+        before = actions.get(action.ref, action)
+        is_harsher = before.verb in ("delete", "recreate") and action.verb == "update"
+        actions[action.ref] = (
+            before if is_harsher else replace(action, rolls_pods=action.rolls_pods or before.rolls_pods)
+        )
+    return actions.values()
+
+
+def _already_waits(owner: Obj, wait: Wait) -> bool:
     """Whether the running release stops at the same Wait, by the owner's status."""
-    same = {"type": "Ready", "reason": "Waiting", "message": shown(message, LONGEST_MESSAGE)}
-    return any(same.items() <= each.items() for each in maps_in(dig(owner, "status", "conditions")))
+    ready = (each for each in maps_in(dig(owner, "status", "conditions")) if each.get("type") == "Ready")
+    said = shown(wait.message, LONGEST_MESSAGE)
+    return any(
+        e.get("reason") == wait.reason and str(e.get("message")).partition(WITHHELD)[0] == said for e in ready
+    )
 
 
 def _has_record_elsewhere(owner: Obj) -> bool:
@@ -113,86 +277,3 @@ def _has_record_elsewhere(owner: Obj) -> bool:
     conditions = maps_in(dig(owner, "status", "conditions"))
     reasons = {each.get("reason") for each in conditions if each.get("type") == "Ready"}
     return not ref_of(owner).namespace and bool(reasons & {"Ready", "Progressing"})
-
-
-def _call(functions: Functions, owner: Obj, inputs: Inputs) -> tuple[list[Any], Wait | None]:
-    """A write is reported even if the function swallows its refusal."""
-    caller = Caller(functions)
-    refused: list[Exception] = []
-    _refused.set(refused)
-
-    def call() -> None:
-        try:
-            outcome.set_result(caller.objects(functions.children, owner, Context(inputs)))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    outcome: futures.Future[tuple[list[Any], Wait | None]] = futures.Future()
-    if functions.settings.timeout is None:
-        call()
-    else:  # in a thread that can be left behind
-        threading.Thread(target=contextvars.copy_context().run, args=[call], daemon=True).start()
-    while not futures.wait([outcome], 0.05).done:
-        if (overrun := caller.overrun()) is not None:
-            caller.interrupt()
-            raise overrun
-    if refused:
-        raise refused[0]
-    return outcome.result()
-
-
-def _plan(found: OwnerPreview, engine: Engine, desired: list[Any], request: Request, owner: Obj) -> None:
-    with engine.locked(request):
-        work = engine.plan(desired, request)
-        if work.record_error:
-            found.error, work.record_error = work.record_error, None
-        elif request.prune and desired and not work.recorded.kinds and _has_record_elsewhere(owner):
-            found.incomplete = (
-                f"it has no record in the namespace {request.set.namespace}, so what would be pruned is unknown. "
-                "Preview it in the namespace that the operator runs in (-n)"
-            )
-        try:
-            result = engine.apply(work, plan_of(work), dry_run=True, progress=None)
-        except ApplyError as error:
-            result = error.result
-    planned = {action.ref for action in result.plan.actions}  # a read that is forbidden leaves no action
-    refused = [
-        each for each in result.failures if not (is_not_permitted(each.error) and each.action.ref in planned)
-    ]
-    found.is_checked, found.warnings = len(refused) == len(result.failures), result.warnings
-    if refused:
-        errors = replace(result, outcomes=tuple(refused))
-        found.error = refused[0].error if len(refused) == 1 else apply_error(errors)
-    # What is skipped only because we may not ask the server would still be done.
-    left_out = {"skipped"} if found.is_checked else set()
-    outcomes = [each for each in result.outcomes if each.status not in left_out and each not in refused]
-    found.plan = ActionPlan(
-        (each.action for each in outcomes if each.action.ref in planned), result.plan.kept
-    )
-    if not found.is_checked:  # only the server knows which fields are immutable
-        found.may_be_recreated = [
-            step.action.ref
-            for step in work.writes
-            if step.action.verb == "update"
-            and step.intent
-            and step.intent.policy.recreate
-            and not all(change.path.startswith("metadata.") for change in step.action.changes)
-        ]
-    found.later = _later(work) | {o.action.ref: o.note for o in result.outcomes if o.status == "deferred"}
-
-
-def _later(work: Work) -> dict[ObjectRef, str]:
-    """A dry run waits for nothing, so work out what the loop would wait for."""
-    unready = (intent.policy.stage for ref, intent in work.intents.items() if not work.readiness[ref])
-    first = min(unready, default=inf)
-    later = {
-        step.action.ref: f"it is in stage {step.intent.policy.stage}, and waits until the earlier stages are ready"
-        for step in work.writes
-        if step.intent and step.intent.policy.stage > first
-    }
-    after_stages = "once every stage is applied" if later else ""
-    for step in work.deletions:
-        why = f"once {step.awaits[0]} is ready" if step.awaits else after_stages
-        if why and step.action.verb == "delete" and not step.is_due:
-            later[step.action.ref] = why
-    return later

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
+from typing import Literal
 
 import orjson
 
@@ -31,6 +32,8 @@ class OwnerPreview:
     error_text: str = ""  # with secret values hidden
     waiting: str | None = None
     incomplete: str | None = None  # why the loop may do more than `plan`. It fails every gate
+    effects: Sequence[str] = ()  # the descriptions of those that are due
+    turn: Literal["first", "later"] | None = None  # in a paced rollout, if its plan is paced
     dropped: Sequence[str] = ()  # the owner's fields that the CRD of the model would erase
     is_checked: bool = True  # by the server
     may_be_recreated: Sequence[ObjectRef] = ()  # updates under a recreate policy that it has not checked
@@ -43,20 +46,26 @@ class Preview(Immutable):
     errors: the error of each owner that fails, also where the server would refuse a change.
     rolls: the workloads whose pods would be replaced.
     deletes: the objects that would be deleted or recreated.
+    effects: for each owner that has any, the descriptions of the effects that are due.
     """
 
-    __slots__ = ("_clusters", "_owners", "deletes", "errors", "plans", "rolls")
+    __slots__ = ("_clusters", "_owners", "deletes", "effects", "errors", "plans", "rolls")
     plans: Mapping[ObjectRef, ActionPlan]
     errors: Mapping[ObjectRef, Exception]
     rolls: tuple[ObjectRef, ...]
     deletes: tuple[ObjectRef, ...]
+    effects: Mapping[ObjectRef, tuple[str, ...]]
     _clusters: tuple[str, ...]
     _owners: tuple[OwnerPreview, ...]
 
     def __init__(self, clusters: Iterable[str], owners: Iterable[OwnerPreview]) -> None:
         owners = tuple(sorted(owners, key=lambda each: each.owner))
         actions = [action for each in owners for action in each.plan.actions]
+        effects: dict[ObjectRef, tuple[str, ...]] = {}
+        for each in (each for each in owners if each.effects):
+            effects[each.owner] = (*effects.get(each.owner, ()), *each.effects)
         self._set(
+            effects=MappingProxyType(effects),
             _clusters=tuple(dict.fromkeys(clusters)),
             _owners=owners,
             plans=MappingProxyType({each.owner: each.plan for each in owners if each.plan}),
@@ -72,7 +81,9 @@ class Preview(Immutable):
         return len({each.owner for each in self._owners})  # two Controllers may have the same owners
 
     def __bool__(self) -> bool:
-        return bool(self.plans or self.errors or incomplete_owners(self) or owners_losing_fields(self))
+        return bool(
+            self.plans or self.effects or self.errors or incomplete_owners(self) or owners_losing_fields(self)
+        )
 
     def __repr__(self) -> str:
         return f"<Preview: {len(self.plans)} of {self._total} owners change, {len(self.errors)} fail>"
@@ -93,10 +104,17 @@ class Preview(Immutable):
                 "error": each.error_text or None,
                 "waiting": each.waiting,
                 "incomplete": each.incomplete,
+                "effects": list(each.effects),
+                "turn": each.turn,
                 "dropped": list(each.dropped),
             }
             for each in self._owners
-            if each.plan or each.error or each.incomplete or each.dropped or each.waiting is not None
+            if each.plan
+            or each.effects
+            or each.error
+            or each.incomplete
+            or each.dropped
+            or each.waiting is not None
         ]
         return dumps(
             {
@@ -113,13 +131,22 @@ class Preview(Immutable):
 
     def _summary(self) -> Iterator[str]:
         where = inert(", ".join(self._clusters))
-        yield f"{len(self.plans)} of {_counted(self._total, 'owner')} would change, on {where}."
+        yield f"{len(self.plans.keys() | self.effects)} of {_counted(self._total, 'owner')} would change, on {where}."
         for refs, noun, what in (
             (self.rolls, "workload", "restart"),
             (self.deletes, "object", "be deleted or recreated"),
         ):
             if refs:
                 yield f"{_counted(len(refs), noun)} would {what}: {_named(refs)}"
+        if self.effects:
+            count = _counted(sum(map(len, self.effects.values())), "effect")
+            yield f"{count} would run, for {_named(list(self.effects))}"
+        first, later = (
+            [each.owner for each in self._owners if each.turn == turn] for turn in ("first", "later")
+        )
+        if first or later:
+            named = f". First: {_named(first)}" if first and later else "."
+            yield f"{_counted(len(first), 'owner')} would go first, and {len(later):,} would wait{named}"
         if doubted := unchecked_recreations(self):
             count = _counted(len(doubted), "object")
             yield f"{count} would be recreated if the change is to an immutable field: {_named(doubted)}"
@@ -146,6 +173,7 @@ class Preview(Immutable):
         waiting = [(e.owner, e.waiting) for e in self._owners if e.waiting is not None and not e.incomplete]
         warned = [(each.owner, warning) for each in self._owners for warning in each.warnings]
         dropped = [(each.owner, ", ".join(each.dropped)) for each in self._owners if each.dropped]
+        effects = [(each.owner, "\n".join(each.effects)) for each in self._owners if each.effects]
         titles = (
             "Would be refused",
             "Failed",
@@ -153,8 +181,11 @@ class Preview(Immutable):
             "Incomplete",
             "Waiting, so there may be more to come",
             "Warnings",
+            "Effects that are due",
         )
-        for title, texts in zip(titles, (refused, failed, dropped, incomplete, waiting, warned), strict=True):
+        for title, texts in zip(
+            titles, (refused, failed, dropped, incomplete, waiting, warned, effects), strict=True
+        ):
             groups: dict[str, list[tuple[ObjectRef, str]]] = {}
             for owner, text in texts:
                 groups.setdefault(_anonymous(text, owner), []).append((owner, text))

@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from math import inf
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from reconcilekit._api.client import METADATA, Api
 from reconcilekit._api.errors import is_missing_object
@@ -115,6 +115,16 @@ class _MetadataWatch(Informer):
             self._notify((self.resource, self.namespace), None)
 
 
+class Reading(Protocol):
+    """What a visit reads through."""
+
+    def read(self, owner: ObjectRef, query: Query) -> Answer: ...
+
+    def release(self, owner: ObjectRef, queries: set[Query]) -> None: ...
+
+    def readers_of(self, resource: Resource, key: _Key) -> set[ObjectRef]: ...
+
+
 class Reads:
     """`wake` gets the owners whose reads have changed, each with the origin of that change."""
 
@@ -167,6 +177,13 @@ class Reads:
             is_fewer = len(self._in_use) < kinds_in_use
         if is_fewer:
             self._watches.sweep()
+
+    def readers_of(self, resource: Resource, key: _Key) -> set[ObjectRef]:
+        """The owners whose functions read this object, or would if it existed."""
+        with self._lock:
+            reads = self._reads_of(resource, key)
+            picking = [each for each in reads if each.query.name or key in (each.versions or {key})]
+            return {owner for read in picking for owner in read.owners}
 
     def refresh(self) -> None:
         """Trust no result, and no watch until it has skipped to the present."""

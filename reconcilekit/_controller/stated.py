@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from reconcilekit._api.errors import is_passing
 from reconcilekit._api.wire import CONFIG_MAPS
-from reconcilekit._controller.owner import OwnerClient
+from reconcilekit._controller.owner_client import OwnerClient
 from reconcilekit._objects.errors import ApiError
-from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._objects.paths import dig
 from reconcilekit._telemetry import log
 
 _PURPOSE = "conditions"
@@ -21,26 +21,26 @@ _PURPOSE = "conditions"
 class StatedConditions:
     """Of one owner."""
 
-    _owners: OwnerClient
+    _client: OwnerClient
     _types: frozenset[str] | None = None
 
-    def recall(self, owner: Obj, present: frozenset[str]) -> frozenset[str]:
+    def recall(self, present: frozenset[str]) -> frozenset[str]:
         """`present` are the types in the status. While it has none, nothing that was stored matters."""
         if self._types is None:
             stored = None
             try:
                 if present:
-                    stored = self._owners.engine.api.get(CONFIG_MAPS, self._owners.note_ref(owner, _PURPOSE))
+                    stored = self._client.engine.api.get(CONFIG_MAPS, self._client.note_ref(_PURPOSE))
             except ApiError as error:
                 _tolerate(error)
             self._types = frozenset((dig(stored, "data", "types") or "").split())
         return self._types
 
-    def store(self, owner: Obj, types: frozenset[str]) -> None:
+    def store(self, types: frozenset[str]) -> None:
         if types == self._types:
             return
         try:
-            self._owners.write_note(owner, _PURPOSE, {"types": " ".join(sorted(types))})
+            self._client.write_note(_PURPOSE, {"types": " ".join(sorted(types))})
         except ApiError as error:
             _tolerate(error)
         self._types = types

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import Any, Literal
 
 from cachetools import LRUCache
@@ -10,6 +9,7 @@ from cachetools import LRUCache
 from reconcilekit._api.wire import CONFIG_MAPS
 from reconcilekit._controller.conditions import (
     LONGEST_MESSAGE,
+    UP_TO_DATE,
     Assessment,
     Condition,
     assess,
@@ -20,7 +20,7 @@ from reconcilekit._controller.conditions import (
     shown,
 )
 from reconcilekit._controller.events import EventHistory, record_event
-from reconcilekit._controller.owner import OwnerClient
+from reconcilekit._controller.owner_client import OwnerClient
 from reconcilekit._controller.stated import StatedConditions
 from reconcilekit._controller.status_patch import StatusKeeper, Wanted, pointer
 from reconcilekit._kinds.table import BUILT_IN_KINDS, NAMESPACE
@@ -63,7 +63,7 @@ class StatusWriter:
         if not isinstance(reconciler, Reconciler):
             raise InputError(f"reconciler: expected a Reconciler, not {type(reconciler).__name__}")
         check_plan_place(plan)
-        self._new_reporter = partial(Reporter, OwnerClient(reconciler), plan, events)
+        self._reconciler, self._plan, self._events = reconciler, plan, events
         self._lock = threading.Lock()
         self._reporters: LRUCache[str, Reporter] = LRUCache(MAX_SETS)
 
@@ -107,13 +107,15 @@ class StatusWriter:
         if not isinstance(plan, ActionPlan):
             raise InputError(f"plan: expected an ActionPlan, not {type(plan).__name__}")
         owner = _read_owner(owner)
-        return self._reporter(owner).store_plan(owner, plan)
+        return self._reporter(owner).store_plan(plan)
 
     def _reporter(self, owner: Obj) -> "Reporter":
         with self._lock:
-            if (uid := owner["metadata"]["uid"]) not in self._reporters:
-                self._reporters[uid] = self._new_reporter()
-            return self._reporters[uid]
+            if (reporter := self._reporters.get(uid := owner["metadata"]["uid"])) is None:
+                client = OwnerClient(self._reconciler, owner, is_watched=False)
+                reporter = self._reporters[uid] = Reporter(client, self._plan, self._events)
+        reporter.client.copy.offer(owner)
+        return reporter
 
 
 class Reporter:
@@ -125,18 +127,18 @@ class Reporter:
         "_last_plan",
         "_last_reason",
         "_lock",
-        "_owners",
         "_plan_place",
         "_stated",
+        "client",
         "dropped",
         "keeper",
     )
 
-    def __init__(self, owners: OwnerClient, plan: PlanPlace, events: bool) -> None:
-        self._owners, self._plan_place, self._announces = owners, plan, events
+    def __init__(self, client: OwnerClient, plan: PlanPlace, events: bool) -> None:
+        self.client, self._plan_place, self._announces = client, plan, events
         self._lock = threading.Lock()
         self.keeper = StatusKeeper()
-        self._stated = StatedConditions(owners)
+        self._stated = StatedConditions(client)
         self.dropped: list[str] = []  # of the caller's fields and conditions, in the last report
         self._events: EventHistory | None = None
         self._last_plan: int | None = None
@@ -144,7 +146,7 @@ class Reporter:
 
     def write(self, owner: Obj, wanted: Wanted) -> bool:
         with holding(self._lock):
-            return self.keeper.write(self._owners, owner, wanted)
+            return self.keeper.write(self.client, owner, wanted)
 
     def report_visit(
         self,
@@ -153,24 +155,30 @@ class Reporter:
         found: Assessment,
         conditions: list[Condition],
         fields: Obj,
+        up_to_date: Condition | bool,
         *,
         is_all: bool,
     ) -> None:
-        """`is_all` says that the functions ran to their end, so a condition that they left out is to be removed."""
+        """`is_all` says that the functions ran to their end, so a condition that they left out is to be removed.
+
+        `up_to_date` is the rollout's condition: True leaves it as it is, and False removes it.
+        """
         stated = frozenset(condition.type for condition in conditions) - _OUR_CONDITIONS
-        # With ConfigMaps as owners, one that we made for a kind that has no status would be an owner in its turn.
-        has_no_status = _is_built_in(owner) and not self._owners.resource(owner).has_status
-        if "deletionTimestamp" in owner["metadata"] or has_no_status or not (stated or is_all):
-            self.report(owner, outcome, found, conditions, fields)
-            return
-        ours = self._stated.recall(owner, _types_in(owner.get("status")) - _OUR_CONDITIONS) | stated
-        self._stated.store(
-            owner, ours
-        )  # first, so that a crash leaves no condition that we do not know as ours
-        retired = ours - stated if is_all else frozenset()
-        self.report(owner, outcome, found, conditions, fields, retired)
+        ours = retired = frozenset[str]()
+        if "deletionTimestamp" not in owner["metadata"] and (stated or is_all):
+            present = _types_in(owner.get("status")) - _OUR_CONDITIONS
+            ours = self._stated.recall(present - ({UP_TO_DATE} if up_to_date is not True else set())) | stated
+            self._stated.store(ours)  # first, so that a crash leaves no condition that we do not know as ours
+            retired = ours - stated if is_all else retired
+        if isinstance(up_to_date, Condition) and _takes_our_conditions(owner):
+            conditions = [up_to_date, *conditions]
+        through = {UP_TO_DATE} - stated if up_to_date is False else set()
+        self.report(owner, outcome, found, conditions, fields, retired | through)
         if retired:
-            self._stated.store(owner, ours - (retired - _types_in(self.keeper.status)))
+            self._stated.store(ours - (retired - _types_in(self.client.copy.owner.get("status"))))
+
+    def shows_conditions(self, owner: Obj) -> bool:
+        return _takes_our_conditions(owner) and not self._loses_reports()
 
     def report(
         self,
@@ -191,7 +199,7 @@ class Reporter:
                 about_plan.setdefault("plan", result.plan.summary())
             try:
                 if result and result.plan and self._plan_place == "configmap":
-                    about_plan.setdefault("planConfigMap", self.store_plan(owner, result.plan))
+                    about_plan.setdefault("planConfigMap", self.store_plan(result.plan))
             finally:  # the conditions matter more than the plan
                 if wanted.conditions or wanted.fields or retired:
                     written = self.write(owner, wanted)
@@ -207,14 +215,14 @@ class Reporter:
             message = f"The server drops {listed(self.dropped)}. Declare these in the CRD's schema"
             self.event(owner, "StatusDropped", message, warning=True)
 
-    def store_plan(self, owner: Obj, plan: ActionPlan) -> str:
-        api, ref = self._owners.engine.api, self._owners.note_ref(owner, "plan")
+    def store_plan(self, plan: ActionPlan) -> str:
+        api, ref = self.client.engine.api, self.client.note_ref("plan")
         with holding(self._lock):
             if self._last_plan == hash(plan):
                 return ref.name
             data = {"summary": plan.summary(), "plan": clip_bytes(str(plan), LONGEST_PLAN)}
             if dig(api.get(CONFIG_MAPS, ref), "data") != data:
-                self._owners.write_note(owner, "plan", data)
+                self.client.write_note("plan", data)
             self._last_plan = hash(plan)
         return ref.name
 
@@ -257,7 +265,7 @@ class Reporter:
         with holding(self._lock):
             self._events = self._events or EventHistory()
             return record_event(
-                self._owners.engine,
+                self.client.engine,
                 self._events,
                 owner,
                 reason,

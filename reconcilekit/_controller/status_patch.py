@@ -5,20 +5,16 @@ resourceVersion, which conflicts. A JSON patch addresses single conditions in a 
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import orjson
-
 from reconcilekit._controller.conditions import LONGEST_MESSAGE, STATUS_WORDS, Condition, shown
 from reconcilekit._controller.events import timestamp
-from reconcilekit._controller.owner import OvertakenError, OwnerClient, digest, operation, spec_digest
+from reconcilekit._controller.owner import OvertakenError, digest, operation, spec_digest
+from reconcilekit._controller.owner_client import OwnerClient
 from reconcilekit._kinds.table import BUILT_IN_KINDS
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
-from reconcilekit._objects.plain import packed
-from reconcilekit._objects.versions import Version, is_newer, version_of
 from reconcilekit._reconciler.origins import note_write
 from reconcilekit._telemetry import log, measure
 
@@ -151,72 +147,56 @@ def _condition_steps(present: Any, entries: list[Obj], now: str) -> list[Obj]:
 
 @dataclass(slots=True)
 class StatusKeeper:
-    """Decides whether one owner's status needs a write, whatever the age of the caller's copy.
+    """Decides whether one owner's status needs a write.
 
     Without a status subresource, every status write raises the generation, which must not cause another.
     """
 
-    written_version: Version = 0
     origin: int = 0  # of the visit that writes: see origins.py
-    _version: Version = 0
-    _passed: Version = 0  # of a copy that is no newer than `_seen`
-    _seen: bytes = b""  # the newest status that we know of, with its generation and the digest of its spec
     # What we last asked for, and what the server made of it. It drops the fields that a CRD lacks.
     _asked: tuple[bytes, ...] = ()
     _stored: bytes = b""
     _content: bytes = b""  # what we last asked for, less the generation
-    _is_watched: bool = False  # and the watch has shown nothing newer
     _catch_ups: int = 0  # writes in a row that moved only the generation
     dropped: tuple[_Path, ...] = ()  # by the server, of what we last sent
 
-    @property
-    def status(self) -> Any:
-        """The newest that we know of."""
-        return orjson.loads(self._seen)[0] if self._seen else None
-
-    def trust(self, owner: Obj, *, is_newest: bool) -> None:
-        """Take a copy that a watch has just shown as current, which saves a read of each owner at start."""
-        self._is_watched = is_newest
-        if not self._seen:
-            self._see(owner)
-
-    def write(self, owners: OwnerClient, owner: Obj, wanted: Wanted) -> bool:
-        has_subresource, spec = owners.resource(owner).has_status, spec_digest(owner).hex()
-        is_known = bool(self._seen) and self._take_in(owner)
-        if is_known and self._due(wanted, spec, has_subresource) is None:
-            return False
-        if is_known and self._is_watched:
+    def write(self, client: OwnerClient, owner: Obj, wanted: Wanted) -> bool:
+        """`owner` is the copy that the report is about, and may be older than the client's."""
+        is_fresh, spec = client.copy.is_doubted, spec_digest(owner).hex()
+        live = client.current()
+        if is_fresh:
+            return self._write_over(client, live, wanted, spec, [])
+        if client.copy.is_watched:
             # In place of a read, the patch tests that the status and the generation are as we last saw them.
-            status, generation, _ = orjson.loads(self._seen)
-            live = owner | {"status": status, "metadata": owner["metadata"] | {"generation": generation}}
             tests = [
-                operation("test", ("status",), status),
-                operation("test", ("metadata", "generation"), generation),
+                operation("test", ("status",), live.get("status")),
+                operation("test", ("metadata", "generation"), live["metadata"].get("generation")),
             ]
-            with suppress(OvertakenError):
-                self._passed = version_of(owner)
-                return self._write_over(owners, live, wanted, spec, tests)
-        live, self._passed = owners.read(owner), version_of(owner)
-        self._see(live)
-        return self._write_over(owners, live, wanted, spec, [])
+            try:
+                return self._write_over(client, live, wanted, spec, tests)
+            except OvertakenError:  # the client has read the owner since
+                return self._write_over(client, client.copy.owner, wanted, spec, [])
+        if self._due(live, wanted, spec, client.resource.has_status) is None:
+            return False
+        return self._write_over(client, client.read(), wanted, spec, [])
 
     def _write_over(
-        self, owners: OwnerClient, live: Obj, wanted: Wanted, spec: str, tests: list[Obj]
+        self, client: OwnerClient, live: Obj, wanted: Wanted, spec: str, tests: list[Obj]
     ) -> bool:
-        resource = owners.resource(live)
+        resource = client.resource
         has_subresource = resource.has_status
-        if (due := self._due(wanted, spec, has_subresource)) is None:
+        if (due := self._due(live, wanted, spec, has_subresource)) is None:
             return False
         sent = due
         if not has_subresource and due.generation and due.generation == live["metadata"].get("generation"):
             sent = due._replace(generation=due.generation + 1)
-        reply = self._send(owners, live, sent, "status" if has_subresource else "", tests)
+        reply = self._send(client, live, sent, "status" if has_subresource else "", tests)
         status = (reply or live).get("status")
         if not has_subresource and status == live.get("status") and status_patch(status, sent, "now"):
             # Once a CRD has gained the subresource, the server ignores a status that is written without it.
-            owners.engine.discovery.forget(resource)
-            if owners.resource(live).has_status:
-                return self._write_over(owners, live, wanted, spec, tests)
+            client.engine.discovery.forget(resource)
+            if client.resource.has_status:
+                return self._write_over(client, live, wanted, spec, tests)
         lost = _dropped(sent, status, is_built_in=BUILT_IN_KINDS.of(*ref_of(live)[:2]).built_in)
         if not set(lost) <= set(self.dropped):
             paths, advice = list(map(pointer, lost)), "declare these in the CRD's schema"
@@ -227,9 +207,9 @@ class StatusKeeper:
         self._content, self._catch_ups = content, self._catch_ups + 1 if content == self._content else 0
         return reply is not None
 
-    def _due(self, wanted: Wanted, spec: str, has_subresource: bool) -> Wanted | None:
-        status, generation, live_spec = orjson.loads(self._seen)
-        if not has_subresource and live_spec == spec:
+    def _due(self, live: Obj, wanted: Wanted, spec: str, has_subresource: bool) -> Wanted | None:
+        status, generation = live.get("status"), live["metadata"].get("generation")
+        if not has_subresource and spec_digest(live).hex() == spec:
             wanted = wanted._replace(generation=generation)
         if _is_outdated(wanted, status, generation) or not status_patch(status, wanted, "now"):
             return None
@@ -242,7 +222,7 @@ class StatusKeeper:
         return wanted
 
     def _send(
-        self, owners: OwnerClient, live: Obj, sent: Wanted, subresource: str, tests: list[Obj]
+        self, client: OwnerClient, live: Obj, sent: Wanted, subresource: str, tests: list[Obj]
     ) -> Obj | None:
         def is_done(current: Obj) -> bool:
             return not status_patch(current.get("status"), sent, "now")
@@ -251,33 +231,14 @@ class StatusKeeper:
         is_news = subresource and dig(live, "status", "observedGeneration") not in (None, sent.generation)
         # A status may differ only in what the server will drop again.
         if not self._asked and live.get("status") and not (is_news and sent.generation):
-            trial = owners.patch(live, steps, is_done, subresource=subresource, dry_run=True)
+            trial = client.patch(steps, is_done, subresource=subresource, dry_run=True)
             if sent.part_of(trial.get("status")) == sent.part_of(live["status"]):
                 return None
         note_write(ref_of(live), self.origin, is_status=True)
-        reply = owners.patch(live, steps, is_done, subresource=subresource)
-        self._see(reply)
-        self.written_version = version_of(reply)
+        reply = client.patch(steps, is_done, subresource=subresource)
         measure("status_writes", kind=live["kind"])
         log("debug", "status.written", object=str(ref_of(live)))
         return reply
-
-    def _take_in(self, copy: Obj) -> bool:
-        """False if only the server can tell whether this copy or `_seen` is the later."""
-        if is_newer(self._passed, version_of(copy)):  # older than an earlier copy, as after a restore of etcd
-            return False
-        if (is_news := is_newer(version_of(copy), self._version)) is None:
-            return version_of(copy) == self._passed or _summary(copy) == self._seen
-        if is_news:
-            self._see(copy)
-        return True
-
-    def _see(self, owner: Obj) -> None:
-        self._version, self._seen = version_of(owner), _summary(owner)
-
-
-def _summary(owner: Obj) -> bytes:
-    return packed([owner.get("status"), owner["metadata"].get("generation"), spec_digest(owner).hex()])
 
 
 def _content(wanted: Wanted, spec: str) -> bytes:

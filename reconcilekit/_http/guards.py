@@ -101,6 +101,18 @@ def send_guarded(
         _under_way.discard(write)
 
 
+@contextmanager
+def guarded_as_a_write(verb: str, what: str) -> Iterator[None]:
+    """For work outside the cluster: the guards may refuse it, and it counts as under way."""
+    write = _Write(verb, what)
+    _under_way.add(write)
+    try:
+        write.ask_guards()
+        yield
+    finally:
+        _under_way.discard(write)
+
+
 def before_sending() -> None:
     """Connecting can take longer than a guard's answer holds, so a connection calls this once it is open."""
     if (write := _current.get()) is not None:

@@ -6,7 +6,6 @@ from typing import Any
 
 from reconcilekit._controller.context import Wait
 from reconcilekit._controller.controller import Runtime
-from reconcilekit._controller.effect import Effect
 from reconcilekit._controller.finalizer import finalizer_of
 from reconcilekit._controller.functions import Functions, described
 from reconcilekit._http.guards import forbid_requests
@@ -14,6 +13,7 @@ from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, group_of, ref_of
 from reconcilekit._objects.paths import Children, Obj
 from reconcilekit._objects.plain import clone
+from reconcilekit._plan.effect import Effect
 from reconcilekit.testing._render import LONG_AGO, Read, Rendered, World, call_anywhere
 
 _MOST_ROUNDS = 100

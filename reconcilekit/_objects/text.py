@@ -2,9 +2,6 @@
 
 import re
 
-from reconcilekit._objects.hiding import concealing as concealing
-from reconcilekit._objects.hiding import scrub as scrub
-
 # Controls, line separators, bidirectional overrides and lone surrogates.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _SHORT_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}

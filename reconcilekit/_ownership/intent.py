@@ -1,5 +1,6 @@
 """A desired object as a member of its set: marked, digested and ready to send."""
 
+import copy
 import hashlib
 import secrets
 from collections.abc import Iterable, Iterator
@@ -111,6 +112,11 @@ class Intent:
         metadata["labels"] = stated.get("labels", {}) | ours["labels"]
         metadata["annotations"] = stated.get("annotations", {}) | ours["annotations"]
         return obj | {"metadata": metadata}
+
+    def with_initial_marks(self, annotations: dict[str, str]) -> "Intent":
+        marked = copy.copy(self)
+        marked.initial_marks = self.initial_marks | annotations
+        return marked
 
     def for_creation(self) -> Obj:
         body = self.marked(self.desired.at_creation)

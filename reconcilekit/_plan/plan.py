@@ -29,15 +29,15 @@ class ActionPlan(Immutable):
     objects that left the set and are not deleted.
     """
 
-    __slots__ = ("_text", "_work", "actions", "kept")
+    __slots__ = ("_steps", "_text", "actions", "kept")
     _advice = "Make a new plan from changed objects."
     actions: tuple[Action, ...]
     kept: tuple[ObjectRef, ...]
     _text: str | None  # rendered when first asked for: the loop needs only the summary
-    _work: object  # what Reconciler.apply needs; never shown, compared or stored
+    _steps: object  # what Reconciler.apply needs; never shown, compared or stored
 
     def __init__(self, actions: Iterable[Action] = (), kept: Iterable[ObjectRef] = ()) -> None:
-        self._set(actions=tuple(actions), kept=tuple(kept), _work=None, _text=None)
+        self._set(actions=tuple(actions), kept=tuple(kept), _steps=None, _text=None)
 
     @classmethod
     def between(

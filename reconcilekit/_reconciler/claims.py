@@ -1,6 +1,6 @@
 """Keeping a generated value for as long as the set's claims exist, since their data may be locked with it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from reconcilekit._api.client import METADATA_LIST, Api
@@ -11,8 +11,10 @@ from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._ownership.intent import Intent
-from reconcilekit._reconciler.gate import Gate
-from reconcilekit._reconciler.work import Leaver, Request, Work
+from reconcilekit._reconciler.intents import DesiredSet
+from reconcilekit._reconciler.request import Request
+from reconcilekit._reconciler.rules import Leaver
+from reconcilekit._reconciler.steps import Plan
 from reconcilekit._sets import lifetimes, members
 from reconcilekit._sets.lifetimes import CLAIM, CLAIMS_NOTE, FINALIZE, STATEFUL_SET, claims_of
 
@@ -20,34 +22,33 @@ _NONE: frozenset[str] = frozenset()
 _HOLDERS = (CLAIM, STATEFUL_SET)
 
 
-def with_lifetime(
-    intent: Intent, live: Obj | None, intents: Mapping[ObjectRef, Intent], request: Request
-) -> Intent:
+def with_lifetime(intent: Intent, live: Obj | None, wanted: DesiredSet) -> Intent:
     """`intent`, without an owner reference if claims or `finalize` need the object. `live` may be an outline."""
-    if request.set.owner is None or intent.is_kept:
+    options = wanted.request.options
+    if intent.set.owner is None or intent.is_kept:
         return intent
     is_generated = bool(intent.policy.generate or (live and members.generated_keys(live)))
     needs = _NONE
     if is_generated:
-        desired, lasting = _desired_claims(intents.values())
+        desired, lasting = _desired_claims(wanted.intents.values())
         # The mark outlasts the claims' place in the set: they stay when they leave it.
         needs = lasting | ((lifetimes.needed_by(live) if live else _NONE) - desired - {FINALIZE})
-    if request.has_finalize and (is_generated or (intent.kind_info.protected and request.delete_protected)):
+    if options.has_finalize and (is_generated or (intent.kind_info.protected and options.delete_protected)):
         needs = needs or frozenset([FINALIZE])
     if needs == intent.needed_by:
         return intent
-    return Intent(intent.desired, intent.set, delete_protected=request.delete_protected, needed_by=needs)
+    return Intent(intent.desired, intent.set, delete_protected=options.delete_protected, needed_by=needs)
 
 
-def claims_note(work: Work) -> str | None:
+def claims_note(plan: Plan, notes: Mapping[str, str]) -> str | None:
     """What the record must list before anything is deleted, because no mark on a Secret does.
 
     The claims of a template are no members, so nothing else tells of them once their StatefulSet has gone.
     """
-    words = work.claims
-    if work.request.set.owner is None and any(intent.policy.generate for intent in work.intents.values()):
-        words |= _desired_claims(work.intents.values())[1]
-    noted = lifetimes.words_in(work.notes.get(CLAIMS_NOTE))
+    words, intents = plan.leftovers.claims, plan.desired.intents.values()
+    if plan.request.set.owner is None and any(intent.policy.generate for intent in intents):
+        words |= _desired_claims(intents)[1]
+    noted = lifetimes.words_in(notes.get(CLAIMS_NOTE))
     new = lifetimes.of_templates(words) - noted
     return lifetimes.as_text(noted | new) if new else None
 
@@ -67,41 +68,42 @@ def _claims_of(objects: Iterable[Obj]) -> frozenset[str]:
 class Claims:
     _api: Api
     _discovery: Discovery
-    _gate: Gate
 
-    def that_stay(self, work: Work, leavers: list[Leaver]) -> frozenset[str]:
+    def that_stay(
+        self, wanted: DesiredSet, leavers: Sequence[Leaver], notes: Mapping[str, str]
+    ) -> frozenset[str]:
         """The set's claims that a prune leaves. Empty also if no generated value depends on the answer."""
-        request = work.request
+        request = wanted.request
         secrets = [each.live for each in leavers if members.generated_keys(each.live)]
-        is_unmarked = request.set.owner is None and any(i.policy.generate for i in work.intents.values())
+        is_unmarked = request.set.owner is None and any(i.policy.generate for i in wanted.intents.values())
         if not (secrets or is_unmarked):
             return _NONE
-        desired, lasting = _desired_claims(work.intents.values())
+        desired, lasting = _desired_claims(wanted.intents.values())
         # Claims that go with the owner count only until then, and an owner's Secret stays that long anyway.
-        staying = lasting if request.set.owner and not request.delete_protected else desired
+        staying = lasting if request.set.owner and not request.options.delete_protected else desired
         leaving = _NONE
         for ref, resource, seen, _ in leavers:
             live = self._api.get(resource, ref) if ref[:2] == STATEFUL_SET else seen
             if live is None or ref[:2] not in _HOLDERS:
                 continue
-            is_kept = self._gate.keeps(request, live) and "deletionTimestamp" not in live["metadata"]
+            is_kept = wanted.rules.keeps(live) and "deletionTimestamp" not in live["metadata"]
             if is_kept or lifetimes.leaves_claims(live):
                 staying |= claims_of(live)
             else:
                 leaving |= lifetimes.of_templates(claims_of(live))
-        doomed = self._doomed_namespaces(work, leavers)
+        doomed = self._doomed_namespaces(wanted, leavers)
         staying = lifetimes.outside(staying, doomed)
         if staying or not secrets:
             return staying
-        stored = lifetimes.words_in(work.notes.get(CLAIMS_NOTE)).union(*map(lifetimes.needed_by, secrets))
+        stored = lifetimes.words_in(notes.get(CLAIMS_NOTE)).union(*map(lifetimes.needed_by, secrets))
         stored = lifetimes.outside(stored - leaving - {FINALIZE}, doomed)
         return stored if self._exist(stored, request, {each.ref for each in leavers}) else _NONE
 
-    def _doomed_namespaces(self, work: Work, leavers: list[Leaver]) -> set[str]:
+    def _doomed_namespaces(self, wanted: DesiredSet, leavers: Sequence[Leaver]) -> set[str]:
         """Those that this prune deletes, with every claim in them."""
-        kept = [each.ref for each in leavers if self._gate.keeps(work.request, each.live)]
-        staying = [*work.intents, *kept]
-        held = {ref.namespace for ref in staying} | ({work.request.set.namespace} if staying else set())
+        kept = [each.ref for each in leavers if wanted.rules.keeps(each.live)]
+        staying = [*wanted.intents, *kept]
+        held = {ref.namespace for ref in staying} | ({wanted.request.set.namespace} if staying else set())
         return {
             each.ref.name for each in leavers if each.ref[:2] == NAMESPACE and each.ref not in kept
         } - held

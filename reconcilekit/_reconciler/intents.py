@@ -1,26 +1,57 @@
 """Turning a caller's objects into intents. Every fault of the input is found here, before any write."""
 
 import threading
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
 from reconcilekit._api.discovery import Discovery, defined_by
 from reconcilekit._api.wire import Resource
+from reconcilekit._kinds.readiness import Readiness
 from reconcilekit._kinds.table import CRD, NAMESPACE, Kinds
 from reconcilekit._objects.errors import InputError
-from reconcilekit._objects.identity import ObjectRef
-from reconcilekit._objects.paths import dig
+from reconcilekit._objects.hiding import Secrets
+from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import snapshot
 from reconcilekit._objects.reading import Source, repeated, sources
 from reconcilekit._ownership.intent import Intent
-from reconcilekit._reconciler.work import Request, Work
+from reconcilekit._plan.effect import Effect
+from reconcilekit._reconciler.request import Request
+from reconcilekit._reconciler.rules import Rules
 from reconcilekit._sets.desired import Desired
 
 # Normalising is most of a large set's plan when little has changed. So the last few such sets keep their intents.
 LARGE_SET = 32
 _SETS_KEPT = 4
+
+
+class DesiredSet(NamedTuple):
+    request: Request
+    kinds: Kinds
+    secrets: Secrets  # to hide in whatever is said about the set
+    intents: Mapping[ObjectRef, Intent] = {}  # in the order of setting up
+    resources: Mapping[ObjectRef, Resource] = {}
+    definitions: Mapping[ObjectRef, ObjectRef] = {}  # each object's CRD, if that is in this set
+    unserved: Mapping[
+        ObjectRef, str
+    ] = {}  # the objects whose kind the server lacks, each with its words for that
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.request.set, self.request.options, self.kinds)
+
+    @property
+    def defers(self) -> bool:
+        """Whether what must wait for a deletion is left to a later pass."""
+        next_pass = self.request.options.next_pass
+        has_stages = any(intent.policy.stage for intent in self.intents.values())
+        return next_pass == "certain" or (next_pass == "if staged" and has_stages)
+
+    def readiness_of(self, live: Obj) -> Readiness:
+        ref = ref_of(live)
+        return self.intents[ref].kind_info.readiness(live, has_status=self.resources[ref].has_status)
 
 
 class IntentReader:
@@ -29,9 +60,11 @@ class IntentReader:
         self._lock = threading.Lock()
         self._kept: LRUCache[Hashable, dict[bytes, Intent]] = LRUCache(_SETS_KEPT)
 
-    def read(self, objects: list[Any], work: Work) -> None:
-        request, given = work.request, list(sources(objects))
-        if not given and request.prune and not request.allow_empty:
+    def read(self, objects: list[Any], request: Request) -> DesiredSet:
+        if any(isinstance(each, Effect) for each in objects):
+            raise InputError("an Effect is no object: only a Controller or the kopf decorator can run one")
+        given = list(sources(objects))
+        if not given and request.options.prune and not request.options.allow_empty:
             raise InputError(
                 f"nothing is desired, so pruning would delete all of {request.set}. "
                 "If that is meant, pass allow_empty=True (--allow-empty)"
@@ -42,7 +75,9 @@ class IntentReader:
             unchanged[source].desired if source in unchanged else self._normalised(source, request)
             for source in given
         ]
-        served = _Served(all_desired, self._discovery, fails_alone=request.in_loop)
+        served = _Served(all_desired, self._discovery, fails_alone=request.options.fails_alone)
+        intents: dict[ObjectRef, Intent] = {}
+        resources, definitions, unserved, reusable = {}, {}, {}, {}
         for desired in sorted(all_desired, key=lambda desired: desired.policy.stage):
             source, resource = desired.source, served.resource_of(desired)
             intent = unchanged.get(source)
@@ -50,23 +85,21 @@ class IntentReader:
                 intent = _placed(desired, resource, request)
             elif resource.namespaced != bool(intent.ref.namespace):  # its CRD was made anew, in another scope
                 intent = _placed(self._normalised(source, request), resource, request)
-            if work.intents.setdefault(intent.ref, intent) is not intent:
-                raise repeated(intent.ref, work.intents[intent.ref].desired.source, source)
-            work.resources[intent.ref] = resource
+            if intents.setdefault(intent.ref, intent) is not intent:
+                raise repeated(intent.ref, intents[intent.ref].desired.source, source)
+            resources[intent.ref] = resource
             if resource in served.not_yet:
-                work.unserved[intent.ref] = served.not_yet[resource]
+                unserved[intent.ref] = served.not_yet[resource]
             if crd := served.crds.get(intent.ref[:2]):
-                work.definitions[intent.ref] = crd.ref._replace(namespace="")
+                definitions[intent.ref] = crd.ref._replace(namespace="")
             if (content := snapshots.get(source)) and _is_reusable(intent):
-                work.reusable[content] = intent
-        self._put_in_order(work)
-
-    def keep_settled(self, work: Work) -> None:
-        """After planning. An intent that is to be written stays with its plan, which adds marks to it."""
-        written = {step.action.ref for step in work.writes}
-        if settled := {key: each for key, each in work.reusable.items() if each.ref not in written}:
+                reusable[content] = intent
+        if reusable:
             with self._lock:
-                self._kept[_context(work.request)] = settled
+                self._kept[_context(request)] = reusable
+        secrets = Secrets([intent.desired.at_creation for intent in intents.values()])
+        ordered = _in_order(intents, definitions)
+        return DesiredSet(request, self._kinds, secrets, ordered, resources, definitions, unserved)
 
     def _take_unchanged(self, request: Request, snapshots: dict[Source, bytes]) -> dict[Source, Intent]:
         with self._lock:
@@ -82,16 +115,17 @@ class IntentReader:
     def _normalised(self, source: Source, request: Request) -> Desired:
         return Desired(source, self._kinds, owner_annotations=request.owner_annotations)
 
-    def _put_in_order(self, work: Work) -> None:
-        ordered = sorted(work.intents.values(), key=lambda i: (i.policy.stage, self._kinds.position(i.ref)))
-        work.intents = {intent.ref: intent for intent in ordered}
-        if not ordered or ordered[0].policy.stage == ordered[-1].policy.stage:
-            return
-        for ref, intent in work.intents.items():
-            for needed in (work.definitions.get(ref), ObjectRef(*NAMESPACE, "", ref.namespace)):
-                if needed in work.intents and work.intents[needed].policy.stage > intent.policy.stage:
-                    with intent.desired.source:
-                        raise InputError(f"a cycle: it needs {needed}, whose later stage waits for it")
+
+def _in_order(
+    intents: dict[ObjectRef, Intent], definitions: dict[ObjectRef, ObjectRef]
+) -> dict[ObjectRef, Intent]:
+    ordered = sorted(intents.values(), key=lambda each: (each.policy.stage, each.kind_info.order, each.ref))
+    for intent in ordered if ordered and ordered[0].policy.stage != ordered[-1].policy.stage else ():
+        for needed in (definitions.get(intent.ref), ObjectRef(*NAMESPACE, "", intent.ref.namespace)):
+            if needed in intents and intents[needed].policy.stage > intent.policy.stage:
+                with intent.desired.source:
+                    raise InputError(f"a cycle: it needs {needed}, whose later stage waits for it")
+    return {intent.ref: intent for intent in ordered}
 
 
 class _Served:
@@ -123,7 +157,13 @@ class _Served:
         if crd or (desired.policy.stage == self._first_stage and not self._fails_alone):
             raise unknown
         other = discovery.find_any_version(*desired.ref[:2])
-        expected = Resource(api_version, kind, "", other is None or other.namespaced, watchable=False)
+        expected = Resource(
+            api_version,
+            kind,
+            other.plural if other else "",
+            other is None or other.namespaced,
+            watchable=False,
+        )
         self.not_yet[expected] = str(unknown).removeprefix("kind: ")
         return expected
 
@@ -134,7 +174,7 @@ def _snapshots(given: list[Source]) -> dict[Source, bytes]:
 
 def _placed(desired: Desired, resource: Resource, request: Request) -> Intent:
     desired.place_in((desired.ref.namespace or request.namespace) if resource.namespaced else "")
-    return Intent(desired, request.set, delete_protected=request.delete_protected)
+    return Intent(desired, request.set, delete_protected=request.options.delete_protected)
 
 
 def _context(request: Request) -> Hashable:
@@ -142,11 +182,11 @@ def _context(request: Request) -> Hashable:
     return (
         request.set,
         request.namespace,
-        request.delete_protected,
+        request.options.delete_protected,
         repr(dict(request.owner_annotations or {})),
     )
 
 
 def _is_reusable(intent: Intent) -> bool:
-    """A Secret's values are not to linger, a user's rule may change its mind, and a revision gets a number."""
-    return not (intent.is_secret or intent.kind_info.has_user_code or intent.policy.revision_of)
+    """A Secret's values are not to linger, and a user's rule may change its mind."""
+    return not (intent.is_secret or intent.kind_info.has_user_code)

@@ -13,12 +13,15 @@ from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import quick_snapshot, snapshot
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.verdict import content_hash, proves_settled
-from reconcilekit._plan.plan import Result
+from reconcilekit._reconciler.results import Executed
 from reconcilekit._sets.marks import ObjectSet
 from reconcilekit._watch.store import Entry, Store
 
 MAX_SETS = 50_000
 _FIRST_CLEAN_UP = 256
+
+# The stores that watch all that a plan rests on, each with the set's version in it. While those stay, so does the plan.
+Proof = Mapping[Store, int | None]
 
 
 @dataclass(slots=True)
@@ -50,8 +53,8 @@ class Streak:
 class _Answer:
     request: object
     fingerprint: bytes
-    cache_versions: tuple[tuple[Store, int | None], ...]
-    result: Result
+    proof: tuple[tuple[Store, int | None], ...]
+    executed: Executed
     quick: bytes | None = None  # a cheaper digest, of the last input that had the fingerprint
 
 
@@ -60,18 +63,16 @@ class SetMemory:
     set: ObjectSet
     lock: threading.Lock = field(default_factory=threading.Lock)  # held for one pass
     members: frozenset[ObjectRef] = frozenset()  # as of the last prune, to find one that lost its label
-    existing: tuple[ObjectRef, ...] = ()  # of the desired, those that the loop has ever found or made
     streak: Streak | None = None
     # The input's version. For each field, how many passes in a row wanted something new, and the last intent.
     unstable: tuple[Hashable, dict[tuple[ObjectRef, str], tuple[int, str]]] | None = None
     answer: _Answer | None = None
 
-    def recall(self, request: object, objects: list[Any]) -> Result | None:
-        """The last result, if that pass wrote nothing, and its input and its cached objects are unchanged."""
+    def recall(self, request: object, objects: list[Any]) -> Executed | None:
         answer = self.answer
         if answer is None or answer.request != request:
             return None
-        for store, version in answer.cache_versions:
+        for store, version in answer.proof:
             if not store.is_current() or store.version(self.set.id) != version:
                 self.answer = None
                 return None
@@ -80,13 +81,12 @@ class SetMemory:
             if _digest(snapshot(objects)) != answer.fingerprint:
                 return None
             answer.quick = quick
-        return answer.result
+        return answer.executed
 
-    def remember(
-        self, request: object, objects: list[Any], cache_versions: Mapping[Store, int | None], result: Result
-    ) -> None:
-        if fingerprint := _digest(snapshot(objects)):
-            self.answer = _Answer(request, fingerprint, tuple(cache_versions.items()), result)
+    def remember(self, request: object, objects: list[Any], proof: Proof | None, executed: Executed) -> None:
+        self.answer = None
+        if proof and executed.is_repeatable and (fingerprint := _digest(snapshot(objects))):
+            self.answer = _Answer(request, fingerprint, tuple(proof.items()), executed)
 
 
 def _digest(content: bytes | None) -> bytes | None:

@@ -27,19 +27,30 @@ class Reader:
     def __init__(self, api: Api, width: int) -> None:
         self._api, self._width = api, width
 
+    def require(
+        self, wanted: Mapping[ObjectRef, Resource], object_set: ObjectSet, *, are_unlabelled: bool = False
+    ) -> dict[ObjectRef, Obj]:
+        """Those that exist. A read that is forbidden raises."""
+        if not wanted:
+            return {}
+        found, forbidden = self.read(wanted, wanted.keys() if are_unlabelled else (), object_set)
+        for error in forbidden.values():
+            raise error
+        return found
+
     def read(
         self,
         wanted: Mapping[ObjectRef, Resource],
         unlabelled: Collection[ObjectRef],
         object_set: ObjectSet,
-        forbidden: dict[ObjectRef, ApiError] | None = None,
         *,
         in_fleet: bool = False,
-    ) -> dict[ObjectRef, Obj]:
-        """Those that exist. The `unlabelled` are known not to carry the set's label, if they exist at all.
+    ) -> tuple[dict[ObjectRef, Obj], dict[ObjectRef, ApiError]]:
+        """Those that exist, and those that we may not read.
 
-        A read that is forbidden raises, unless `forbidden` is given to collect those.
+        The `unlabelled` are known not to carry the set's label, if they exist at all.
         """
+        forbidden: dict[ObjectRef, ApiError] = {}
         found: dict[ObjectRef, Obj] = {}
         grouped = partial(_grouped, at_least=_WORTH_A_LIST_IN_FLEET if in_fleet else _WORTH_A_LIST)
         by_kind = grouped((ref for ref in wanted if ref not in unlabelled), lambda ref: (wanted[ref], ""))
@@ -61,13 +72,15 @@ class Reader:
             try:
                 return self._api.get(wanted[ref], ref)
             except ApiError as error:
-                if forbidden is None or not is_forbidden(error):
+                if not is_forbidden(error):
                     raise
                 forbidden[ref] = error
             return None
 
         objects = map_parallel(get, rest, self._width)
-        return found | {ref: live for ref, live in zip(rest, objects, strict=True) if live is not None}
+        return found | {
+            ref: live for ref, live in zip(rest, objects, strict=True) if live is not None
+        }, forbidden
 
     def members(
         self, resource: Resource, namespaces: Collection[str], object_set: ObjectSet

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -15,14 +16,15 @@ from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._plan.plan import ActionPlan, Outcome, Result
 from reconcilekit._pool.client_pool import ClientPool
-from reconcilekit._reconciler.engine import Engine, plan_of
-from reconcilekit._reconciler.work import Work
+from reconcilekit._reconciler.engine import Engine
+from reconcilekit._reconciler.execute import execute
+from reconcilekit._reconciler.request import Options, Trigger
+from reconcilekit._reconciler.steps import Plan
+from reconcilekit._reconciler.writers import DryRunWriter, LiveWriter
 from reconcilekit._sets.marks import check_manager
 from reconcilekit._telemetry import bound, log
 from reconcilekit._watch.informers import CacheLimits
 from reconcilekit._watch.subscription import Subscription
-
-_FLAGS = ("prune", "adopt", "allow_empty", "delete_protected")
 
 
 class Reconciler:
@@ -88,18 +90,16 @@ class Reconciler:
         allow_empty: let an empty `desired` prune the whole set.
         delete_protected: let pruning delete claims, volumes, snapshots, Namespaces and CRDs.
         """
-        flags = dict(zip(_FLAGS, (prune, adopt, allow_empty, delete_protected), strict=True))
-        request = engine_of(self).request(owner, name, namespace, **flags)
+        engine = engine_of(self)
+        request = engine.request(owner, Options(prune, adopt, allow_empty, delete_protected), name, namespace)
         with bound(set=str(request.set)):
-            work = engine_of(self).plan(as_list(desired), request)
-            if work.record_error and not work.writes:
-                raise work.record_error
-            if work.record_error:  # `apply` mends what it can, and then raises
-                log("warning", "record.failed", error=str(work.record_error))
-        plan = plan_of(work)
-        for step in work.writes:
-            step.live = step.verdict = None  # `apply` reads again, however long the plan is kept
-        plan._set(_work=work)
+            steps = engine.plan(as_list(desired), request)
+            if steps.record.error and not steps.writes:
+                raise steps.record.error
+            if steps.record.error:  # `apply` mends what it can, and then raises
+                log("warning", "record.failed", error=str(steps.record.error))
+        plan = steps.action_plan()
+        plan._set(_steps=steps.to_keep())
         return plan
 
     def apply(
@@ -115,18 +115,22 @@ class Reconciler:
         `progress` gets each outcome, how many are done and how many there are. If it raises, the
         apply goes on without it, and the result has a warning.
         """
-        work = plan._work if isinstance(plan, ActionPlan) else None
-        if not isinstance(work, Work):
+        steps = plan._steps if isinstance(plan, ActionPlan) else None
+        if not isinstance(steps, Plan):
             if isinstance(plan, ActionPlan) and not plan:
                 return Result(plan)
             raise InputError(
                 "only a plan from Reconciler.plan can be applied, not one made offline or read from JSON"
             )
-        if work.request.set.manager != self._manager:
-            raise InputError(f"this plan was made for the manager {work.request.set.manager!r}")
+        if steps.request.set.manager != self._manager:
+            raise InputError(f"this plan was made for the manager {steps.request.set.manager!r}")
         engine = engine_of(self)
-        with engine.locked(work.request):
-            return engine.apply(work.fresh_copy(), plan, dry_run=dry_run, progress=progress)
+        with engine.locked(steps.request):
+            writer = (DryRunWriter if dry_run else LiveWriter)(
+                engine.tools, steps, Trigger(steps.request.generation)
+            )
+            executed = execute(steps, writer, progress)
+        return executed._replace(result=replace(executed.result, plan=plan)).result_or_raise()
 
     def reconcile(
         self,
@@ -150,9 +154,10 @@ class Reconciler:
         """
         if isinstance(wait, bool):
             raise InputError("wait: must be a number of seconds, such as 300")
-        flags = dict(zip(_FLAGS, (prune, adopt, allow_empty, delete_protected), strict=True))
-        engine, request = engine_of(self), engine_of(self).request(owner, name, namespace, **flags)
-        return engine.reconcile(as_list(desired), request, dry_run=dry_run, wait=wait, progress=progress)
+        engine = engine_of(self)
+        request = engine.request(owner, Options(prune, adopt, allow_empty, delete_protected), name, namespace)
+        writer = DryRunWriter if dry_run else LiveWriter
+        return engine.reconcile(as_list(desired), request, writer, wait=wait, progress=progress)
 
     def delete(
         self,
@@ -167,9 +172,9 @@ class Reconciler:
 
         It waits up to `timeout` for members that others must outlast, and then raises NotReadyError.
         """
-        flags = {"deletes_set": True, "delete_protected": delete_protected}
-        request = engine_of(self).request(owner, name, namespace, prune=True, allow_empty=True, **flags)
-        return engine_of(self).reconcile([], request, dry_run=dry_run)
+        options = Options(prune=True, allow_empty=True, delete_protected=delete_protected, deletes_set=True)
+        request = engine_of(self).request(owner, options, name, namespace)
+        return engine_of(self).reconcile([], request, DryRunWriter if dry_run else LiveWriter)
 
     def subscribe(self) -> Subscription:
         """Notices of sets that drifted or changed readiness. While one is open, idle watches keep running."""

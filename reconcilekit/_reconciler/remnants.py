@@ -22,8 +22,8 @@ from reconcilekit._objects.plain import canonical
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.remnant import remnant_of, replacement
 from reconcilekit._ownership.takeover import repair_manager
-from reconcilekit._reconciler.records import Records
-from reconcilekit._reconciler.work import Work
+from reconcilekit._reconciler.records import RecordKeeper
+from reconcilekit._reconciler.steps import Plan
 from reconcilekit._sets import marks, notes
 
 _NOTE = "recreate-"
@@ -33,48 +33,53 @@ _ATTEMPTS = 5
 
 @dataclass(frozen=True, slots=True)
 class Remnants:
+    """Of one set, during one pass."""
+
     _api: Api
     _discovery: Discovery
-    _records: Records
+    _plan: Plan
+    _record: RecordKeeper
 
-    def save(self, work: Work, intent: Intent, live: Obj) -> None:
-        remnant, name = remnant_of(intent, live), _note_name(work, intent.ref)
-        if remnant == self._stored(work, name):
+    def save(self, intent: Intent, live: Obj) -> None:
+        remnant, name = remnant_of(intent, live), self._note_name(intent.ref)
+        if remnant == self._stored(name):
             return
         if replacement(intent, remnant) == intent.for_creation():
-            self._drop(work, name)
+            self._drop(name)
             return
         text = canonical(remnant)
         if not intent.is_secret and len(text) <= _LONGEST_NOTE:
-            if self._holder(work, name):
-                self._drop(work, name)
-            self._records.note(work, name, text.decode())
+            if self._holder(name):
+                self._drop(name)
+            self._record.note(name, text.decode())
             return
-        namespace = intent.ref.namespace or work.request.set.namespace
+        namespace = intent.ref.namespace or self._plan.request.set.namespace
         metadata: Obj = {"name": f"reconcilekit-{name}", "namespace": namespace}
         # The note comes first, so that a crash leaves no Secret that nothing names.
-        self._records.note(work, name, f"{namespace}/{metadata['name']}")
+        self._record.note(name, f"{namespace}/{metadata['name']}")
         if intent.set.owner and intent.set.owner.can_own(namespace):
             metadata["ownerReferences"] = [marks.reference_of(intent.set)]
         data = {"remnant": base64.b64encode(zlib.compress(text)).decode()}
         holder = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
         self._api.apply(self._secrets(), holder, intent.set.manager)
 
-    def load(self, work: Work, intent: Intent) -> Obj | None:
+    def load(self, intent: Intent) -> Obj | None:
         """For an object that is missing. The record is read afresh: another process may have begun the recreate."""
-        name = _note_name(work, intent.ref)
-        if name in work.notes or (intent.policy.recreate and not work.has_record):
+        name = self._note_name(intent.ref)
+        if name in self._record.notes or (intent.policy.recreate and not self._record.is_new):
             try:
-                self._records.read_notes(work)
+                self._record.read_notes()
             except ApiError as error:
-                if name in work.notes or not is_forbidden(error):  # without a record, nothing was stored
+                if name in self._record.notes or not is_forbidden(
+                    error
+                ):  # without a record, nothing was stored
                     raise
-        return self._stored(work, name)
+        return self._stored(name)
 
-    def finish(self, work: Work, resource: Resource, intent: Intent, live: Obj) -> Obj:
+    def finish(self, resource: Resource, intent: Intent, live: Obj) -> Obj:
         """If `live` has replaced an object, give others their fields again, or our next apply would remove them."""
-        name = _note_name(work, intent.ref)
-        remnant, uid = self._stored(work, name), live["metadata"]["uid"]
+        name = self._note_name(intent.ref)
+        remnant, uid = self._stored(name), live["metadata"]["uid"]
         if remnant is None or remnant["metadata"]["uid"] == uid:
             return live
         manager, attempts_left = intent.set.manager, _ATTEMPTS
@@ -90,34 +95,38 @@ class Remnants:
                 if again is None or again["metadata"]["uid"] != uid:
                     raise
                 live = again
-        self._drop(work, name)
+        self._drop(name)
         return live
 
-    def tidy(self, work: Work) -> None:
+    def tidy(self) -> None:
         """After a pass: finish what a crash left, follow an old object that lingers, and drop what has no use."""
-        names = {name for name in work.notes if name.startswith(_NOTE)}
-        desired = {_note_name(work, ref): intent for ref, intent in work.intents.items()} if names else {}
-        written = {step.action.ref for step in work.writes}
+        names = {name for name in self._record.notes if name.startswith(_NOTE)}
+        desired = (
+            {self._note_name(ref): intent for ref, intent in self._plan.desired.intents.items()}
+            if names
+            else {}
+        )
+        written = {step.action.ref for step in self._plan.writes}
         for name in sorted(names):
             intent = desired.get(name)
             if intent is None:
-                if work.searched is not None:
-                    self._drop(work, name)
+                if self._plan.leftovers.searched is not None:
+                    self._drop(name)
                 continue
-            resource = work.resources[intent.ref]
-            live = None if intent.ref in work.unserved else self._api.get(resource, intent.ref)
+            resource = self._plan.desired.resources[intent.ref]
+            live = None if intent.ref in self._plan.desired.unserved else self._api.get(resource, intent.ref)
             if live is None:
                 continue
-            self.finish(work, resource, intent, live)
-            if name in work.notes and "deletionTimestamp" in live["metadata"]:
-                self.save(work, intent, live)
+            self.finish(resource, intent, live)
+            if name in self._record.notes and "deletionTimestamp" in live["metadata"]:
+                self.save(intent, live)
             elif intent.ref not in written:
-                self._drop(work, name)
+                self._drop(name)
 
-    def _stored(self, work: Work, name: str) -> Obj | None:
-        text = work.notes.get(name, "").encode()
+    def _stored(self, name: str) -> Obj | None:
+        text = self._record.notes.get(name, "").encode()
         try:
-            if holder := self._holder(work, name):
+            if holder := self._holder(name):
                 packed = dig(self._api.get(self._secrets(), holder), "data", "remnant")
                 text = zlib.decompress(base64.b64decode(packed)) if packed else b""
             remnant: Obj | None = orjson.loads(text) if text else None
@@ -126,24 +135,23 @@ class Remnants:
         except (ValueError, zlib.error):
             pass
         raise InputError(
-            f"{work.request.set.record}: what a recreate stored is damaged. "
+            f"{self._plan.request.set.record}: what a recreate stored is damaged. "
             f"To go on without it, remove the annotation {notes.NOTE_PREFIX}{name}"
         )
 
-    def _drop(self, work: Work, name: str) -> None:
-        if holder := self._holder(work, name):
+    def _drop(self, name: str) -> None:
+        if holder := self._holder(name):
             self._api.delete(self._secrets(), holder, {})
-        if name in work.notes:
-            self._records.note(work, name, None)
+        if name in self._record.notes:
+            self._record.note(name, None)
 
-    def _holder(self, work: Work, name: str) -> ObjectRef | None:
+    def _holder(self, name: str) -> ObjectRef | None:
         """The Secret that a note names. Others can edit a note, so only the name that we would give counts."""
-        namespace, _, holder = work.notes.get(name, "").partition("/")
+        namespace, _, holder = self._record.notes.get(name, "").partition("/")
         return ObjectRef(*SECRET, namespace, holder) if holder == f"reconcilekit-{name}" else None
 
     def _secrets(self) -> Resource:
         return self._discovery.require("v1", "Secret")
 
-
-def _note_name(work: Work, ref: ObjectRef) -> str:
-    return _NOTE + marks.short_hash(orjson.dumps([work.request.set.id, *ref]), 20)
+    def _note_name(self, ref: ObjectRef) -> str:
+        return _NOTE + marks.short_hash(orjson.dumps([self._plan.request.set.id, *ref]), 20)

@@ -28,7 +28,7 @@ from reconcilekit._pods import convert, mutations
 from reconcilekit._pods.convert import read_source
 from reconcilekit._pods.template import PodTemplate
 from reconcilekit._pool.client_pool import ClientPool
-from reconcilekit._reconciler.work import identify
+from reconcilekit._reconciler.request import Options, identify
 from reconcilekit._runs.outcome import Diagnosis, Progress, RunOutcome, has_finished, is_going
 from reconcilekit._runs.watches import Inbox, SharedWatch, SharedWatches, Signal
 from reconcilekit._sets import marks
@@ -96,7 +96,11 @@ def run_spec(
         check_text("run_id", run_id)
     body = _body(source)
     metadata, is_job = body["metadata"], body["kind"] == "Job"
-    parent = None if owner is None else identify(manager, owner, None, namespace, default_namespace).set.owner
+    parent = (
+        None
+        if owner is None
+        else identify(manager, owner, None, namespace, default_namespace, Options()).set.owner
+    )
     given_namespace = metadata.pop("namespace", None)
     namespace = namespace or given_namespace or (parent and parent.ref.namespace) or default_namespace
     check_name("namespace", namespace)

@@ -32,11 +32,13 @@ GENERATED_ANNOTATION = "reconcilekit/generated"  # a Secret's generated keys tha
 REPLACES_ANNOTATION = "reconcilekit/replaces"
 NEEDED_BY_ANNOTATION = "reconcilekit/needed-by"  # why a member has no owner reference; see lifetimes.py
 # On an owner, each followed by a hash of the manager's name.
-OWNER_MARKS = SCOPE_PREFIX, FINALIZED_PREFIX, SELECTOR_PREFIX = (
+FINALIZER_MARKS = SCOPE_PREFIX, FINALIZED_PREFIX, SELECTOR_PREFIX = (
     "reconcilekit/scope-",
     "reconcilekit/finalized-",
     "reconcilekit/selector-",
 )
+ONCE_PREFIX = "reconcilekit/once-"
+OWNER_MARKS = (*FINALIZER_MARKS, ONCE_PREFIX)
 _LONGEST_MANAGER = 120  # the server takes 128 bytes, and we add suffixes
 _NOT_IN_A_LABEL = re.compile("[^a-z0-9]")
 
@@ -73,6 +75,10 @@ def manager_mark(manager: str) -> str:
 @lru_cache(maxsize=256)
 def scope_annotation(manager: str) -> str:
     return SCOPE_PREFIX + short_hash(manager.encode(), 8)
+
+
+def once_annotation(manager: str) -> str:
+    return ONCE_PREFIX + short_hash(manager.encode(), 8)
 
 
 def label(obj: Obj, name: str) -> str | None:

@@ -21,7 +21,6 @@ from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.paths import Children
 from reconcilekit._pool.client_pool import ClientPool
 from reconcilekit._reconciler import reconciler as core
-from reconcilekit._reconciler.reconciler import engine_of
 from reconcilekit._runs import runner
 from reconcilekit._watch import machine, subscription
 from reconcilekit._watch.machine import Clock, WatchEvent, WatchState
@@ -299,7 +298,7 @@ class Controller:
         if runtime.event_loop is None or runtime.event_loop.is_closed():
             runtime.event_loop = asyncio.get_running_loop()
         with closing(Threads(1)) as threads:
-            return await threads.run(lambda: runtime.preview(engine_of(runtime.reconciler)))
+            return await threads.run(lambda: runtime.preview(runtime.reconciler))
 
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
         return call_sync_or_async(self._runtime.event_loop, function, *args)

@@ -12,18 +12,23 @@ from reconcilekit._auth.credentials import in_namespace
 from reconcilekit._controller.context import Context, Inputs
 from reconcilekit._controller.events import timestamp
 from reconcilekit._controller.functions import Caller, Functions, described
-from reconcilekit._controller.owner import OwnerClient, OwnerGoneError, as_offered
+from reconcilekit._controller.owner import OwnerGoneError, as_offered
 from reconcilekit._controller.reads import Reads
-from reconcilekit._controller.visit import Visitor
+from reconcilekit._controller.served import Served
+from reconcilekit._controller.visit import visit
+from reconcilekit._controller.visit_writer import LiveVisitWriter
 from reconcilekit._http.guards import guarding, is_asked_again
 from reconcilekit._kinds.table import CRD, NAMESPACE, KindInfo, KindRule, Kinds
 from reconcilekit._objects.errors import ApiError, InputError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._plan.effect import Effect
 from reconcilekit._plan.plan import ActionPlan, Result
 from reconcilekit._pool.client_pool import ClientPool
 from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of, twin_of
+from reconcilekit._reconciler.request import Options
+from reconcilekit._rollout.pacer import Pacer
 from reconcilekit._sets.desired import repeated_values
 from reconcilekit._sets.marks import MANAGER_LABEL, MEMBER_ANNOTATION, annotation, label, manager_mark
 from reconcilekit._waiting import backoff, cancellation, pause, wait_until
@@ -186,23 +191,26 @@ class Rehearsal:
             writes.append(path)
             self._note_path(method, target)
 
-        with self._operator() as (owners, reads), suppress(CancelledError):
-            visitor, failures, idle = Visitor(owners, reads, self._functions), 0, 0
+        with self._operator() as (reconciler, reads), suppress(CancelledError):
+            served, failures, idle = None, 0, 0
             token = cancellation.set(stopped)
             try:
                 for _ in range(_VISITS_AT_MOST):
                     if (owner := self.owner()) is None:
                         return Result(ActionPlan())
                     before = len(writes)
-                    visitor.note(owner, is_new_input=True)
+                    if served is None:
+                        served = Served(reconciler, owner, self._functions, reads, Pacer(None, ""))
+                        writer = LiveVisitWriter(served)
+                    served.client.copy.offer(owner)
                     try:
                         with guarding(note):
-                            outcome = visitor.visit(as_offered(owner), verify=False).outcome
+                            outcome = visit(served, writer).outcome
                     except OwnerGoneError:
                         continue
                     pause()
-                    if visitor.dropped:
-                        dropped = ", ".join(visitor.dropped)
+                    if writer.reporting.reporter.dropped:
+                        dropped = ", ".join(writer.reporting.reporter.dropped)
                         raise StepFailed(f"the server drops {dropped}. Declare these in the CRD's schema")
                     failures = failures + 1 if isinstance(outcome, Exception) else 0
                     if isinstance(outcome, Exception) and failures == _FAILURES_AT_MOST:
@@ -221,8 +229,8 @@ class Rehearsal:
 
     def desired(self, owner: Obj) -> dict[ObjectRef, Obj]:
         """What the function returns now, normalised. Nothing is applied."""
-        with self._operator() as (owners, reads), guarding(self._note_path):
-            return desired_by(owners.engine, reads, self._functions, owner)
+        with self._operator() as (reconciler, reads), guarding(self._note_path):
+            return desired_by(engine_of(reconciler), reads, self._functions, owner)
 
     def _note_path(self, method: str, target: str) -> None:
         path = target.partition("?")[0].removesuffix("/status")
@@ -231,7 +239,7 @@ class Rehearsal:
         self._written.add(path)
 
     @contextmanager
-    def _operator(self) -> Iterator[tuple[OwnerClient, Reads]]:
+    def _operator(self) -> Iterator[tuple[Reconciler, Reads]]:
         """As after a restart. One write at a time, so that they have an order."""
         with (
             twin_of(
@@ -239,7 +247,7 @@ class Rehearsal:
             ) as reconciler,
             closing(Reads(engine_of(reconciler), lambda owner: None)) as reads,
         ):
-            yield OwnerClient(reconciler), reads
+            yield reconciler, reads
 
     # What the rest of a cluster does
 
@@ -292,8 +300,10 @@ _OF_AN_EXPORT = ("uid", "resourceVersion", "generation", "creationTimestamp", "m
 def desired_by(engine: Engine, reads: Reads, functions: Functions, owner: Obj) -> dict[ObjectRef, Obj]:
     context = Context(Inputs(engine, reads, owner))
     objects, _ = Caller(functions).objects(functions.children, as_offered(owner), context)
-    work = engine.prepare(objects, engine.request(owner))
-    return {ref: intent.desired.at_creation for ref, intent in work.intents.items()}
+    desired = engine.desire(
+        [each for each in objects if not isinstance(each, Effect)], engine.request(owner, Options())
+    )
+    return {ref: intent.desired.at_creation for ref, intent in desired.intents.items()}
 
 
 def _fate(pod: Obj) -> Fate:

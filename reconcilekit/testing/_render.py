@@ -11,9 +11,9 @@ from contextvars import copy_context
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from reconcilekit._auth.credentials import Credentials
 from reconcilekit._controller.conditions import Condition, checked_conditions
 from reconcilekit._controller.context import Context, Wait
-from reconcilekit._controller.effect import Effect
 from reconcilekit._controller.functions import Functions, checked_status
 from reconcilekit._controller.options import Settings, check_function
 from reconcilekit._kinds import normalise
@@ -26,6 +26,7 @@ from reconcilekit._objects.paths import Children, Obj, dig, maps_in
 from reconcilekit._objects.plain import clone
 from reconcilekit._objects.reading import CLUSTER_SCOPED, Source, read_object, repeated, sources
 from reconcilekit._objects.selectors import Selector
+from reconcilekit._plan.effect import Effect
 from reconcilekit._sets.desired import Desired
 from reconcilekit._sets.policy import read_policy, without_own_mark
 from reconcilekit.aio._bridge import EventLoop, call_sync_or_async
@@ -127,6 +128,15 @@ class World:
                 fill_defaults(obj, dig(version, "schema", "openAPIV3Schema") or {})
         self.objects[ref] = obj
         return obj
+
+    @property
+    def credentials(self) -> Credentials:
+        """For a name that is reserved never to resolve, so that a unit test reaches no cluster."""
+        context = {"name": "render", "context": {"cluster": "render"}}
+        cluster = {"name": "render", "cluster": {"server": "https://render.invalid"}}
+        return Credentials.from_kubeconfig(
+            {"current-context": "render", "contexts": [context], "clusters": [cluster]}
+        )
 
     def add_owner(self, owner: Obj, model: Model | None) -> Obj:
         ref = ref_of(self.add(owner))

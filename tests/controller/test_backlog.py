@@ -18,18 +18,20 @@ def test_a_standby_serves_a_new_edit_before_those_that_the_leader_has_served(rec
         visited.append(owner["metadata"]["name"])
         return [config_map(owner["metadata"]["name"])]
 
-    reported = {"status": {"observedGeneration": 1}}
+    def reported(owner, generation):
+        return other.patch(owner, {"status": {"observedGeneration": generation}}, subresource="status")
+
     visited, served, waiting, labelled = [], *map(new_owner, ["served", "waiting", "labelled"])
     loop = Loop(reconciler, *install_kind(other), Functions(children, Settings(workers=1)))
-    loop.start()
+    loop.start(lambda: True)
     try:
         for owner in (served, waiting, labelled):
-            loop.offer(owner | reported, is_listed=True)
+            loop.offer(reported(owner, 1), is_listed=True)
         for owner in (served, waiting):
             loop.offer(other.patch(owner, {"spec": {"colour": "green"}}), is_listed=False)
-        loop.offer(other.get(served) | {"status": {"observedGeneration": 2}}, is_listed=False)
+        loop.offer(reported(served, 2), is_listed=False)
         # A label moves no generation, so the status cannot show that it was served.
-        loop.offer(other.patch(labelled, {"metadata": {"labels": {"a": "b"}}}) | reported, is_listed=False)
+        loop.offer(other.patch(labelled, {"metadata": {"labels": {"a": "b"}}}), is_listed=False)
         loop.lead()
         eventually(lambda: len(visited) > 2)
     finally:

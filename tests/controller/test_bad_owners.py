@@ -194,7 +194,7 @@ def test_the_queue_retries_for_the_loop_and_the_client_for_the_function(
     monkeypatch.setattr(loop, "FIRST_RETRY", 1000)
     monkeypatch.setattr(api, "_FIRST_DELAY", 0.001)
     with FaultyProxy(plane) as proxy:
-        proxy.fault = lambda request: 500 if request.is_write and "/configmaps/bad-" in request.uri else None
+        proxy.fault = lambda request: 503 if request.is_write and "/configmaps/bad-" in request.uri else None
         reconciler = new_reconciler(using=proxy.credentials)
 
         def children(_):

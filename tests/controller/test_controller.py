@@ -5,12 +5,7 @@ import pytest
 
 import reconcilekit as rk
 from reconcilekit._controller import loop
-from reconcilekit._controller.functions import Functions
-from reconcilekit._controller.options import Settings
-from reconcilekit._controller.owner import OwnerClient
 from reconcilekit._controller.queue import WorkQueue
-from reconcilekit._controller.reads import Reads
-from reconcilekit._controller.visit import Visitor
 from reconcilekit.testing import FaultyProxy
 from tests.shops import Calls, await_reason, conditions, events, install_kind
 from tests.support import config_map, deployment, eventually, manifest, unique
@@ -175,21 +170,23 @@ def test_the_finalizer_comes_before_the_child_that_needs_it_and_goes_after(
 
 
 def test_a_copy_that_still_shows_the_finalizer_we_removed_does_not_fool_us(
-    reconciler, new_owner, other, role
+    plane, start, new_reconciler, new_owner, other, role
 ):
     def children(owner):
         return [role] if owner["spec"]["colour"] == "blue" else settings(owner)
 
-    owners = OwnerClient(reconciler)
-    visitor, owner = (
-        Visitor(owners, Reads(owners.engine, print), Functions(children, Settings())),
-        new_owner(),
-    )
-    visitor.visit(owner, verify=False)
-    for copy in [other.patch(owner, {"spec": {"colour": name}}) for name in ("red", "blue")]:
-        assert visitor.visit(copy, verify=False).outcome.ready
-        assert ("finalizers" in other.get(owner)["metadata"]) == (other.get(role) is not None)
-    assert other.get(role)
+    def edit_before_the_removal(request):
+        if request.is_write and "keyedshops/shop?" in request.uri and not (edited or other.get(role)):
+            edited.append(other.patch(owner, {"spec": {"colour": "blue"}}))
+
+    with FaultyProxy(plane) as proxy:
+        controller, edited = start(children, new_reconciler(using=proxy.credentials)), []
+        owner = await_reason(other, new_owner())
+        proxy.fault = edit_before_the_removal
+        other.patch(owner, {"spec": {"colour": "red"}})
+        eventually(lambda: edited and other.get(role))
+        assert "finalizers" in edited[0]["metadata"] and "finalizers" in other.get(owner)["metadata"]
+        controller.stop()
 
 
 def test_without_its_finalizer_no_child_is_written(plane, start, new_reconciler, new_owner, other, role):

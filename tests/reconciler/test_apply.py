@@ -183,7 +183,7 @@ def test_a_stale_plan_does_not_roll_a_secret_back(direct):
     direct.reconcile([secret(a="1")], name="set")
     plan = direct.plan([secret(a="2")], name="set")
     direct.reconcile([secret(a="3")], name="set")
-    with pytest.raises(rk.ApplyError, match="another intent"):
+    with pytest.raises(rk.ApplyError, match="updated by another reconcile"):
         direct.apply(plan)
 
 

@@ -1,9 +1,9 @@
-"""Carrying out one step, safely against whatever happened since it was planned."""
+"""Writing one object, safely against whatever has happened since that was planned."""
 
 import threading
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from cachetools import TTLCache
@@ -29,10 +29,11 @@ from reconcilekit._diff.compare import identical
 from reconcilekit._diff.managed_fields import FieldOwners, in_own_version, ownership_patch
 from reconcilekit._kinds.table import CRD
 from reconcilekit._objects.errors import ApiError, OwnershipError, RefusedError, StalePlanError
+from reconcilekit._objects.hiding import concealing
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, Path, dig
 from reconcilekit._objects.plain import canonical
-from reconcilekit._objects.text import clip, concealing
+from reconcilekit._objects.text import clip
 from reconcilekit._ownership.drift import is_spared
 from reconcilekit._ownership.intent import Intent, carry, private_hash
 from reconcilekit._ownership.merge import Merge
@@ -51,7 +52,7 @@ from reconcilekit._ownership.verdict import Verdict, content_hash, intent_stamp,
 from reconcilekit._reconciler.creation import create
 from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.remnants import Remnants
-from reconcilekit._reconciler.work import Step, Work
+from reconcilekit._reconciler.steps import Plan, Step
 from reconcilekit._sets import members
 from reconcilekit._waiting import wait_until
 
@@ -66,31 +67,34 @@ class ImmutableError(RefusedError):
     """The server will not change a field of this object, and a new object could have the value."""
 
 
-class Writer:
-    def __init__(self, api: Api, gate: Gate, remnants: Remnants) -> None:
-        self._api, self._gate, self._remnants = api, gate, remnants
+class Applier:
+    def __init__(self, api: Api, gate: Gate) -> None:
+        self._api, self._gate = api, gate
         self._lock = threading.Lock()
         # The last refusal of each object, with its circumstances. We do not ask again until those change.
         self._refusals: TTLCache[ObjectRef, tuple[Hashable, RefusedError]] = TTLCache(4096, _ASK_AGAIN_AFTER)
 
-    def write(self, work: Work, step: Step, intent: Intent, *, dry_run: bool) -> Obj | None:
+    def refreshed(self, plan: Plan, step: Step, intent: Intent) -> Step:
+        """A plan that a caller has kept holds no live objects, so they are read again."""
+        if step.action.verb == "create" or step.live is not None:
+            return step
+        live, verdict = self._look_again(plan, step, intent)
+        return replace(step, live=live, verdict=verdict)
+
+    def write(
+        self, plan: Plan, step: Step, intent: Intent, remnants: Remnants, *, dry_run: bool
+    ) -> Obj | None:
         """The object afterwards. None if it must be created once its predecessor has gone."""
-        if step.action.verb != "create" and step.live is None:
-            step.live, step.verdict = self._look_again(work, step, intent)
-            if step.verdict is None:
-                return step.live
-        if (
-            step.live
-            and not dry_run
-            and self._remnants.finish(work, step.resource, intent, step.live) is not step.live
-        ):
+        if step.live and step.verdict is None:
+            return step.live
+        if step.live and not dry_run and remnants.finish(step.resource, intent, step.live) is not step.live:
             raise StalePlanError(f"{intent.ref}: an earlier recreate had to be finished first")
         with self._explained(step, intent):
             if step.live is None or step.verdict is None:
-                return self._create_missing(work, step.resource, intent, dry_run)
+                return self._create_missing(remnants, step.resource, intent, dry_run)
             if step.action.verb == "recreate":
-                return self._recreate(work, step, intent, step.live, dry_run)
-            return self._update(work, step, intent, step.live, step.verdict, dry_run)
+                return self._recreate(plan, step, intent, remnants, step.live, dry_run)
+            return self._update(plan, step, intent, step.live, step.verdict, dry_run)
 
     def preview(self, step: Step, intent: Intent, live: Obj, verdict: Verdict) -> Obj:
         """What an update would make of the object, by a dry run. A refusal is not remembered."""
@@ -140,14 +144,14 @@ class Writer:
         with self._lock:
             self._refusals.pop(ref, None)
 
-    def _create_missing(self, work: Work, resource: Resource, intent: Intent, dry_run: bool) -> Obj:
+    def _create_missing(self, remnants: Remnants, resource: Resource, intent: Intent, dry_run: bool) -> Obj:
         """This may be the second half of a recreate, which another pass or process began."""
-        remnant = self._remnants.load(work, intent)
+        remnant = remnants.load(intent)
         if remnant is None:
             return self._create(resource, intent, intent.for_creation(), dry_run)
         body = self._valid_replacement(resource, intent, remnant, []) or replacement(intent, remnant)
         live = self._create(resource, intent, body, dry_run)
-        return live if dry_run else self._remnants.finish(work, resource, intent, live)
+        return live if dry_run else remnants.finish(resource, intent, live)
 
     def _create(self, resource: Resource, intent: Intent, body: Obj, dry_run: bool) -> Obj:
         try:
@@ -164,7 +168,7 @@ class Writer:
         raise StalePlanError(f"{intent.ref} was created by someone else after planning")
 
     def _update(
-        self, work: Work, step: Step, intent: Intent, live: Obj, verdict: Verdict, dry_run: bool
+        self, plan: Plan, step: Step, intent: Intent, live: Obj, verdict: Verdict, dry_run: bool
     ) -> Obj:
         attempts_left = _ATTEMPTS
         while True:
@@ -178,24 +182,28 @@ class Writer:
                 attempts_left -= 1
                 if not (is_outdated(error) or is_not_found(error)) or not attempts_left:
                     raise
-            live, again = self._look_again(work, step, intent)
+            live, again = self._look_again(plan, step, intent)
             if again is None:
                 return live
             verdict = again
 
-    def _look_again(self, work: Work, step: Step, intent: Intent) -> tuple[Obj, Verdict | None]:
+    def _look_again(self, plan: Plan, step: Step, intent: Intent) -> tuple[Obj, Verdict | None]:
         live = self._api.get(step.resource, intent.ref)
         if live is None or live["metadata"]["uid"] != step.action.uid:
             raise StalePlanError(f"{intent.ref} was deleted or replaced after planning")
         if intent.is_collected and members.is_kept_by_hand(live, intent.set.manager):
             raise StalePlanError(f"{intent.ref} was marked to keep after planning")
-        verdict = judge(intent, live, adopt=work.request.adopt and step.action.reason == "adoption")
+        verdict = judge(intent, live, adopt=plan.request.options.adopt and step.action.reason == "adoption")
         if verdict is not None and intent_stamp(live) not in (step.stamp, intent.digest):
-            raise StalePlanError(f"{intent.ref} was given another intent after planning")
+            raise StalePlanError(
+                f"{intent.ref} was updated by another reconcile after this plan was made. Plan again"
+            )
         return live, verdict
 
-    def _recreate(self, work: Work, step: Step, intent: Intent, live: Obj, dry_run: bool) -> Obj | None:
-        resource, save = step.resource, partial(self._remnants.save, work, intent)
+    def _recreate(
+        self, plan: Plan, step: Step, intent: Intent, remnants: Remnants, live: Obj, dry_run: bool
+    ) -> Obj | None:
+        resource, save = step.resource, partial(remnants.save, intent)
         body = self.replacement_of(resource, intent, live, step.displaces)
         if body is None:
             raise RefusedError(f"{intent.ref}: not deleted, because the server would refuse its replacement")
@@ -207,7 +215,7 @@ class Writer:
                 "and deleting the old pods with it would delete its claims. "
                 "First set persistentVolumeClaimRetentionPolicy.whenDeleted: Retain"
             )
-        lingers = self._gate.delete(work, step, dry_run=dry_run, propagation=propagation, first=save)
+        lingers = self._gate.delete(plan, step, dry_run=dry_run, propagation=propagation, first=save)
 
         def is_gone() -> bool:
             old = self._api.get(resource, intent.ref)
@@ -218,7 +226,7 @@ class Writer:
 
         if dry_run or (lingers and not wait_until(is_gone, min(_DELETION_WAIT, self._api.timeout))):
             return None
-        return self._create_missing(work, resource, intent, dry_run)
+        return self._create_missing(remnants, resource, intent, dry_run)
 
     @contextmanager
     def _explained(self, step: Step, intent: Intent) -> Iterator[None]:

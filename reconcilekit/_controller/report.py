@@ -1,0 +1,180 @@
+"""The end of a visit: its status and Events, and what the loop needs to know of it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from reconcilekit._api.errors import is_forbidden, is_passing
+from reconcilekit._controller.calls import Calls
+from reconcilekit._controller.conditions import (
+    AssessedError,
+    Assessment,
+    Condition,
+    assess,
+    listed,
+    result_in,
+    waiting_on,
+)
+from reconcilekit._controller.finalizer import finalizers_on
+from reconcilekit._controller.functions import contained
+from reconcilekit._controller.owner import RELEASE_ANNOTATION, OwnerGoneError, is_paused
+from reconcilekit._controller.served import Served
+from reconcilekit._controller.status import Reporter
+from reconcilekit._controller.status_patch import differing
+from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError, RunawayError
+from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._plan.plan import ActionPlan, Result
+
+WITHHELD = ". Withheld: "  # between the message of a Wait and the steps that it holds up
+
+
+class Visited(NamedTuple):
+    """What the loop needs in order to time the next visit."""
+
+    outcome: Result | Exception
+    revisit: float | None = None
+    are_reads_watched: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """For one owner."""
+
+    _served: Served
+    reporter: Reporter
+
+    def conclude(self, calls: Calls, outcome: Result | BaseException | None) -> Visited:
+        served, wait = self._served, calls.wait
+        if served.pacing.hides_wait(calls.owner):
+            wait = calls.wait = None
+        if isinstance(outcome, Result) and wait is not None:
+            outcome = waiting_on(calls.owner, wait.message, outcome)
+        if outcome is None:
+            final: Result | Exception = Result(ActionPlan())
+        else:
+            final = self._write(calls, self._with_status_function(calls, outcome))
+        times = (
+            calls.inputs.revisit,
+            wait.after if wait else None,
+            served.effects.revisit,
+            served.pacing.revisit,
+        )
+        return Visited(final, min(filter(None, times), default=None), calls.inputs.are_watched)
+
+    def overdue(self, overrun: AssessedError | None) -> None:
+        """For a function or an effect that is still running. Short of `timeout`, a report on this generation stands."""
+        owner, running = self._served.client.copy.owner, self._served.effects.running
+        observed = dig(owner, "status", "observedGeneration")
+        if overrun is not None:
+            found = overrun.assessment
+        elif running:
+            found = Assessment("Progressing", f"running: {running}")
+        elif observed is None or observed != owner["metadata"].get("generation"):
+            found = Assessment(
+                "OperatorSlow", "the operator's function has not returned yet", is_trouble=True
+            )
+        else:
+            return
+        self._send(owner, overrun or AssessedError(found), found, [], {})
+
+    def _with_status_function(self, calls: Calls, outcome: Result | BaseException) -> Result | Exception:
+        function = self._served.functions.settings.status
+        try:
+            if isinstance(outcome, BaseException):
+                return _logged("reconcile.failed", outcome)
+            if (
+                callable(function)
+                and calls.has_returned
+                and "deletionTimestamp" not in calls.owner["metadata"]
+            ):
+                calls.call_status(function, outcome)
+        except AssessedError as error:
+            return error
+        return outcome
+
+    def _write(self, calls: Calls, outcome: Result | Exception) -> Result | Exception:
+        """Returns the outcome, or the error if only the report failed."""
+        owner, served = calls.owner, self._served
+        is_all = calls.has_returned and not calls.wait and not served.pacing.is_held
+        is_all &= calls.has_status or not callable(served.functions.settings.status)
+        try:
+            conditions, fields = self._stated(calls)
+        except (InputError, RunawayError) as error:
+            conditions, fields, outcome, is_all = [], {}, _logged("reconcile.failed", error), False
+        try:
+            found = _assessed(calls, outcome)
+            is_ready = found.reason == "Ready" and all(
+                each.status for each in conditions if each.type == "Ready"
+            )
+            served.pacing.end(calls, is_ready=is_ready, is_failing=found.is_trouble)
+            try:
+                self._send(owner, outcome, found, conditions, fields, is_all=is_all)
+            except ApiError as error:
+                if not (conditions or fields) or is_passing(error) or is_forbidden(error):
+                    raise
+                # The server may be refusing what the functions stated. Without that, we can say so.
+                outcome = _logged(
+                    "status.failed", InputError(f"the status that the function stated: {error}")
+                )
+                self._send(owner, outcome, _assessed(calls, outcome), [], {})
+        except OwnerGoneError:
+            raise
+        except Exception as error:
+            failure = _logged("status.failed", error)
+            return outcome if isinstance(outcome, Exception) else failure
+        return outcome
+
+    def _stated(self, calls: Calls) -> tuple[list[Condition], Obj]:
+        """Two owners that read each other's status can feed a loop too, so the breaker is asked."""
+        conditions, fields = calls.stated_status()
+        if calls.inputs.queries and (changed := differing(calls.owner.get("status"), conditions, fields)):
+            client, trigger = self._served.client, calls.trigger
+            client.engine.breaker.admit_echo(client.ref, trigger.origin, trigger.is_echo, changed)
+        return conditions, fields
+
+    def _send(
+        self,
+        owner: Obj,
+        outcome: Result | Exception,
+        found: Assessment,
+        conditions: list[Condition],
+        fields: Obj,
+        *,
+        is_all: bool = False,
+    ) -> None:
+        served, reporter, settings = self._served, self.reporter, self._served.functions.settings
+        up_to_date = served.pacing.condition(owner)
+        if settings.status is False:
+            reporter.announce(owner, outcome, found, None)
+            if settings.plan == "configmap" and (result := result_in(outcome)) and result.plan:
+                reporter.store_plan(result.plan)
+        else:
+            reporter.keeper.origin = served.causes.origin
+            reporter.report_visit(owner, outcome, found, conditions, fields, up_to_date, is_all=is_all)
+        is_shown = settings.status is not False and reporter.shows_conditions(owner)
+        if served.pacing.why_held and settings.events and not is_shown:
+            reporter.event(owner, "RolloutHeld", served.pacing.why_held)
+
+
+def _assessed(calls: Calls, outcome: Result | Exception) -> Assessment:
+    owner, found, result = calls.owner, assess(outcome), result_in(outcome)
+    if calls.wait is not None and not found.is_trouble:
+        withheld = [each for each in (result.outcomes if result else ()) if each.status == "deferred"]
+        message = calls.wait.message + (WITHHELD + listed(withheld) if withheld else "")
+        found = Assessment(calls.wait.reason, message)
+    if "deletionTimestamp" in owner["metadata"]:
+        # The status says what holds the owner, and names the way out.
+        way_out = (
+            f'To give up on the children, annotate it {RELEASE_ANNOTATION}="true"'
+            if finalizers_on(owner)
+            else "If a finalizer's controller no longer runs, remove it from metadata.finalizers"
+        )
+        reason = "Deleting" if found.reason == "Progressing" else found.reason
+        return found._replace(reason=reason, message=f"{found.message}. {way_out}")
+    return found._replace(reason="Paused") if is_paused(owner) and not found.is_trouble else found
+
+
+def _logged(event: str, error: BaseException) -> Exception:
+    if isinstance(error, AssessedError):  # a function's, which is logged already
+        return error
+    stand_in = contained(event, error)
+    return error if isinstance(error, ReconcileKitError) else stand_in  # ours may hold the set's result

@@ -1,0 +1,82 @@
+"""Asking the server what a plan cannot work out alone: whether a policy's path exists, and what an update would do."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from reconcilekit._objects.errors import ApiError, RefusedError
+from reconcilekit._objects.hiding import concealing
+from reconcilekit._ownership.reply import confirmed, happened
+from reconcilekit._plan.action import object_changes
+from reconcilekit._plan.rollout import recreate_rolls, update_rolls
+from reconcilekit._reconciler.applier import Applier, ImmutableError
+from reconcilekit._reconciler.breaker import Breaker
+from reconcilekit._reconciler.policy_paths import PolicyPaths
+from reconcilekit._reconciler.steps import Plan, Step
+from reconcilekit._waiting import map_parallel
+
+
+@dataclass(frozen=True, slots=True)
+class Checker:
+    _applier: Applier
+    _policy_paths: PolicyPaths
+    _breaker: Breaker
+    _width: int
+
+    def check(self, plan: Plan) -> Plan:
+        self._policy_paths.check(
+            ((step.intent, step.live) for step in plan.writes), plan.desired.intents.values()
+        )
+        asked = [
+            step
+            for step in plan.writes
+            if _needs_the_server(step) and not self._breaker.is_holding(step.action, step.intent)
+        ]
+        if not asked:
+            return plan
+        with concealing(plan.desired.secrets):
+            answers = map_parallel(partial(self._sharpened, plan), asked, self._width)
+        sharpened = {old.action.ref: new for old, (new, _) in zip(asked, answers, strict=True)}
+        settled = {s.action.ref: s.live for s in asked if s.live and sharpened[s.action.ref] is None}
+        plan = replace(
+            plan,
+            writes=tuple(filter(None, (sharpened.get(step.action.ref, step) for step in plan.writes))),
+            readiness={
+                **plan.readiness,
+                **{ref: plan.desired.readiness_of(live) for ref, live in settled.items()},
+            },
+            settled={**plan.settled, **settled},
+            warnings=(*plan.warnings, *(warning for _, warning in answers if warning)),
+        )
+        is_partial = plan.request.options.is_partial
+        return plan.without_deletes("nothing is deleted while the function waits") if is_partial else plan
+
+    def _sharpened(self, plan: Plan, step: Step) -> tuple[Step | None, str]:
+        """The step after a dry run, or None if there is nothing to do. With it comes a warning, or none."""
+        intent, live, verdict = step.intent, step.live, step.verdict
+        assert intent and live and verdict
+        try:
+            after = self._applier.preview(step, intent, live, verdict)
+        except ImmutableError:
+            if not plan.desired.rules.may_recreate(intent, live):
+                why = f"{intent.ref} is not recreated: it is protected, kept, generated or an earlier owner's"
+                return step, why if intent.policy.recreate else ""
+            if body := self._applier.replacement_of(step.resource, intent, live):
+                rolls = recreate_rolls(intent.ref, live, body)
+                return replace(step, action=replace(step.action, verb="recreate", rolls_pods=rolls)), ""
+            return step, ""
+        except (ApiError, RefusedError):
+            return (
+                step,
+                "",
+            )  # we may not write, say. The values will do for a plan, and an apply will report it
+        edits = happened(live, after) if verdict.inexact else confirmed(verdict.edits, live, after)
+        if verdict.doubtful and not edits:
+            return None, ""
+        changes = object_changes(edits, intent.ref.kind, verdict.reason)
+        action = replace(step.action, changes=changes, rolls_pods=update_rolls(intent.ref, live, after))
+        return replace(step, action=action, verdict=replace(verdict, edits=edits)), ""
+
+
+def _needs_the_server(step: Step) -> bool:
+    verdict, intent = step.verdict, step.intent
+    return bool(verdict and intent and (verdict.doubtful or verdict.inexact or intent.policy.recreate))

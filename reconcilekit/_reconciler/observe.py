@@ -1,0 +1,189 @@
+"""Finding the live form of a set: ask the cache about each desired object, and read what it cannot prove settled."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple
+
+from reconcilekit._api.discovery import defined_by
+from reconcilekit._api.wire import CONFIG_MAPS
+from reconcilekit._kinds.readiness import Readiness
+from reconcilekit._objects.errors import ApiError, ReconcileKitError
+from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.paths import Obj
+from reconcilekit._ownership.intent import Intent
+from reconcilekit._reconciler.claims import with_lifetime
+from reconcilekit._reconciler.gate import Gate
+from reconcilekit._reconciler.intents import DesiredSet
+from reconcilekit._reconciler.membership import Members, Membership
+from reconcilekit._reconciler.memory import Memory, Proof
+from reconcilekit._reconciler.reader import Reader
+from reconcilekit._reconciler.records import Records
+from reconcilekit._reconciler.rules import OwnerState
+from reconcilekit._reconciler.steps import Record
+from reconcilekit._sets import members
+from reconcilekit._sets.marks import Scope
+from reconcilekit._watch.cache import Cache
+from reconcilekit._watch.informers import Watched
+from reconcilekit._watch.store import Store
+
+
+class Observed(NamedTuple):
+    """A desired object that is in none of `settled`, `live` and `forbidden` counts as absent."""
+
+    intents: Mapping[ObjectRef, Intent]  # the desired ones, less the owner references that live marks forbid
+    settled: Mapping[ObjectRef, Readiness] = {}  # known to need no write
+    live: Mapping[ObjectRef, Obj] = {}
+    forbidden: Mapping[ObjectRef, ApiError] = {}
+    members: Members = Members()
+    owner_state: OwnerState | None = None  # if anything depends on it
+    proof: Proof | None = None
+
+    @property
+    def has_absent(self) -> bool:
+        return len(self.settled) + len(self.live) + len(self.forbidden) < len(self.intents)
+
+
+class _Cached(NamedTuple):
+    intents: dict[ObjectRef, Intent]
+    settled: dict[ObjectRef, Readiness]
+    unlabelled: set[ObjectRef]  # the cache would hold these if they existed with the set's labels
+    unwatched: set[ObjectRef]
+
+
+@dataclass(frozen=True, slots=True)
+class Observer:
+    _cache: Cache
+    _reader: Reader
+    _records: Records
+    _membership: Membership
+    _gate: Gate
+    _memory: Memory
+
+    def observe(self, desired: DesiredSet, *, may_assume_new: bool) -> Observed:
+        """With `may_assume_new`, a set of which the cache holds nothing is taken to be absent, without a read.
+
+        That is safe because creating is atomic: if a name is taken, the plan turns out stale.
+        """
+        request, options = desired.request, desired.request.options
+        if request.owner_is_going and desired.intents:
+            return Observed(desired.intents, owner_state=OwnerState.DELETING)
+        watched = {(desired.resources[ref], ref.namespace) for ref in desired.intents}
+        stores = self._cache.current(
+            watched | {(CONFIG_MAPS, request.set.namespace)} if options.prune else watched
+        )
+        versions = {store: store.version(request.set.id) for store in stores.values()}
+        cached = self._ask_the_cache(desired, stores)
+        if may_assume_new and self._looks_new(desired, cached):
+            record = Record(request.on_owner or Scope(), is_assumed_absent=True)
+            searched = record.scope.including(Scope.of(desired.intents, request.set))
+            if record.scope.kinds <= Scope.of(desired.intents, request.set).kinds:
+                return Observed(cached.intents, members=Members(record, searched if options.prune else None))
+
+        # A later stage is not looked for while it must wait anyway, so that waiting costs no request.
+        stages = {ref: intent.policy.stage for ref, intent in desired.intents.items()}
+        waits_at = min((stages[ref] for ref, state in cached.settled.items() if not state), default=inf)
+        unread = {*desired.unserved, *(ref for ref in cached.unlabelled if stages[ref] > waits_at)}
+        observed = self._read(desired, cached, unread)
+        try:
+            found = self._membership.find(desired._replace(intents=observed.intents), observed.settled)
+            observed = observed._replace(members=found)
+            observed = observed._replace(owner_state=self._owner_state(desired, observed))
+        except ReconcileKitError as error:  # this stops pruning, and no other write
+            observed = observed._replace(members=Members(Record(request.on_owner or Scope(), error=error)))
+        if observed.owner_state is None and observed.has_absent and not options.is_owner_watched:
+            observed = observed._replace(owner_state=self._gate.owner_state(request.set.owner))
+
+        is_covered = (
+            not cached.unwatched
+            and all(stages[ref] > waits_at for ref in desired.unserved)  # no watch tells of a new kind
+            and observed.owner_state in (None, OwnerState.ALIVE)
+        )
+        others = observed.members.proof
+        return observed._replace(proof={**others, **versions} if is_covered and others is not None else None)
+
+    def _ask_the_cache(self, desired: DesiredSet, stores: Mapping[Watched, Store]) -> _Cached:
+        cached = _Cached({}, {}, set(), set())
+        for ref, intent in desired.intents.items():
+            store = stores.get((desired.resources[ref], ref.namespace))
+            entry = store.get(ref) if store else None
+            if entry is not None and entry.is_kept_by_hand:
+                intent = _kept(desired, intent)
+            if intent.is_secret or intent.kind_info.protected:
+                intent = with_lifetime(intent, entry.outline if entry and intent.is_secret else None, desired)
+            cached.intents[ref] = intent
+            if entry is not None:
+                if self._memory.is_entry_settled(intent, entry):
+                    cached.settled[ref] = entry.readiness
+            elif store and self._cache.selector.matches(intent.body["metadata"]["labels"]):
+                cached.unlabelled.add(ref)
+            elif ref not in desired.unserved:
+                cached.unwatched.add(ref)
+        return cached
+
+    def _looks_new(self, desired: DesiredSet, cached: _Cached) -> bool:
+        object_set = desired.request.set
+        return 0 < len(cached.unlabelled) == len(desired.intents) and not (
+            desired.request.options.adopt
+            or self._memory.of(object_set).members
+            or self._cache.members(object_set.id)
+        )
+
+    def _read(self, desired: DesiredSet, cached: _Cached, unread: set[ObjectRef]) -> Observed:
+        request, intents, settled = desired.request, dict(cached.intents), dict(cached.settled)
+        unsettled = [ref for ref in intents if ref not in settled]
+        if not unsettled:
+            return Observed(intents, settled)
+        wanted = {ref: desired.resources[ref] for ref in unsettled if ref not in unread}
+        live, forbidden = self._reader.read(
+            wanted, cached.unlabelled & wanted.keys(), request.set, in_fleet=request.options.is_owner_watched
+        )
+        live |= self._in_older_versions(desired, [ref for ref in unsettled if ref not in live], live)
+        for ref, obj in list(live.items()):
+            is_kept = members.is_kept_by_hand(obj, request.set.manager)
+            intent = intents[ref] = with_lifetime(
+                _kept(desired, intents[ref]) if is_kept else intents[ref], obj, desired
+            )
+            if self._memory.is_object_settled(intent, obj):
+                settled[ref] = desired.readiness_of(live.pop(ref))
+                self._memory.note_settled(
+                    intent, obj, self._cache.running((desired.resources[ref], ref.namespace))
+                )
+        return Observed(
+            intents, settled, live, {ref: why for ref, why in forbidden.items() if ref not in live}
+        )
+
+    def _in_older_versions(
+        self, desired: DesiredSet, missing: list[ObjectRef], found: dict[ObjectRef, Obj]
+    ) -> dict[ObjectRef, Obj]:
+        """An object is not absent just because its CRD is yet to serve the version that we want."""
+        older = {}
+        for ref in missing:
+            crd = found.get(desired.definitions.get(ref, ref))
+            if crd and not defined_by(crd, desired.resources[ref].api_version, ref.kind):
+                versions = (f"{ref.group}/{version['name']}" for version in crd["spec"]["versions"])
+                if served := next(filter(None, (defined_by(crd, each, ref.kind) for each in versions)), None):
+                    older[ref] = served
+        return self._reader.require(older, desired.request.set)
+
+    def _owner_state(self, desired: DesiredSet, observed: Observed) -> OwnerState | None:
+        """Only if a member may have to go."""
+        request, found = desired.request, observed.members
+        if not found.may_go:
+            return None
+        if request.options.is_owner_watched and not request.options.deletes_set:
+            return OwnerState.ALIVE  # the gate reads it before it deletes
+        state = self._gate.owner_state(request.set.owner)
+        if state in (OwnerState.ALIVE, OwnerState.ORPHANING):
+            return state
+        seen = [*(each.live for each in found.leavers), *observed.live.values()]
+        is_orphaning = desired.rules.shows_orphaning(self._records.fetch(request.set), seen)
+        return OwnerState.ORPHANING if is_orphaning else state
+
+
+def _kept(desired: DesiredSet, intent: Intent) -> Intent:
+    """Someone marked the live object to keep, so it must lose its owner reference."""
+    if intent.outlives_set and not intent.needed_by:
+        return intent
+    protected = desired.request.options.delete_protected
+    return Intent(intent.desired, intent.set, delete_protected=protected, keep=True)
