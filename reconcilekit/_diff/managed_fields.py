@@ -158,6 +158,10 @@ def managers_of(live: Obj, *, status: bool = False) -> list[str]:
     return sorted({entry["manager"] for entry in entries if entry.get("manager")})
 
 
+def appliers_of(live: Obj) -> set[str]:
+    return {name for entry in _entries(live) if (name := entry.get("manager")) and _is_our_apply(entry, name)}
+
+
 def has_manager(live: Obj, manager: str) -> bool:
     return any(entry.get("manager") == manager for entry in _entries(live))
 

@@ -9,9 +9,8 @@ from reconcilekit._diff.compare import Edit, contains, find_edits
 from reconcilekit._diff.managed_fields import (
     NOBODY,
     FieldOwners,
-    apply_versions,
+    appliers_of,
     has_plain_entries,
-    managers_of,
     without_entries,
 )
 from reconcilekit._kinds.normalise import normalise_pod, secret
@@ -24,7 +23,7 @@ from reconcilekit._objects.plain import to_plain
 from reconcilekit._objects.reading import CLUSTER_SCOPED, Source, repeated, sources, usable_copies
 from reconcilekit._ownership.intent import carry, keep_appended
 from reconcilekit._ownership.merge import Merge
-from reconcilekit._plan.action import OUR_ANNOTATIONS, OUR_LABELS, Action, creation_changes, object_changes
+from reconcilekit._plan.action import Action, creation_changes, object_changes
 from reconcilekit._plan.rollout import ROLLING, update_rolls
 from reconcilekit._sets import marks
 from reconcilekit._sets.desired import Desired
@@ -91,15 +90,13 @@ def against(
 
 
 def _update(found: Source, source: Source, ref: ObjectRef, kinds: Kinds, manager: str | None) -> list[Action]:
-    # Two shortcuts rest on `contains`, as the merge itself does. Neither skips normalising, which validates.
-    # They cannot see a removal, so they are not for an object that was applied.
+    if ref[:2] == CRD and not kinds.of(*CRD).has_user_code:
+        found.given, source.given = _without_equal_schemas(found.given, source.given)
     with found:
         managed = found.given if has_plain_entries(found.given) else found.copy()
-    candidates = [] if manager else [name for name in managers_of(managed) if apply_versions(managed, name)]
-    if manager is None and not candidates and ref[:2] == CRD and not kinds.of(*CRD).has_user_code:
-        source.given = _without_settled_spec(found.given, source.given)
     desired = _placed(source, ref, kinds)
-    manager = manager or _sole_applier(candidates, managed, desired.body)
+    manager = manager or _sole_applier(managed, desired.body)
+    # `contains` cannot see a removal, so it does not settle an object that the caller applied.
     if desired.policy.create_only or (manager is None and _is_settled(found.given, desired.body)):
         return []
     metadata = found.given["metadata"]
@@ -125,10 +122,13 @@ def _update(found: Source, source: Source, ref: ObjectRef, kinds: Kinds, manager
     body = _with_what_stays(body, live, owners, desired) if owners.ours else desired.without_alias(body)
     merge = Merge(built_in=desired.kind_info.built_in)
     merged = merge(live, body, owners)
-    edits = find_edits(live, merged)
-    if owners.ours and edits:
-        stated, by_value = source.copy(), find_edits(live, merge(live, body, owners.disowned()))
-        edits = [edit for edit in edits if not _is_placeholder(edit, stated) or edit in by_value]
+    if not (edits := find_edits(live, merged)):
+        return []
+    if owners.ours:
+        stated = source.copy()
+        if any(_is_placeholder(edit, stated) for edit in edits):
+            by_value = find_edits(live, merge(live, body, owners.disowned()))
+            edits = [edit for edit in edits if not _is_placeholder(edit, stated) or edit in by_value]
     changes = object_changes(edits, ref.kind)
     if not changes:
         return []
@@ -140,14 +140,13 @@ def _update(found: Source, source: Source, ref: ObjectRef, kinds: Kinds, manager
     return [Action("update", ref, desired.api_version, "differs", changes, (), uid, version, rolls)]
 
 
-def _sole_applier(candidates: list[str], live: Obj, body: Obj) -> str | None:
+def _sole_applier(live: Obj, body: Obj) -> str | None:
     """The one manager that applied all that `body` shares with `live`. It is taken to be the caller."""
     found = []
-    for manager in candidates:
+    for manager in appliers_of(live):
         owners = FieldOwners.of(live, manager)
-        owned = list(_ownership(body, owners))
         # If nothing is shared, only a manager that is alone can have made the object.
-        if all(owned) and (owned or not owners.others):
+        if not owners.others or set(_ownership(body, owners)) == {True}:
             found.append(manager)
     return found[0] if len(found) == 1 else None
 
@@ -170,13 +169,23 @@ def _with_what_stays(body: Obj, live: Obj, owners: FieldOwners, desired: Desired
     """`body`, with what the manager owns and would not remove. Of a set's member, that includes its marks."""
     paths = list(desired.left_to_others)
     if marks.annotation(live, marks.MEMBER_ANNOTATION):
-        paths += [*desired.kind_info.handed_over, *OUR_LABELS, *OUR_ANNOTATIONS]
-        stated = body["metadata"].get("ownerReferences", [])
-        if (reference := controller_of(live)) and not controller_of(body):
-            body = body | {"metadata": body["metadata"] | {"ownerReferences": [*stated, reference]}}
+        paths += desired.kind_info.handed_over
+        body = body | {"metadata": _with_marks(body, live, owners.field("metadata"))}
     for path in paths:
         body = carry(body, live, owners, path)
     return body
+
+
+def _with_marks(body: Obj, live: Obj, owners: FieldOwners) -> Obj:
+    """The metadata of `body`, with the labels, annotations and owner reference that make `live` a member."""
+    metadata = dict(body["metadata"])
+    for field, names in (("labels", marks.LABELS), ("annotations", marks.ANNOTATIONS)):
+        present = live["metadata"].get(field)
+        if isinstance(present, dict) and (ours := owners.field(field).ours_among(present.keys() & names)):
+            metadata[field] = {name: present[name] for name in ours} | metadata.get(field, {})
+    if (reference := controller_of(live)) and not controller_of(body):
+        metadata["ownerReferences"] = [*metadata.get("ownerReferences", []), reference]
+    return metadata
 
 
 def _is_placeholder(edit: Edit, stated: Obj) -> bool:
@@ -223,7 +232,20 @@ def _is_settled(live: Obj, body: Obj) -> bool:
     return "stringData" not in live and contains(live, body)
 
 
-def _without_settled_spec(live: Obj, crd: Obj) -> Obj:
+def _without_equal_schemas(live: Obj, crd: Obj) -> tuple[Obj, Obj]:
     """Schemas are most of the bulk of real manifests, and normalising neither checks nor adds to them."""
-    is_settled = type(crd.get("spec")) is dict and contains(live.get("spec"), crd["spec"])
-    return {name: value for name, value in crd.items() if name != "spec"} if is_settled else crd
+    # Neither side has been held to the limits yet. What a server stored is within them, and so is its equal.
+    if live["metadata"].get("resourceVersion"):
+        with suppress(KeyError, TypeError, RecursionError):  # copying the objects says what is wrong
+            (bare_live, old), (bare_crd, new) = _split_schemas(live), _split_schemas(crd)
+            if old == new:  # as `contains` compares them
+                return bare_live, bare_crd
+    return live, crd
+
+
+def _split_schemas(crd: Obj) -> tuple[Obj, list[Any]]:
+    """The CRD with empty schemas, and each version's name and schema."""
+    versions = crd["spec"]["versions"]
+    schemas = [[each["name"], each["schema"]["openAPIV3Schema"]] for each in versions]
+    emptied = [each | {"schema": each["schema"] | {"openAPIV3Schema": {}}} for each in versions]
+    return crd | {"spec": crd["spec"] | {"versions": emptied}}, schemas

@@ -141,3 +141,21 @@ def test_an_object_that_live_contains_is_still_normalised_and_validated():
     live = policy | {"spec": {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}}
     assert changes(against([live], [policy])) == [("change", "spec.policyTypes")]
     assert "data.a: must be" in answer([config_map(a=1)], [config_map(a=1)])
+
+
+def test_a_definition_shows_a_change_inside_its_schema_and_a_removal_beside_an_equal_one(other):
+    def definition(default, **names):
+        anything = {"x-kubernetes-preserve-unknown-fields": True, "default": default}
+        obj = crd("Gadget", "against.example.com", {"type": "object", "properties": {"size": anything}})
+        obj["spec"]["names"] |= names
+        return obj
+
+    live = other.apply(definition(1, categories=["gadgets"]), manager="me")
+    given = copy.deepcopy(live)
+    size = "spec.versions[name=v1].schema.openAPIV3Schema.properties.spec.properties.size"
+    assert not against([live], [definition(1, categories=["gadgets"])])
+    assert changes(against([live], [definition(1)])) == [("remove", "spec.names.categories")]
+    assert changes(against([live], [definition(2, categories=["gadgets"])])) == [
+        ("change", f"{size}.default")
+    ]
+    assert live == given
