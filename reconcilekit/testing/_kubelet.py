@@ -19,6 +19,7 @@ from reconcilekit._objects.selectors import Selector
 from reconcilekit._objects.text import inert
 from reconcilekit._watch.machine import WatchMachine
 from reconcilekit.testing._control_plane import ControlPlane
+from reconcilekit.testing._volumes import Volumes
 
 
 @pickled_by_public_name
@@ -214,6 +215,8 @@ class Kubelet:
     `Fate.pending()` or `Fate.running()`, and call `move` later. An error that it raises is raised again
     when the block ends. Pods get no node and no address. It acts as the user "reconcilekit-kubelet".
 
+    It also binds claims, and raises their capacity when they ask for more. `selector` picks both pods and claims.
+
     It runs no containers, so Services get no endpoints and DaemonSets no pods. Jobs need
     `ControlPlane(controller_manager=True)`.
     """
@@ -233,22 +236,30 @@ class Kubelet:
         self._api = Api(Credentials.from_kubeconfig(plane.kubeconfig_for(_USER)))
         query = {"labelSelector": Selector(selector).text}
         self._machine = WatchMachine(self._api, _PODS, self._namespace, query)
-        self._thread = threading.Thread(target=self._serve, name="stand-in-kubelet", daemon=True)
+        has_binder = "kube-controller-manager" in plane._binaries
+        self._volumes = Volumes(self._api, self._namespace, query, has_binder=has_binder)
+        self._threads = [
+            threading.Thread(target=self._run, args=[serve], name="stand-in-kubelet", daemon=True)
+            for serve in (self._serve, self._volumes.serve)
+        ]
         self._stopped = threading.Event()
         self._lock = threading.RLock()
         self._decided: set[str] = set()
         self._error: BaseException | None = None
 
     def __enter__(self) -> Self:
-        if self._thread.ident is not None:
+        if self._threads[0].ident is not None:
             raise ClosedError("A Kubelet runs once. Make another.")
-        self._thread.start()
+        for thread in self._threads:
+            thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stopped.set()
         self._machine.stop()
-        self._thread.join()
+        self._volumes.stop()
+        for thread in self._threads:
+            thread.join()
         self._api.close()
         if self._error is not None:
             raise self._error
@@ -264,15 +275,18 @@ class Kubelet:
                 raise InputError(f"{ref} {'has ended already' if pod else 'does not exist'}")
             self._report(pod, fate)
 
-    def _serve(self) -> None:
+    def _run(self, serve: Callable[[], None]) -> None:
         try:
-            for kind, pod in self._machine.events():
-                if kind == "DELETED":
-                    self._decided.discard(pod["metadata"]["uid"])
-                else:
-                    self._tend_patiently(pod)
+            serve()
         except BaseException as error:  # such as a failed assertion in the user's function
             self._error = self._error or error
+
+    def _serve(self) -> None:
+        for kind, pod in self._machine.events():
+            if kind == "DELETED":
+                self._decided.discard(pod["metadata"]["uid"])
+            else:
+                self._tend_patiently(pod)
 
     def _tend_patiently(self, pod: Obj) -> None:
         """No later event would bring this pod back, so outlast a server that is restarting."""
