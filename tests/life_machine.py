@@ -4,34 +4,40 @@
 a new feature, give it a field in the owner's spec, act on that in `children`, and add a rule that tells the ledger.
 """
 
-import contextlib
 import json
 import sys
-import threading
 import time
 import uuid
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    precondition,
-    rule,
-)
+from hypothesis.stateful import initialize, invariant, precondition, rule
 
 import reconcilekit as rk
-from reconcilekit.testing import FaultyProxy
+from tests.mishaps import (
+    BEHIND,
+    BEHIND_ON_CHILDREN,
+    BEHIND_ON_OWNERS,
+    DOWN,
+    FOREIGN_FINALIZER,
+    IN_FUNCTION,
+    LULL,
+    OWNER,
+    SPEC,
+    UP,
+    Lost,
+    Machine,
+    Moment,
+    Operator,
+    kills,
+    spec_of,
+    uid_of,
+)
 from tests.shops import conditions
-from tests.support import Other, config_map, eventually, manifest, secret, unique
+from tests.support import config_map, eventually, manifest, secret, unique
 
-SPEC, OWNER_UID = "example.com/spec", "reconcilekit/owner-uid"
-FOREIGN_FINALIZER = "example.com/backup"
-PATIENCE = 30  # seconds; it only ends a failing run
-LULL = 0.2  # seconds without a request. A deletion that comes later is seen after the next step.
+OWNER_UID = "reconcilekit/owner-uid"
 
 KEPT = frozenset({"claim", "archive"})
 REFERENCED = frozenset({"settings", "extra", "password"})  # the collector takes these; see `Lives.referenced`
@@ -39,18 +45,8 @@ OUTSIDE = frozenset({"role", "remote"})  # only our finalizer takes these
 PRUNABLE = OUTSIDE | {"extra"}
 EVERYTHING = KEPT | REFERENCED | OUTSIDE
 EARLY = frozenset({"extra", "archive"})  # yielded before the function reads its source, for which it may wait
-FINALIZE_NEEDS = (
-    "backup",
-    "permit",
-)  # a Pod that it yields must succeed, and a ConfigMap that it reads must exist
-
-
-class Lost(AssertionError):
-    """Something was deleted or changed that had to stay."""
-
-
-class Stuck(AssertionError):
-    """Something was never created, or never deleted."""
+# A Pod that it yields must succeed, and a ConfigMap that it reads must exist.
+FINALIZE_NEEDS = ("backup", "permit")
 
 
 def children(owner, ctx, wants=None):
@@ -75,10 +71,6 @@ def backup(away, uid):
     return within(away, manifest("v1", "Pod", f"backup-{uid}", spec=spec))
 
 
-def spec_of(owner):
-    return json.loads(owner["metadata"]["annotations"][SPEC])
-
-
 def named_children(home, away, wants, settings):
     storage = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     possible = {
@@ -97,85 +89,12 @@ def within(namespace, obj):
     return obj | {"metadata": obj["metadata"] | {"namespace": namespace}}
 
 
-def uid_of(live):
-    return live and live["metadata"]["uid"]
-
-
 def owners_of(live):
     return [reference["uid"] for reference in live["metadata"].get("ownerReferences", ())]
 
 
-class Operator:
-    """One run of an operator's process, which can be paused in a visit and killed at a write."""
-
-    def __init__(self, plane, manager, function=children, finalize=None):
-        self._manager, self._function, self._finalize = manager, function, finalize
-        self._stack, self._lock = contextlib.ExitStack(), threading.Lock()
-        self._proxy = self._stack.enter_context(FaultyProxy(plane))
-        self._proxy.fault = self._intercept
-        self._trap, self._resumed = None, threading.Event()
-        self.is_trapped = self.is_dead = False
-        self.writes, self.last_request = 0, time.monotonic()
-
-    def start(self):
-        reconciler = self._stack.enter_context(rk.Reconciler(self._proxy.credentials, manager=self._manager))
-        # The garbage collector takes up to 30 s to learn of a new kind. A Service has conditions too.
-        self._controller = rk.Controller(
-            reconciler, "v1", "Service", self._visit, selector={"run": self._manager}, finalize=self._finalize
-        )
-        self._stack.enter_context(self._controller)
-        self.last_request = time.monotonic()
-
-    def stop(self):
-        self.is_dead = True
-        self._resumed.set()
-        self._stack.close()
-
-    def set_trap(self, moment):
-        with self._lock:
-            self._trap, self.writes, self.is_trapped = moment, 0, False
-            self._resumed = threading.Event()
-
-    def resume(self):
-        with self._lock:
-            self._trap, self.last_request = None, time.monotonic()
-            self._resumed.set()
-
-    def _visit(self, owner, ctx):
-        if self._trap == IN_FUNCTION:
-            self.is_trapped = True
-            self._resumed.wait(PATIENCE)
-        return self._function(owner, ctx)
-
-    def _intercept(self, request):
-        with self._lock:
-            if self.is_dead:
-                return 503
-            self.last_request = time.monotonic()
-            if not request.is_write or "/events" in request.uri:
-                return None
-            self.writes += 1
-            trap, resumed = self._trap, self._resumed
-            if trap is None or not 0 < trap.write <= self.writes:
-                return None
-            self.is_trapped = True
-            if trap.operator != "paused":
-                self.is_dead = True
-                return "lose_reply" if trap.operator == "killed after" else 503
-        resumed.wait(PATIENCE)
-        return None
-
-
-class Moment(NamedTuple):
-    """What becomes of the operator at a step. `write` counts from the start of that step."""
-
-    operator: str
-    write: int = 0
-
-
-UP, DOWN, IN_FUNCTION = Moment("up"), Moment("down"), Moment("paused")
-kills = st.builds(Moment, st.sampled_from(["killed before", "killed after"]), st.integers(1, 10))
-moments = st.sampled_from([UP, DOWN]) | kills
+lags = st.sampled_from([BEHIND, BEHIND_ON_OWNERS, BEHIND_ON_CHILDREN])
+moments = st.sampled_from([UP, DOWN]) | kills | lags
 pauses = st.just(IN_FUNCTION) | st.builds(Moment, st.just("paused"), st.integers(1, 6))
 cascades = st.sampled_from(["Orphan", "Background", "Foreground"])
 wishes = st.sets(st.sampled_from(sorted(EVERYTHING - {"settings"}))).map(
@@ -235,15 +154,12 @@ class Ledger:
         self.seen = present
 
 
-class Lives(RuleBasedStateMachine):
-    """Owners of one name, one after another. Preconditions never read the cluster, so a seed repeats its steps."""
+class Lives(Machine):
+    """Owners of one name, one after another."""
 
     def __init__(self, plane, tally):
-        super().__init__()
-        self.plane, self.tally, self.manager = plane, tally, unique("lives")
-        self.other = Other(plane)
+        super().__init__(plane, tally)
         self.away = self.other.new_namespace()
-        self.operator = self.life = None
         self.revision, self.has_moved = 0, False
         self.strangers, self.finalize = {}, None
         self.source = self.new_source()
@@ -252,9 +168,6 @@ class Lives(RuleBasedStateMachine):
 
     def move_in(self):
         self.home = self.other.namespace = self.other.new_namespace()
-        self.owner = manifest(
-            "v1", "Service", "shop", spec={"type": "ExternalName", "externalName": "a.invalid"}
-        )
         self.possible = named_children(self.home, self.away, EVERYTHING, {})
         self.ledger, self.life = Ledger(), None
         self.unlocks_claim = False  # whether the password was ever served beside the claim, which stays
@@ -290,7 +203,7 @@ class Lives(RuleBasedStateMachine):
     @precondition(lambda self: not self.is_alive())
     @rule(wants=wishes, is_held=st.booleans(), moment=moments)
     def create(self, wants, is_held, moment):
-        if self.life and (self.life.is_held or self.other.get(self.owner)):
+        if self.life and (self.life.is_held or self.other.get(OWNER)):
             self.end_life()
         with self.step("create a namesake" if self.life else "create", moment):
             metadata = {
@@ -300,9 +213,7 @@ class Lives(RuleBasedStateMachine):
                 "finalizers": [FOREIGN_FINALIZER] if is_held else [],
             }
             inherited = set(self.ledger.seen) - self.ledger.must_go
-            self.life = Life(
-                uid_of(self.other.create(self.owner | {"metadata": metadata})), is_held, inherited
-            )
+            self.life = Life(uid_of(self.other.create(OWNER | {"metadata": metadata})), is_held, inherited)
             self.note_wish(wants)
 
     @precondition(is_alive)
@@ -328,7 +239,7 @@ class Lives(RuleBasedStateMachine):
             life.wants |= life.yielded | (ledger.must_go & PRUNABLE)
             life.claimed |= life.yielded
             ledger.must_go -= life.wants
-            self.other.patch(self.owner, {"metadata": {"annotations": self.next_spec(wants, self.missing)}})
+            self.other.patch(OWNER, {"metadata": {"annotations": self.next_spec(wants, self.missing)}})
 
     @precondition(lambda self: self.is_alive() and not self.is_served())
     @rule(moment=moments)
@@ -404,7 +315,9 @@ class Lives(RuleBasedStateMachine):
             self.ledger.may_go |= (ours ^ theirs) & PRUNABLE
             self.ledger.let_go((theirs - ours) & PRUNABLE, life.inherited)
             self.start_operator()
-            rival = Operator(self.plane, self.manager, partial(children, wants=theirs), self.finalize)
+            rival = Operator(
+                self.plane, self.manager, partial(children, wants=theirs), finalize=self.finalize
+            )
             try:
                 rival.start()
                 eventually(lambda: rival.writes > 8 or time.monotonic() - rival.last_request > 2 * LULL)
@@ -428,7 +341,7 @@ class Lives(RuleBasedStateMachine):
             if self.other.get(stranger) != stranger:
                 raise Lost(f"a stranger's {stranger['kind']} was deleted or changed")
         if self.life and self.life.is_held:
-            owner = self.other.get(self.owner)
+            owner = self.other.get(OWNER)
             if not owner or FOREIGN_FINALIZER not in owner["metadata"].get("finalizers", ()):
                 raise Lost("the foreign finalizer was removed")
 
@@ -438,7 +351,7 @@ class Lives(RuleBasedStateMachine):
         todo = [f"delete {name}" for name in sorted(self.ledger.must_go & present.keys())]
         if not life.ending:
             if life.awaited is not None:
-                ready = conditions(self.other.get(self.owner)).get("Ready", {})
+                ready = conditions(self.other.get(OWNER)).get("Ready", {})
                 if (
                     ready.get("reason") != "Waiting"
                     or self.missing["metadata"]["name"] not in ready["message"]
@@ -458,7 +371,7 @@ class Lives(RuleBasedStateMachine):
             if not life.has_backup:
                 todo.append("create the backup")
         elif not life.is_held:
-            if self.other.get(self.owner):
+            if self.other.get(OWNER):
                 todo.append("release the owner")
             if self.other.get(self.backup()):
                 todo.append("delete the backup")
@@ -490,7 +403,7 @@ class Lives(RuleBasedStateMachine):
 
     def state(self, wants):
         self.note_wish(wants)
-        self.other.patch(self.owner, {"metadata": {"annotations": self.next_spec(wants)}})
+        self.other.patch(OWNER, {"metadata": {"annotations": self.next_spec(wants)}})
 
     def note_wish(self, wants):
         life = self.life
@@ -512,7 +425,7 @@ class Lives(RuleBasedStateMachine):
                 ledger.may_go |= life.claimed & self.outside()
         elif cascade == "Foreground":
             ledger.may_go |= life.claimed & self.referenced()
-        self.other.delete(self.owner, propagationPolicy=cascade)
+        self.other.delete(OWNER, propagationPolicy=cascade)
         if self.finalize:
             life.finalize_needs = list(FINALIZE_NEEDS)
             life.is_finalized_by_us = any(name.startswith("reconcilekit/") for name in self.finalizers())
@@ -536,7 +449,7 @@ class Lives(RuleBasedStateMachine):
             at = f"/metadata/finalizers/{self.finalizers().index(FOREIGN_FINALIZER)}"
             patch = [{"op": "test", "path": at, "value": FOREIGN_FINALIZER}, {"op": "remove", "path": at}]
             return (
-                self.other.send("PATCH", self.other.path(self.owner), patch, "application/json-patch+json")[0]
+                self.other.send("PATCH", self.other.path(OWNER), patch, "application/json-patch+json")[0]
                 == 200
             )
 
@@ -569,45 +482,11 @@ class Lives(RuleBasedStateMachine):
 
     # Running the operator
 
-    @contextlib.contextmanager
-    def step(self, name, moment):
-        """Around a change. An operator that is down starts only after the change, so changes can pile up."""
-        self.tally[name, moment.operator] += 1
-        self.trap = None if moment in (UP, DOWN) else moment
-        if moment == DOWN:
-            self.stop_operator()
-        elif self.operator:
-            self.operator.set_trap(self.trap)
-        yield
-        if moment.operator.startswith("killed"):
-            self.run_until_trapped()
-            self.tally["kills that hit a write", ""] += self.operator.is_trapped
-            self.stop_operator()
-        elif moment != DOWN:
-            self.trap = None
-            if self.operator:
-                self.operator.resume()
-            self.settle()
-        self.trap = None
-
-    def start_operator(self):
-        if self.operator is None:
-            self.operator = Operator(self.plane, self.manager, finalize=self.finalize)
-            self.operator.set_trap(self.trap)
-            self.operator.start()
-
-    def stop_operator(self):
-        if self.operator:
-            self.operator.stop()
-            self.operator = None
-
-    def run_until_trapped(self):
-        self.start_operator()
-        self.await_work(unless=lambda: self.operator.is_trapped)
+    def new_operator(self):
+        return Operator(self.plane, self.manager, children, finalize=self.finalize)
 
     def settle(self):
-        self.start_operator()
-        self.await_work()
+        super().settle()
         self.await_collector()
         self.nothing_is_lost()
         life, ledger = self.life, self.ledger
@@ -622,20 +501,6 @@ class Lives(RuleBasedStateMachine):
         elif not life.is_held_up:
             ledger.may_go.clear()
             life.claimed.clear()
-
-    def await_work(self, unless=lambda: False):
-        deadline = time.monotonic() + PATIENCE
-        while not unless() and (todo := self.unfinished()):
-            self.nothing_is_lost()
-            if time.monotonic() > deadline:
-                status = (self.other.get(self.owner) or {}).get("status")
-                raise Stuck(f"still to do: {todo}; the owner's status: {status}")
-            time.sleep(0.1)
-        self.await_lull()
-
-    def await_lull(self):
-        began = time.monotonic()
-        eventually(lambda: time.monotonic() - max(began, self.operator.last_request) > LULL)
 
     def await_collector(self):
         """Once it has collected a new ConfigMap and a new Secret, it has seen every earlier change to those kinds."""
@@ -664,10 +529,10 @@ class Lives(RuleBasedStateMachine):
         return [record | {"apiVersion": "v1", "kind": "ConfigMap"} for record in listed]
 
     def finalizers(self):
-        return (self.other.get(self.owner) or self.owner)["metadata"].get("finalizers", [])
+        return (self.other.get(OWNER) or OWNER)["metadata"].get("finalizers", [])
 
     def is_owner_deleted(self):
-        owner = self.other.get(self.owner)
+        owner = self.other.get(OWNER)
         return owner is None or "deletionTimestamp" in owner["metadata"]
 
     def copy_marks(self):

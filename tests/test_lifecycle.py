@@ -6,18 +6,13 @@ the library, and expects it to fail.
 """
 
 import dataclasses
-from collections import Counter
-from unittest import mock
 
-import hypothesis
 import pytest
-from hypothesis.stateful import (
-    run_state_machine_as_test,
-)
 
 from reconcilekit._controller.cleanup import childrens_request
 from reconcilekit._sets.marks import Scope
-from tests.life_machine import DOWN, EVERYTHING, IN_FUNCTION, OUTSIDE, UP, Lives, Lost, Moment, Stuck
+from tests.life_machine import EVERYTHING, OUTSIDE, Lives
+from tests.mishaps import BEHIND_ON_OWNERS, DOWN, UP, Lost, Moment, Stuck, play, search, take_out
 
 
 @pytest.fixture
@@ -27,15 +22,7 @@ def plane(control_plane_with_controllers):
 
 @pytest.mark.timeout(3600)
 def test_whole_lives_lose_nothing_and_leak_nothing(plane, pytestconfig):
-    tally, seeded = Counter(), hypothesis.seed(pytestconfig.getoption("--soak-seed"))
-    settings = hypothesis.settings(
-        max_examples=pytestconfig.getoption("--soak-lives"),
-        stateful_step_count=10,
-        phases=[hypothesis.Phase.generate],  # a step takes about a second, which is too slow for shrinking
-        report_multiple_bugs=False,
-    )
-    run_state_machine_as_test(seeded(lambda: Lives(plane, tally)), settings=settings)
-    print(*(f"{count:4} {name} {moment}" for (name, moment), count in sorted(tally.items())), sep="\n")
+    search(Lives, plane, pytestconfig)
 
 
 # Short runs of the same machine, each of which depends on a rule. A random run may take minutes to reach one.
@@ -64,12 +51,9 @@ def orphan_and_create_a_namesake(lives):
     lives.create({"settings", "role"}, False, UP)
 
 
-def orphan_during_a_visit(lives):
+def orphan_unheard(lives):
     lives.create(EVERYTHING - OUTSIDE, True, UP)
-    # As when the owners' watch lags. A visit that hears of the deletion ends before it reaches the gate.
-    unheard = property(lambda _: False, lambda *_: None)
-    with mock.patch("reconcilekit._controller.owner_copy.OwnerCopy.is_halted", unheard):
-        lives.delete_during_a_visit("Orphan", EVERYTHING - OUTSIDE, IN_FUNCTION)
+    lives.delete("Orphan", BEHIND_ON_OWNERS)
 
 
 def delete_under_a_foreign_finalizer(lives):
@@ -87,6 +71,14 @@ def lose_the_record_and_delete(lives):
     lives.edit(EVERYTHING, UP)
     lives.lose_record(DOWN)
     lives.delete("Foreground", DOWN)
+
+
+def want_a_child_back_unheard(lives):
+    lives.create(EVERYTHING, False, UP)
+    lives.name_a_missing_source({"settings"}, UP)
+    with lives.step("edit", BEHIND_ON_OWNERS):
+        lives.state(EVERYTHING)
+        lives.other.create(lives.missing)  # the old spec, which drops children, no longer waits
 
 
 def claim_blindly(gate, object_set, resource, live, write, *, dry_run):
@@ -114,7 +106,7 @@ RULES = {
     "a removed reference stays removed": (
         "_reconciler.gate.Gate.claiming",
         claim_blindly,
-        orphan_during_a_visit,
+        orphan_unheard,
         Lost,
     ),
     "others finish first": (
@@ -147,6 +139,12 @@ RULES = {
         drop_everything_while_waiting,
         Lost,
     ),
+    "nothing is deleted for an outdated spec": (
+        "_controller.visit._confirmed",
+        lambda plan, *_: plan,
+        want_a_child_back_unheard,
+        Lost,
+    ),
     "what was read wakes its owner": (
         "_controller.reads.Reads._notify",
         lambda *_: None,
@@ -168,24 +166,17 @@ RULES = {
 }
 
 
-def play(plane, run):
-    lives = Lives(plane, Counter())
-    try:
-        run(lives)
-    finally:
-        lives.teardown()
-
-
 @pytest.mark.parametrize("run", dict.fromkeys(run for _, _, run, _ in RULES.values()))
 def test_a_life_that_depends_on_a_rule(plane, run):
-    play(plane, run)
+    play(Lives, plane, run)
 
 
 @pytest.mark.skipif("not config.getoption('--soak-mutants')", reason="`make soak` runs it")
 @pytest.mark.parametrize("taken_out", RULES)
 def test_the_machine_fails_without_a_rule(plane, monkeypatch, taken_out):
     target, stand_in, run, failure = RULES[taken_out]
-    monkeypatch.setattr(f"reconcilekit.{target}", stand_in)
+    calls = take_out(monkeypatch, target, stand_in)
     with pytest.raises(failure, match=r"was deleted|delete (role|remote|the backup)") as caught:
-        play(plane, run)
+        play(Lives, plane, run)
+    assert calls
     print(f"without the rule that {taken_out}: {caught.value}")
