@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -63,10 +62,7 @@ def lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 def target(path: str, query: Mapping[str, Any] | None) -> str:
     given = tuple((name, str(value)) for name, value in (query or {}).items() if value not in (None, ""))
-    return f"{path}?{_query_text(given)}" if given else path
-
-
-_query_text = lru_cache(64)(urlencode)  # a manager's writes all have the same query
+    return f"{path}?{urlencode(given)}" if given else path
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +90,6 @@ class Resource:
         return self.path(ref.namespace, ref.name, subresource)
 
 
-@lru_cache(256)
 def version_path(api_version: str) -> str:
     parts = api_version.split("/", 1)
     for part in parts:

@@ -119,7 +119,6 @@ def _receive(sock: socket.socket, count: int) -> bytes:
 
 Dial = Callable[[tuple[str, int], float | None], socket.socket]
 NETWORK_ERRORS = (urllib3.exceptions.HTTPError, http.client.HTTPException, OSError)
-_TLS_RECORD = 2**14
 
 # Probes find a peer that vanished under a watch, and keep load balancers from dropping an idle watch.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
@@ -190,28 +189,12 @@ class _Connection(HTTPConnection):
     def __init__(self, *args: Any, dial: Dial, **options: Any) -> None:
         super().__init__(*args, **options)
         self._dial = dial
-        self._unsent: list[bytes] | None = None
 
-    def request(self, method: str, url: str, body: Any = None, *args: Any, **options: Any) -> None:
+    def request(self, *args: Any, **options: Any) -> None:
         if self.sock is None:  # without TLS, urllib3 connects only as it sends
             self.connect()
         before_sending()
-        if not (isinstance(body, bytes) and len(body) <= _TLS_RECORD):
-            super().request(method, url, body, *args, **options)
-            return
-        # urllib3 sends the head and the body apart, which costs a second system call and a second packet.
-        unsent = self._unsent = []
-        try:
-            super().request(method, url, body, *args, **options)
-        finally:
-            self._unsent = None
-        self.send(b"".join(unsent))
-
-    def send(self, data: Any) -> None:
-        if self._unsent is None:
-            super().send(data)
-        else:
-            self._unsent.append(data)
+        super().request(*args, **options)
 
     def _new_conn(self) -> socket.socket:  # the hook that urllib3's own SOCKS support uses
         timeout = self.timeout if isinstance(self.timeout, int | float) else None

@@ -14,7 +14,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from urllib3 import BaseHTTPResponse, HTTPConnectionPool, HTTPHeaderDict, Retry, Timeout
+from urllib3 import BaseHTTPResponse, HTTPConnectionPool, HTTPHeaderDict, Timeout
 from urllib3.exceptions import ClosedPoolError
 
 from reconcilekit._auth.authenticator import Authentication, Authenticator
@@ -26,7 +26,6 @@ from reconcilekit._objects.errors import ClosedError, InputError, UnreachableErr
 CONNECTIONS = 32
 READ_SIZE = 2**16
 COMPRESSED = {"Accept-Encoding": "gzip"}  # the API server compresses replies of over 128 KiB
-_NO_RETRIES = Retry(False, redirect=False)  # what urllib3 would make of `retries=False` at each request
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +134,7 @@ class Transport:
                     self.route.prefix + target,
                     body,
                     self._headers(headers, auth),
-                    retries=_NO_RETRIES,
+                    retries=False,
                     redirect=False,
                     assert_same_host=False,
                     timeout=timeout,

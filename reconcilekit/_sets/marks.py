@@ -9,7 +9,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import orjson
@@ -66,13 +66,11 @@ def check_manager(manager: object) -> None:
         raise InputError(f"manager: must be printable text of 1 to {_LONGEST_MANAGER} bytes")
 
 
-@lru_cache(maxsize=256)
 def manager_mark(manager: str) -> str:
     """A manager's name may be any text; a label's value may not."""
     return readable_name(manager, short_hash(manager.encode(), 8))
 
 
-@lru_cache(maxsize=256)
 def scope_annotation(manager: str) -> str:
     return SCOPE_PREFIX + short_hash(manager.encode(), 8)
 
