@@ -13,9 +13,10 @@ demo: $(VENV)/.dev
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 3 --dist loadfile $(WITH_CORPUS) $(ARGS)
 
+# It writes its figures into docs/benchmarks.md and README.md.
 # A missed target is reported. With ARGS=--fail-on-miss it also fails the run.
 bench: $(VENV)/.bench
-	$(BIN)/pytest benchmarks --timeout 1800 --benchmark-quiet --report docs/benchmarks $(WITH_CORPUS) $(ARGS)
+	$(BIN)/pytest benchmarks --timeout 1800 --durations 20 --publish $(WITH_CORPUS) $(ARGS)
 
 soak: $(VENV)/.dev
 	$(BIN)/pytest tests/test_soak.py tests/test_lifecycle.py -s --soak-rounds 100 --soak-lives 40 --soak-mutants $(ARGS)

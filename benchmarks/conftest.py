@@ -1,85 +1,107 @@
-"""Comparisons of one run, and the report that is written from them."""
+"""The options and fixtures of the benchmarks, and the report at the end of a run."""
 
 import statistics
 import time
-from pathlib import Path
+from collections import defaultdict
 
 import pytest
 
-from benchmarks.report import table, write_report
+import reconcilekit as rk
+from benchmarks.report import Row, publish, table, targets
+from tests.generated import applications
 
-_ROWS = []
+collect_ignore = ["limits"]  # they run only when they are named, and publish nothing
+
+_BENCHMARKS = []
+_ROWS = defaultdict(list)  # by benchmark
 
 
 def pytest_addoption(parser):
-    parser.addoption("--report", type=Path, help="a folder for the results file and the chart")
+    parser.addoption(
+        "--publish", action="store_true", help="write the figures into the manual and the README"
+    )
     parser.addoption("--fail-on-miss", action="store_true", help="exit with 1 if a target is missed")
+    parser.addoption(
+        "--smoke", action="store_true", help="try the benchmarks at a tiny size, and publish nothing"
+    )
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "on_manifests: it runs on the objects of --corpus, if that is given")
+def pytest_itemcollected(item):
+    _BENCHMARKS.append(item.nodeid)
 
 
-def pytest_collection_modifyitems(config, items):
-    if config.getoption("--corpus"):  # the others would only repeat their figures
-        items[:] = [item for item in items if item.get_closest_marker("on_manifests")]
+def pytest_runtest_logreport(report):
+    if report.failed:  # the figures of a wrong answer mean nothing
+        _ROWS.pop(report.nodeid, None)
+
+
+def _all_rows():
+    return [row for rows in _ROWS.values() for row in rows]
 
 
 def pytest_sessionfinish(session):
-    has_missed = not all(row["met"] for row in _ROWS)
+    has_missed = any(row.is_missed for row in _all_rows())
     if has_missed and session.config.getoption("--fail-on-miss") and session.exitstatus == pytest.ExitCode.OK:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
-def pytest_terminal_summary(terminalreporter, exitstatus, config):
-    if not _ROWS:
+def pytest_terminal_summary(terminalreporter, config):
+    if not (rows := _all_rows()):
         return
-    terminalreporter.write(table(_ROWS))
-    if missed := sum(not row["met"] for row in _ROWS):
+    terminalreporter.section("figures")
+    terminalreporter.write(table(rows))
+    terminalreporter.section("targets")
+    terminalreporter.write(targets(rows))
+    if missed := sum(row.is_missed for row in rows):
         terminalreporter.write_line(f"Targets missed: {missed}", red=True)
-    is_whole = not any(terminalreporter.stats.get(each) for each in ("deselected", "failed", "error"))
-    if is_whole and exitstatus != pytest.ExitCode.INTERRUPTED and (folder := config.getoption("--report")):
-        write_report(_ROWS, folder, "corpus" if config.getoption("--corpus") else "generated")
+    if config.getoption("--publish") and not config.getoption("--smoke"):
+        publish(config.rootpath, _BENCHMARKS, dict(_ROWS))
+
+
+@pytest.fixture(scope="session")
+def size(pytestconfig):
+    """A count of owners, objects or rounds, which --smoke cuts."""
+    return lambda count: max(count // 100, 1) if pytestconfig.getoption("--smoke") else count
+
+
+@pytest.fixture(scope="module", params=["small", "real"])
+def manifests(request, size):
+    """A word for a set of objects, and the objects."""
+    if request.param == "small":
+        return "small", applications(size(22))
+    if not (folder := request.config.getoption("--corpus")):
+        pytest.skip("it needs real manifests: make bench CORPUS=folder")
+    return "real", [dict(obj) for obj in rk.load_manifests(folder, recursive=True)]
 
 
 @pytest.fixture
-def race(benchmark):
+def race(size):
     """The median seconds of each way. They take turns, so that a busy machine slows them alike."""
 
     def run(ways, rounds, repeats=None, before=lambda name: None, clock=time.perf_counter):
         times = {name: [] for name in ways}
-
-        def one_round():
-            for name in ways if len(times[next(iter(ways))]) % 2 == 0 else reversed(ways):
+        for number in range(size(rounds)):
+            for name in reversed(ways) if number % 2 else ways:
                 before(name)
                 way, count = ways[name], (repeats or {}).get(name, 1)
                 began = clock()
                 for _ in range(count):
                     way()
                 times[name].append((clock() - began) / count)
-
-        benchmark.pedantic(one_round, rounds=rounds)
-        medians = {name: statistics.median(seconds) for name, seconds in times.items()}
-        benchmark.extra_info.update(medians)
-        return medians
+        return {name: statistics.median(seconds) for name, seconds in times.items()}
 
     return run
 
 
 @pytest.fixture
-def compare():
-    """Adds a row to the report. A wrong answer fails a benchmark, but a missed target is only reported."""
+def compare(request):
+    """Adds a `Row` to the report, under the module's HEADING. Call it once for each peer.
 
-    def add(work, beside, ours, theirs, *, at_least=None, at_most=None, unit="s", is_peer=False):
-        """`at_least` is how many times better we must be, and `at_most` how many times worse we may be.
+    A wrong answer fails a benchmark, but a missed target is only reported.
+    """
 
-        The chart has the times beside a peer's. A row with `at_most` is taken for a limit, unless it `is_peer`.
-        """
-        met = (at_least is None or theirs / ours >= at_least) and (
-            at_most is None or ours / theirs <= at_most
-        )
-        row = {"work": work, "beside": beside, "ours": ours, "theirs": theirs, "unit": unit}
-        row["is_peer"] = is_peer or (unit == "s" and not at_most)
-        _ROWS.append(row | {"at_least": at_least, "at_most": at_most, "met": met})
+    def add(work, beside, ours, theirs, **details):
+        heading = getattr(request.module, "HEADING", "Operators")
+        _ROWS[request.node.nodeid].append(Row(heading, work, beside, ours, theirs, **details))
 
     return add

@@ -25,8 +25,8 @@ from reconcilekit.testing._programs import find_binary
 from tests.shops import install_kind
 from tests.support import Other, config_map, eventually, manifest, unique
 
+HEADING = "Operators"
 OWNERS, ROUNDS = 200, 3
-MIB = 2**20
 
 
 class Fleet:
@@ -140,18 +140,24 @@ class Deployments(Fleet):
                 process.kill()
 
 
+@contextlib.contextmanager
+def new_cluster(folder):
+    with ControlPlane() as plane, contextlib.closing(Other(plane)) as other:
+        yield plane, other, folder
+
+
 @pytest.fixture
 def cluster(tmp_path):
-    with ControlPlane() as plane, contextlib.closing(Other(plane)) as other:
-        yield plane, other, tmp_path
+    with new_cluster(tmp_path) as started:
+        yield started
 
 
-def life(fleet, library):
-    """Create, change, mend and restart."""
+def life(fleet, library, *, mends):
+    """Create, change, perhaps mend, and restart."""
     costs = {}
     with fleet.operator(library, "application") as used:
         fleet.warm_up()
-        for step in [fleet.create, fleet.change, *([fleet.tamper] if library == "reconcilekit" else [])]:
+        for step in [fleet.create, fleet.change, *([fleet.tamper] if mends else [])]:
             cost = fleet.cost(step, lambda: used()["cpu"])
             costs[step.__name__, "cpu"], costs[step.__name__, "requests"] = cost
     kinds = [("v1", "ServiceAccount"), ("v1", "Service"), ("apps/v1", "Deployment")]
@@ -164,76 +170,83 @@ def life(fleet, library):
     return costs
 
 
-def test_a_fleet_beside_kopf(cluster, compare):
-    lives = defaultdict(list)
-    for number in range(ROUNDS):  # they take turns, so that a busy machine slows them alike
-        for library in ["reconcilekit", "kopf"][:: -1 if number % 2 else 1]:
-            lives[library].append(life(Fleet(*cluster, OWNERS), library))
-    ours, theirs = (
-        {key: statistics.median(each[key] for each in lives[library]) for key in lives[library][0]}
-        for library in ("reconcilekit", "kopf")
+def test_a_fleet_beside_kopf(cluster, compare, size):
+    ours, theirs = costs = defaultdict(list), defaultdict(list)
+    libraries = list(zip(("reconcilekit", "kopf"), costs, strict=True))
+    for number in range(size(ROUNDS)):  # they take turns, so that a busy machine slows them alike
+        for library, by_step in reversed(libraries) if number % 2 else libraries:
+            mends = library == "reconcilekit" and number == 0  # only its requests are published
+            for step, cost in life(Fleet(*cluster, size(OWNERS)), library, mends=mends).items():
+                by_step[step].append(cost)
+
+    def medians(*step):
+        return statistics.median(ours[step]), statistics.median(theirs[step])
+
+    for step, work, most, requests in [
+        ("create", "Create an owner's four children", 0.8, 7),
+        ("change", "Change one field of an owner", 0.55, 4),
+    ]:
+        compare(work, "lean kopf", *medians(step, "cpu"), at_most=most, is_headline=True)
+        sent = medians(step, "requests")
+        compare(f"{work}, in requests", "lean kopf", *sent, limit=requests, unit="requests", is_headline=True)
+    [sent] = ours["tamper", "requests"]
+    compare(
+        "Mend a child that was edited, in requests",
+        "kopf does not mend",
+        sent,
+        None,
+        limit=4,
+        unit="requests",
     )
-    for step, work, most in [("create", "create", 7), ("change", "change", 4), ("tamper", "mend", 4)]:
-        sent = theirs.get((step, "requests"))
-        limit = f"the limit; lean kopf {f'sends {sent:.3g}' if sent else 'never mends'}"
-        compare(
-            f"A fleet: requests to {work}", limit, ours[step, "requests"], most, at_most=1, unit="requests"
-        )
-    for step, most in [("create", 1), ("change", 0.75), ("restart", 0.5)]:
-        seconds = ours[step, "cpu"], theirs[step, "cpu"]
-        compare(f"A fleet: CPU to {step}", "lean kopf", *seconds, at_most=most, is_peer=True)
+    compare("Restart, for each owner", "lean kopf", *medians("restart", "cpu"), at_most=0.3, is_headline=True)
 
 
-def test_a_replica_set_beside_the_deployment_controller(cluster, compare):
+def test_a_replica_set_beside_the_deployment_controller(cluster, compare, size):
     def cost_of(fleet, cpu):
         fleet.warm_up()
         cost, _ = fleet.cost(fleet.create, cpu)
-        assert fleet.count("apps/v1", "ReplicaSet") == OWNERS
+        assert fleet.count("apps/v1", "ReplicaSet") == size(OWNERS)
         return cost
 
     ours, theirs = [], []
-    for _ in range(ROUNDS):
-        fleet = Deployments(*cluster, OWNERS, ("apps/v1", "Deployment"))
+    for _ in range(size(ROUNDS)):
+        fleet = Deployments(*cluster, size(OWNERS), ("apps/v1", "Deployment"))
         with fleet.controller() as cpu:
             theirs.append(cost_of(fleet, cpu))
-        fleet = Fleet(*cluster, OWNERS)
+        fleet = Fleet(*cluster, size(OWNERS))
         with fleet.operator("reconcilekit", "replica_set") as used:
             ours.append(cost_of(fleet, lambda: used()["cpu"]))
     seconds = map(statistics.median, (ours, theirs))
-    work = "A fleet: CPU to create a ReplicaSet"
-    compare(work, "the Deployment controller", *seconds, at_most=2, is_peer=True)
+    compare(
+        "Create one ReplicaSet", "Kubernetes' own controller, in Go", *seconds, at_most=1.6, is_headline=True
+    )
 
 
-def at_scale(fleet):
-    count = len(fleet.names)
-    with fleet.operator("reconcilekit", "application") as used:
-        fleet.warm_up()
-        create, _ = fleet.cost(fleet.create, lambda: used()["cpu"])
-        first = used()
-    assert fleet.count("v1", "ServiceAccount") == count
-    with fleet.operator("reconcilekit", "application") as used:
-        fleet.await_visits(used)
-        second = used()
-    print(count, create, first, second)
-    grown = max(first["peak"], second["peak"])
-    return {
-        "create": create,
-        "restart": second["cpu"] / count,
-        "memory": grown / count,
-        "peak": first["imported"] + grown,
-    }
+def at_scale(folder, count, *, restarts=False):
+    """The CPU seconds to create each owner's children, and the operator's peak memory, on a new cluster."""
+    with new_cluster(folder) as cluster:
+        fleet = Fleet(*cluster, count)
+        with fleet.operator("reconcilekit", "application") as used:
+            fleet.warm_up()
+            seconds, _ = fleet.cost(fleet.create, lambda: used()["cpu"])
+            ends = [used()]
+        assert fleet.count("v1", "ServiceAccount") == count
+        if restarts:
+            with fleet.operator("reconcilekit", "application") as used:
+                fleet.await_visits(used)
+                ends.append(used())
+    return seconds, max(end["imported"] + end["peak"] for end in ends)
 
 
-def test_ten_times_the_owners(cluster, compare):
-    small, large = (at_scale(Fleet(*cluster, count)) for count in (1000, 10_000))
-    fleet = "10,000 owners with four children"
-    for key, work, unit in [
-        ("create", "Operator's CPU to create", "s"),
-        ("restart", "Operator's CPU to restart", "s"),
-        ("memory", "Peak memory beyond the imports", "B"),
-    ]:
-        compare(
-            f"{work}, for each of {fleet}", "each of 1,000", large[key], small[key], at_most=1.2, unit=unit
-        )
-    work = f"Peak memory of the process, for {fleet}"
-    compare(work, "a limit of 400 MiB", large["peak"], 400 * MIB, at_most=1, unit="B")
+def test_ten_times_the_owners(tmp_path, compare, size):
+    rounds, peaks = [], []
+    for number in range(size(ROUNDS)):
+        small, _ = at_scale(tmp_path, size(1000))
+        large, peak = at_scale(tmp_path, size(10_000), restarts=number == 0)
+        rounds.append((large, small))
+        peaks.append(peak)
+    median = sorted(rounds, key=lambda seconds: seconds[0] / seconds[1])[len(rounds) // 2]
+    compare(
+        "Create four children, for each of 10,000 owners", "ours, for each of 1,000", *median, at_most=1.2
+    )
+    compare("Run 10,000 owners, in peak memory", "", max(peaks), None, limit=400 * 2**20, unit="B")

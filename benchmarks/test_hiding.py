@@ -13,6 +13,7 @@ from reconcilekit.testing import ControlPlane
 from tests.shops import install_kind
 from tests.support import Other, config_map, deployment, manifest, secret
 
+HEADING = "Operators"
 READS, VISITS = 100, 10
 
 
@@ -61,5 +62,5 @@ def test_a_visit_that_reads_a_hundred_secrets(state, race, compare):
                 is_over = True
                 for turn in turns.values():
                     turn.put(None)
-    work = f"CPU of a visit that reads {READS} Secrets of 3 KB, {state}"
-    compare(work, "reading ConfigMaps", seconds["Secret"], seconds["ConfigMap"], at_most=2)
+    work = f"Visit a {state} owner that reads {READS} Secrets of 3 KB"
+    compare(work, "ours, reading ConfigMaps", seconds["Secret"], seconds["ConfigMap"], at_most=2)

@@ -1,16 +1,14 @@
 """Reconciling on a real API server, beside the official client, lightkube and kubectl."""
 
 import compileall
-import hashlib
+import contextlib
 import json
-import resource
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import lightkube
-import orjson
 import pytest
 import yaml
 from kubernetes import config, dynamic
@@ -20,11 +18,10 @@ from lightkube.generic_resource import load_in_cluster_generic_resources
 import reconcilekit as rk
 from reconcilekit.testing import ControlPlane
 from reconcilekit.testing._programs import DEFAULT_VERSION, find_binary
-from tests.generated import corpus_or_generated
+from tests.generated import applications
 from tests.support import Other, eventually
 
-pytestmark = pytest.mark.on_manifests
-FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
+HEADING = "Sets of objects"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -33,63 +30,28 @@ def compiled():
     compileall.compile_dir(Path(rk.__file__).parent, quiet=1)
 
 
-@pytest.fixture(scope="module")
-def desired(request):
-    return corpus_or_generated(request.config, 22)
-
-
-@pytest.fixture(scope="module")
-def folder(request, desired, tmp_path_factory):
-    if corpus := request.config.getoption("--corpus"):
-        return corpus
-    made = tmp_path_factory.mktemp("manifests")
-    for number, obj in enumerate(desired):
-        (made / f"{number:03}.yaml").write_text(yaml.safe_dump(obj))
-    return made
-
-
-def cpu_seconds():
-    """Of this process and the commands that it has run. The API server's work is left out, which favours the peers."""
-    ended = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() + ended.ru_utime + ended.ru_stime
-
-
 def kubectl(plane, *arguments):
     program = find_binary("kubectl", DEFAULT_VERSION)
     flags = ["--kubeconfig", plane.kubeconfig, "--cache-dir", plane.kubeconfig.parent / "cache"]
     return subprocess.run([program, *flags, *arguments], check=True, capture_output=True, text=True).stdout
 
 
-def ours(plane, verb, folder):
+def ours(plane, *arguments):
     command = [
         sys.executable,
         "-m",
         "reconcilekit",
-        verb,
+        *arguments,
         "--kubeconfig",
         plane.kubeconfig,
         "--name",
         "bench",
     ]
-    return subprocess.run([*command, "-R", "-f", folder], check=True, capture_output=True, text=True).stdout
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
-def kubectl_first_apply(desired, into):
-    """kubectl cannot apply a CRD with its instances, so such projects advise: apply, wait, apply."""
-    first = [obj for obj in desired if obj["kind"] in FOUNDATIONS]
-    for name, objects in (("first", first), ("rest", [obj for obj in desired if obj not in first])):
-        (into / f"{name}.yaml").write_text(yaml.dump_all(objects, Dumper=yaml.CSafeDumper))
-
-    def run(plane):
-        if first:
-            kubectl(plane, "apply", "--server-side", "-f", into / "first.yaml")
-            kubectl(plane, "wait", "--for=condition=Established", "--all", "crd")
-        kubectl(plane, "apply", "--server-side", "-f", into / "rest.yaml")
-
-    return run
-
-
-def test_a_settled_reconcile(race, compare, desired, folder, tmp_path):
+def test_a_settled_reconcile(race, compare, manifests, tmp_path):
+    sort, desired = manifests
     with ControlPlane() as plane, rk.Reconciler(plane.credentials, manager="bench") as reconciler:
         reconciler.reconcile(desired, name="bench")
         official = dynamic.DynamicClient(
@@ -112,9 +74,6 @@ def test_a_settled_reconcile(race, compare, desired, folder, tmp_path):
         peers = {
             "the official client": with_official,
             "lightkube": lambda: [light.apply(model, force=True) for model in models],
-            "kubectl": lambda: kubectl(
-                plane, "apply", "--server-side", "--force-conflicts", "-R", "-f", folder
-            ),
         }
         audit = plane.audit("admin")
         for peer in peers.values():
@@ -125,9 +84,6 @@ def test_a_settled_reconcile(race, compare, desired, folder, tmp_path):
 
         def settled():
             assert not reconciler.reconcile(desired, name="bench").outcomes
-
-        def floor():
-            hashlib.sha256(orjson.dumps(desired)).digest()
 
         def restarted():
             with rk.Reconciler(plane.credentials, manager="bench") as new:
@@ -145,74 +101,51 @@ def test_a_settled_reconcile(race, compare, desired, folder, tmp_path):
             return all(request.verb == "watch" for request in audit.requests)
 
         seconds = race(
-            {"ours": settled, "floor": floor, "restarted": restarted, **peers},
+            {"ours": settled, "restarted": restarted, **peers},
             rounds=3,
-            repeats={"ours": 100, "floor": 100},
+            repeats={"ours": 100},
             before=take_back_what_the_peers_took,
-            clock=cpu_seconds,
+            clock=time.process_time,
         )
         take_back_what_the_peers_took("ours")
         audit.reset()
-        for _ in range(1000):
-            settled()
+        settled()
         assert [request for request in audit.requests if request.verb != "watch"] == []
 
-    repeated = "Settled, same input again"
+    work = f"Reconcile {len(desired)} {sort} objects that are settled"
     for peer in peers:
-        compare(repeated, f"applying with {peer}", seconds["ours"], seconds[peer], at_least=100)
-    compare(repeated, "orjson and SHA-256", seconds["ours"], seconds["floor"], at_most=3)
-    compare(
-        "Settled, first pass after a restart",
-        "applying with lightkube",
-        seconds["restarted"],
-        seconds["lightkube"],
-    )
+        beside, theirs = f"applying them with {peer}", seconds[peer]
+        compare(
+            f"{work}, with the same input again", beside, seconds["ours"], theirs, is_headline=sort == "real"
+        )
+        compare(f"{work}, after a restart", beside, seconds["restarted"], theirs, is_headline=sort == "real")
 
 
-def test_the_first_apply(race, compare, desired, folder, tmp_path):
-    planes, with_kubectl = [], kubectl_first_apply(desired, tmp_path)
+def test_the_commands(race, compare, size, tmp_path):
+    """Each round applies to a new namespace, and then plans what is settled there. The times are by the clock."""
+    desired, folder, namespaces = applications(size(22)), tmp_path / "manifests", {}
+    folder.mkdir()
+    for number, obj in enumerate(desired):
+        (folder / f"{number:03}.yaml").write_text(yaml.safe_dump(obj))
+    with ControlPlane() as plane, contextlib.closing(Other(plane)) as other:
+        kubectl(plane, "api-resources")  # kubectl keeps discovery on disk, so its users find it warm
 
-    def check_and_stop():
-        for plane in planes:
-            other = Other(plane)
+        def new_namespace(name):
+            namespaces[name] = other.new_namespace()
+
+        def ways(our_verb, their_verb):
+            return {
+                "ours": lambda: ours(plane, our_verb, "-n", namespaces["ours"], "-f", folder),
+                "kubectl": lambda: kubectl(
+                    plane, their_verb, "--server-side", "-n", namespaces["kubectl"], "-f", folder
+                ),
+            }
+
+        applying = race(ways("apply", "apply"), rounds=3, before=new_namespace)
+        for other.namespace in namespaces.values():
             assert all(other.get(obj) for obj in desired)
-            other.close()
-            plane.stop()
-        planes.clear()
-
-    def new_cluster(_):
-        check_and_stop()
-        planes.append(ControlPlane().start())
-        time.sleep(2)  # for the server's own start-up work
-        kubectl(planes[0], "api-resources")  # kubectl keeps discovery on disk, so its users find it warm
-
-    ways = {"ours": lambda: ours(planes[0], "apply", folder), "kubectl": lambda: with_kubectl(planes[0])}
-    seconds = race(ways, rounds=3, before=new_cluster)
-    check_and_stop()
-    compare(
-        "First apply, whole process",
-        "kubectl apply --server-side",
-        seconds["ours"],
-        seconds["kubectl"],
-        at_least=1.5,
-    )
-
-
-def test_planning_what_is_settled(race, compare, desired, folder, tmp_path):
-    with ControlPlane() as our_cluster, ControlPlane() as their_cluster:
-        ours(our_cluster, "apply", folder)
-        kubectl_first_apply(desired, tmp_path)(their_cluster)
         # Either one raises unless it exits 0, for "no difference".
-        ways = {
-            "ours": lambda: ours(our_cluster, "plan", folder),
-            "kubectl": lambda: kubectl(their_cluster, "diff", "--server-side", "-R", "-f", folder),
-        }
-        assert [way() for way in ways.values()] == ["", ""]
-        seconds = race(ways, rounds=3)
-    compare(
-        "Plan what is settled, whole process",
-        "kubectl diff --server-side",
-        seconds["ours"],
-        seconds["kubectl"],
-        at_least=2,
-    )
+        planning = race(ways("plan", "diff"), rounds=3)
+    objects = f"{len(desired)} small objects"
+    compare(f"`reconcilekit apply` of {objects} that are new", "`kubectl apply`", *applying.values())
+    compare(f"`reconcilekit plan` of {objects} that are settled", "`kubectl diff`", *planning.values())

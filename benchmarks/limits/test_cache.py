@@ -132,7 +132,7 @@ class Follower:
         return self._cpu() - self._start
 
 
-def test_a_minute_under_each_fault(benchmark, compare):
+def test_a_minute_under_each_fault(compare):
     faults = ["close", "one_event", "cut_line", "stall", 403, 410, 429, 500]
     with ExitStack() as stack:
         plane, restarted = (stack.enter_context(ControlPlane()) for _ in range(2))
@@ -164,7 +164,7 @@ def test_a_minute_under_each_fault(benchmark, compare):
             for timer in timers:
                 timer.join()
 
-        benchmark.pedantic(one_minute, rounds=1)
+        one_minute()
         for proxy in proxies.values():
             proxy.watch_fault = None
         eventually(
@@ -172,9 +172,6 @@ def test_a_minute_under_each_fault(benchmark, compare):
             180,
         )
 
-    benchmark.extra_info.update(
-        attempts={str(k): v for k, v in attempts.items()}, cpu={str(k): v for k, v in cpu.items()}
-    )
     print(attempts, cpu)
     compare(
         "A faulty watch's first minute, worst of 9 faults",
