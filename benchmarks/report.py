@@ -68,8 +68,10 @@ class Row:
         times = figure(max(self.ours, self.theirs) / min(self.ours, self.theirs))
         if times == "1":
             return "the same"
-        better, worse = ("as fast", "as slow") if self.unit == "s" else ("less", "as much")
-        return f"{times}x {better}" if self.ours < self.theirs else f"**{times}x {worse}**"
+        if self.unit != "s":
+            share = f"{figure(self.ours / self.theirs)}x as {'much' if self.unit == 'B' else 'many'}"
+            return share if self.ours < self.theirs else f"**{share}**"
+        return f"{times}x as fast" if self.ours < self.theirs else f"**{times}x as slow**"
 
 
 def amount(value, unit):
