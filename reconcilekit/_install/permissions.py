@@ -8,7 +8,7 @@ from reconcilekit._install.definitions import Catalogue
 from reconcilekit._install.usage import Usage
 from reconcilekit._objects.identity import group_of
 from reconcilekit._objects.reading import BUILT_IN_GROUPS
-from reconcilekit._sets.lifetimes import claims_of
+from reconcilekit._sets.lifetimes import claims_of, of_templates
 from reconcilekit._sets.policy import read_policy
 
 EVERYWHERE = ""
@@ -47,6 +47,10 @@ def needs(usage: Usage, catalogue: Catalogue, home: str) -> Iterator[Grant]:
     # Deleting a generated Secret once the set's claims are gone
     if any(each.generate for each in policies) and any(map(claims_of, usage.children.values())):
         yield Grant(records, "", "persistentvolumeclaims", "list")
+    # Growing a StatefulSet's claims
+    for ref, obj in usage.children.items():
+        if read_policy(obj).grow and of_templates(claims_of(obj)):
+            yield Grant(reach(usage, ref.namespace), "", "persistentvolumeclaims", "list watch patch")
     # Status
     if settings.status is not False:
         has_subresource = catalogue.has_status(*runtime.type)

@@ -9,7 +9,7 @@ from typing import Any
 
 from reconcilekit._diff.compare import display_key, pair_items
 from reconcilekit._diff.managed_fields import NOBODY, FieldOwners, with_other_entries
-from reconcilekit._objects.paths import ABSENT, Obj, Path, slots
+from reconcilekit._objects.paths import ABSENT, Obj, Path, dig, slots
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.takeover import CONTROL_PLANE, repair_manager, without
 from reconcilekit._ownership.verdict import judge
@@ -18,6 +18,8 @@ from reconcilekit._sets import marks
 # These belong to the life of the old object, and so does what the control plane wrote on it.
 _NOT_INHERITED: tuple[Path, ...] = (("status",), ("metadata", "finalizers"))
 _ENTRIES = ("metadata", "annotations", marks.ENTRIES_ANNOTATION)
+ADOPTS = "adopts"  # in the remnant of a StatefulSet whose pods are orphaned: which ordinals they have
+_EXTRA_REPLICAS = "extra-replicas"  # in place of the digest, so that the object does not look settled
 
 
 def remnant_of(intent: Intent, live: Obj) -> Obj:
@@ -28,13 +30,39 @@ def remnant_of(intent: Intent, live: Obj) -> Obj:
     kept = _cut(old, FieldOwners.of(old, manager), paths)
     kept = {} if kept is ABSENT else kept
     identity = {name: old["metadata"][name] for name in ("uid", "managedFields")}
-    return kept | {"metadata": kept.get("metadata", {}) | identity}
+    remnant: Obj = kept | {"metadata": kept.get("metadata", {}) | identity}
+    choose = intent.kind_info.propagation
+    if choose and choose(live, intent.for_recreation(remnant)) == "Orphan":
+        replicas = max(live["spec"].get("replicas", 1), dig(live, "status", "replicas") or 0)
+        remnant[ADOPTS] = {"start": dig(live, "spec", "ordinals", "start") or 0, "replicas": replicas}
+    return remnant
 
 
 def replacement(intent: Intent, remnant: Obj) -> Obj:
     """The body that creates the new object."""
     body: Obj = _with_theirs(intent.for_recreation(remnant), remnant, FieldOwners.of(remnant, None))
-    return body
+    return _with_room_for(remnant[ADOPTS], intent, body) if ADOPTS in remnant else body
+
+
+def has_extra_replicas(live: Obj) -> bool:
+    """Whether a StatefulSet was created for the pods that it adopts, and a later pass must scale it as desired."""
+    return marks.annotation(live, marks.DIGEST_ANNOTATION) == _EXTRA_REPLICAS
+
+
+def _with_room_for(pods: Obj, intent: Intent, body: Obj) -> Obj:
+    """A new StatefulSet at once removes the pods outside its ordinals, and under `whenScaled: Delete` their claims."""
+    spec, metadata = dict(body["spec"]), body["metadata"]
+    start, replicas = dig(spec, "ordinals", "start") or 0, spec.get("replicas", 1)
+    if not (pods["replicas"] and isinstance(start, int) and isinstance(replicas, int)):
+        return body
+    has_room = start <= pods["start"] and pods["start"] + pods["replicas"] <= start + replicas
+    if has_room or (start == pods["start"] and "replicas" not in intent.body["spec"]):  # others scale it
+        return body
+    spec["replicas"] = pods["replicas"]
+    if start != pods["start"]:
+        spec["ordinals"] = {"start": pods["start"]}
+    annotations = metadata["annotations"] | {marks.DIGEST_ANNOTATION: _EXTRA_REPLICAS}
+    return body | {"metadata": metadata | {"annotations": annotations}, "spec": spec}
 
 
 def _cut(value: Any, owners: FieldOwners, paths: Sequence[Path]) -> Any:

@@ -49,6 +49,7 @@ from reconcilekit._ownership.takeover import (
     without,
 )
 from reconcilekit._ownership.verdict import Verdict, content_hash, intent_stamp, judge
+from reconcilekit._reconciler import volumes
 from reconcilekit._reconciler.creation import create
 from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.remnants import Remnants
@@ -122,6 +123,9 @@ class Applier:
     ) -> Obj | None:
         """What a recreate would create. None if the server would refuse it."""
         return self._valid_replacement(resource, intent, remnant_of(intent, live), [live, *beside])
+
+    def only_grows(self, resource: Resource, live: Obj, body: Obj) -> bool:
+        return volumes.only_grows(self._api, resource, live, body)
 
     def _valid_replacement(
         self, resource: Resource, intent: Intent, remnant: Obj, beside: list[Obj]
@@ -239,7 +243,7 @@ class Applier:
             if not (is_for_good(error) or is_immutable(error, changes)):
                 message = f"{intent.ref}: {error}"
                 raise ApiError(message, error.status, error.reason, error.causes, error.retry_after) from None
-            refusal = _refusal(intent.ref, error, changes)
+            refusal = _refusal(intent.ref, error, changes, _advice(intent, step.live))
             if not is_circumstantial(error):
                 remembered = (self._circumstances(step, intent), type(refusal)(str(refusal)))
                 with self._lock:
@@ -283,7 +287,8 @@ class _Update:
             return self._mark(live)
         rule, left = intent.kind_info.unchangeable, intent.desired.left_to_others
         if rule and (field := rule(verdict.base, intent.body)) and tuple(field.split(".")) not in left:
-            raise _immutable(intent.ref, f"{field}: the server would accept this change and not make it")
+            why = f"{field}: the server would accept this change and not make it"
+            raise ImmutableError(f"{intent.ref}: refused: {why}. {_advice(intent, live)}")
         # One patch moves ownership and makes the change, so that a refusal leaves the object as it was.
         if verdict.needs_patch or verdict.base is not live:
             return self._repair(None)
@@ -397,19 +402,31 @@ class _Update:
         return self._api.replace_fields(self._resource, live, fields, manager, dry_run=dry_run)
 
 
-def _refusal(ref: ObjectRef, error: ApiError, changes: Sequence[Change]) -> RefusedError:
+def _refusal(ref: ObjectRef, error: ApiError, changes: Sequence[Change], advice: str) -> RefusedError:
     causes = [f"{cause.field}: {_shortened(cause.message)}" for cause in dict.fromkeys(error.causes)]
     why = "; ".join(causes[:_NAMED_AT_MOST]) or _shortened(str(error))
     if is_allocated(error):
         why += ". If an object that has left the set holds it, reconcile with prune=True"
     if paths := [clip(change.path, 200) for change in changes[:_NAMED_AT_MOST]]:
         why += f". The plan changes {', '.join(paths)}"  # the server may name no more than "spec"
-    return _immutable(ref, why) if is_immutable(error, changes) else RefusedError(f"{ref}: refused: {why}")
+    message = f"{ref}: refused: {why}"
+    return ImmutableError(f"{message}. {advice}") if is_immutable(error, changes) else RefusedError(message)
 
 
-def _immutable(ref: ObjectRef, why: str) -> RefusedError:
-    advice = 'To delete and create it instead, give it the policy on_immutable="recreate"'
-    return ImmutableError(f"{ref}: refused: {why}. {advice}")
+def _advice(intent: Intent, live: Obj | None) -> str:
+    """For an immutable change."""
+    recreate = 'To delete and create it instead, give it the policy on_immutable="recreate"'
+    if volumes.asks_for_more(intent.body, live):
+        sizes = ", ".join(f"{size} for {name}" for name, size in volumes.sizes_of(live).items())
+        return f"A claim cannot shrink, so ask for at least {sizes}"
+    if intent.policy.grow and not intent.policy.recreate:
+        return f'on_immutable="grow" allows larger claim templates, and no other immutable change. {recreate}'
+    if volumes.asks_for_more(live, intent.body) and not intent.policy.grow:
+        return (
+            'To grow its claims while its pods keep running, give it the policy on_immutable="grow". '
+            'For other immutable changes too, there is on_immutable="recreate"'
+        )
+    return recreate
 
 
 def _shortened(message: str) -> str:

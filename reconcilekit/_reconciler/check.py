@@ -12,6 +12,7 @@ from reconcilekit._reconciler.applier import Applier, ImmutableError
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.policy_paths import PolicyPaths
 from reconcilekit._reconciler.steps import Plan, Step
+from reconcilekit._reconciler.volumes import asks_for_more
 from reconcilekit._waiting import map_parallel
 
 
@@ -42,13 +43,18 @@ class Checker:
             writes=tuple(filter(None, (sharpened.get(step.action.ref, step) for step in plan.writes))),
             readiness={
                 **plan.readiness,
-                **{ref: plan.desired.readiness_of(live) for ref, live in settled.items()},
+                **{
+                    ref: plan.with_storage(ref, plan.desired.readiness_of(live))
+                    for ref, live in settled.items()
+                },
             },
             settled={**plan.settled, **settled},
             warnings=(*plan.warnings, *(warning for _, warning in answers if warning)),
         )
-        is_partial = plan.request.options.is_partial
-        return plan.without_deletes("nothing is deleted while the function waits") if is_partial else plan
+        if not plan.request.options.is_partial:
+            return plan
+        # A full disk may be the reason that the function waits.
+        return plan.without_deletes("nothing is deleted while the function waits", but_growth=True)
 
     def _sharpened(self, plan: Plan, step: Step) -> tuple[Step | None, str]:
         """The step after a dry run, or None if there is nothing to do. With it comes a warning, or none."""
@@ -59,11 +65,13 @@ class Checker:
         except ImmutableError:
             if not plan.desired.rules.may_recreate(intent, live):
                 why = f"{intent.ref} is not recreated: it is protected, kept, generated or an earlier owner's"
-                return step, why if intent.policy.recreate else ""
-            if body := self._applier.replacement_of(step.resource, intent, live):
-                rolls = recreate_rolls(intent.ref, live, body)
-                return replace(step, action=replace(step.action, verb="recreate", rolls_pods=rolls)), ""
-            return step, ""
+                return step, why if intent.policy.grow else ""
+            body = self._applier.replacement_of(step.resource, intent, live)
+            only_grows = body is not None and self._applier.only_grows(step.resource, live, body)
+            if body is None or not (only_grows or intent.policy.recreate):
+                return step, ""
+            action = replace(step.action, verb="recreate", rolls_pods=recreate_rolls(intent.ref, live, body))
+            return replace(step, action=action, only_grows=only_grows), ""
         except (ApiError, RefusedError):
             return (
                 step,
@@ -79,4 +87,7 @@ class Checker:
 
 def _needs_the_server(step: Step) -> bool:
     verdict, intent = step.verdict, step.intent
-    return bool(verdict and intent and (verdict.doubtful or verdict.inexact or intent.policy.recreate))
+    if step.error or not (verdict and intent):
+        return False
+    may_grow = intent.policy.grow and asks_for_more(step.live, intent.body)
+    return verdict.doubtful or verdict.inexact or intent.policy.recreate or may_grow

@@ -13,6 +13,7 @@ from reconcilekit._ownership.merge import Merge
 from reconcilekit._ownership.verdict import Verdict, intent_stamp, judge
 from reconcilekit._plan.action import Action, creation_changes, object_changes
 from reconcilekit._plan.rollout import ROLLING, update_rolls
+from reconcilekit._reconciler.growth import with_growth
 from reconcilekit._reconciler.intents import DesiredSet
 from reconcilekit._reconciler.observe import Observed
 from reconcilekit._reconciler.prune import marks_of_succession, with_pruning
@@ -35,7 +36,8 @@ def decide(desired: DesiredSet, observed: Observed) -> Plan:
     desired = desired._replace(intents=observed.intents)
     with concealing(desired.secrets):
         plan = with_pruning(_plan_writes(desired, observed), observed.members)
-    return with_waits(marks_of_succession(plan, observed.members), observed.members)
+    plan = with_waits(marks_of_succession(plan, observed.members), observed.members)
+    return with_growth(plan, observed.volumes)
 
 
 def _plan_writes(desired: DesiredSet, observed: Observed) -> Plan:

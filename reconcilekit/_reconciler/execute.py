@@ -44,7 +44,7 @@ class _Run:
         )
         is_recorded = home not in self._failed and self._open_record()
         for _, wave in itertools.groupby(plan.writes, lambda step: step.wave):
-            steps = self._unblocked(wave)
+            steps = self._rehearsed(self._unblocked(wave))
             for step in steps:
                 self._make_way(step)
             self._take(self._write, steps)
@@ -116,6 +116,21 @@ class _Run:
                     return Hold("deferred", note.format(ref=ref, why=writer.going[ref].why_it_lingers))
         return None
 
+    def _rehearsed(self, steps: list[Step]) -> list[Step]:
+        """A claim cannot shrink again, so none grows until the server has accepted all of its StatefulSet's growth."""
+        for ref in dict.fromkeys(filter(None, (step.claim_of for step in steps))):
+            claims = [step for step in steps if step.claim_of == ref]
+            is_asked = claims[0].action.reason == "intent"
+            own = [step for step in self._plan.writes if step.action.ref == ref and is_asked]
+            if own and own[0].hold:
+                self._leave(claims, own[0].hold)
+                continue
+            for group in (own, claims):
+                self._take(self._writer.rehearse, self._open(group))
+                if failed := _first_among((step.action.ref for step in group), self._failed):
+                    self._leave(self._open(claims), Hold("skipped", f"{failed} failed"))
+        return self._open(steps)
+
     def _make_way(self, step: Step) -> None:
         """Delete what holds a port or an address that this write needs, if all else about the write is valid."""
         holders = sorted(map(ref_of, step.displaces))
@@ -127,6 +142,8 @@ class _Run:
             self._writer.first_present([ref for ref in holders if ref in self._writer.going])
 
     def _write(self, step: Step) -> Outcome:
+        if step.claim_of:
+            return self._writer.grow(step)
         assert step.intent is not None
         if step.error:
             raise step.error
@@ -140,7 +157,9 @@ class _Run:
             return Outcome(step.action, "skipped", note=f"{failed} failed")
         return self._writer.write(step, step.intent)
 
-    def _take(self, perform: Callable[[Step], Outcome], steps: list[Step]) -> None:
+    def _take(self, perform: Callable[[Step], Outcome | None], steps: list[Step]) -> None:
+        """A step for which `perform` returns None stays open."""
+
         def attempt(step: Step) -> None:
             try:
                 outcome = perform(step)
@@ -149,8 +168,9 @@ class _Run:
                 outcome = Outcome(step.action, "skipped", note=str(withheld))
             except ReconcileKitError as error:
                 outcome = Outcome(step.action, "failed", error=error.with_traceback(None))
-            self._writer.account_for(step, outcome)
-            self._report(outcome)
+            if outcome is not None:
+                self._writer.account_for(step, outcome)
+                self._report(outcome)
 
         map_parallel(attempt, steps, self._writer.width)
 

@@ -150,7 +150,7 @@ class Membership:
             listed = self._list(object_set, resource, [name]).values()
             seen += [(live, kind.readiness(live, has_status=resource.has_status)) for live in listed]
         states += [state for live, state in seen if members.is_member(live, object_set)]
-        return all(states), None if unseen else proof
+        return all(states), None if unseen else dict(proof.items())
 
     def _where_to_look(self, desired: DesiredSet, record: Record) -> Scope:
         """A lost record is not an empty set, so every other trace of the members counts too."""
@@ -202,7 +202,7 @@ class Membership:
         ):
             labelled |= listed if listed.keys() - intents.keys() else {}
         found = {ref: live for ref, live in labelled.items() if members.is_member(live, object_set)}
-        return found, None if unseen else proof
+        return found, None if unseen else dict(proof.items())
 
     def _list(self, object_set: ObjectSet, resource: Resource, namespaces: list[str]) -> _Found:
         try:

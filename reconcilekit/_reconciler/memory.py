@@ -4,7 +4,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from cachetools import LRUCache
 
@@ -20,8 +20,17 @@ from reconcilekit._watch.store import Entry, Store
 MAX_SETS = 50_000
 _FIRST_CLEAN_UP = 256
 
+
+class Witness(Protocol):
+    """A store, or a part of one."""
+
+    def is_current(self) -> bool: ...
+
+    def version(self, set_id: str) -> int | None: ...
+
+
 # The stores that watch all that a plan rests on, each with the set's version in it. While those stay, so does the plan.
-Proof = Mapping[Store, int | None]
+Proof = Mapping[Witness, int | None]
 
 
 @dataclass(slots=True)
@@ -53,7 +62,7 @@ class Streak:
 class _Answer:
     request: object
     fingerprint: bytes
-    proof: tuple[tuple[Store, int | None], ...]
+    proof: tuple[tuple[Witness, int | None], ...]
     executed: Executed
     quick: bytes | None = None  # a cheaper digest, of the last input that had the fingerprint
 

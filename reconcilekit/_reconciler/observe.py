@@ -21,6 +21,7 @@ from reconcilekit._reconciler.reader import Reader
 from reconcilekit._reconciler.records import Records
 from reconcilekit._reconciler.rules import OwnerState
 from reconcilekit._reconciler.steps import Record
+from reconcilekit._reconciler.volumes import Volumes, growing, look_at_volumes
 from reconcilekit._sets import members
 from reconcilekit._sets.marks import Scope
 from reconcilekit._watch.cache import Cache
@@ -38,6 +39,7 @@ class Observed(NamedTuple):
     members: Members = Members()
     owner_state: OwnerState | None = None  # if anything depends on it
     proof: Proof | None = None
+    volumes: Mapping[ObjectRef, Volumes] = {}  # of the StatefulSets whose claims grow
 
     @property
     def has_absent(self) -> bool:
@@ -65,14 +67,25 @@ class Observer:
 
         That is safe because creating is atomic: if a name is taken, the plan turns out stale.
         """
-        request, options = desired.request, desired.request.options
-        if request.owner_is_going and desired.intents:
+        if desired.request.owner_is_going and desired.intents:
             return Observed(desired.intents, owner_state=OwnerState.DELETING)
+        return self._with_volumes(desired, self._objects(desired, may_assume_new))
+
+    def _with_volumes(self, desired: DesiredSet, observed: Observed) -> Observed:
+        volumes, proof = {}, observed.proof
+        for ref, intent in growing(desired).items():
+            found = look_at_volumes(self._records.api, self._cache, desired, intent, observed.live.get(ref))
+            volumes[ref] = found
+            proof = None if proof is None or found.versions is None else {**proof, **found.versions}
+        return observed._replace(volumes=volumes, proof=proof) if volumes else observed
+
+    def _objects(self, desired: DesiredSet, may_assume_new: bool) -> Observed:
+        request, options = desired.request, desired.request.options
         watched = {(desired.resources[ref], ref.namespace) for ref in desired.intents}
         stores = self._cache.current(
             watched | {(CONFIG_MAPS, request.set.namespace)} if options.prune else watched
         )
-        versions = {store: store.version(request.set.id) for store in stores.values()}
+        versions: Proof = {store: store.version(request.set.id) for store in stores.values()}
         cached = self._ask_the_cache(desired, stores)
         if may_assume_new and self._looks_new(desired, cached):
             record = Record(request.on_owner or Scope(), is_assumed_absent=True)

@@ -35,7 +35,7 @@ class Records:
         """Pruning needs the record on every pass, and so watches it."""
         object_set, watched = request.set, (CONFIG_MAPS, request.set.namespace)
         store = self.cache.current([watched]).get(watched)
-        proof = {store: store.version(object_set.id)} if store else None
+        proof: Proof | None = {store: store.version(object_set.id)} if store else None
         entry = store.get(object_set.record) if store else None
         record, scope = entry.outline if entry else self.fetch(object_set), request.on_owner or Scope()
         try:

@@ -20,7 +20,7 @@ from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import canonical
 from reconcilekit._ownership.intent import Intent
-from reconcilekit._ownership.remnant import remnant_of, replacement
+from reconcilekit._ownership.remnant import ADOPTS, remnant_of, replacement
 from reconcilekit._ownership.takeover import repair_manager
 from reconcilekit._reconciler.records import RecordKeeper
 from reconcilekit._reconciler.steps import Plan
@@ -44,9 +44,17 @@ class Remnants:
         remnant, name = remnant_of(intent, live), self._note_name(intent.ref)
         if remnant == self._stored(name):
             return
-        if replacement(intent, remnant) == intent.for_creation():
-            self._drop(name)
-            return
+        is_needed = replacement(intent, remnant) != intent.for_creation()
+        try:
+            if is_needed or ADOPTS in remnant:  # after a crash, fewer replicas may be desired
+                self._store(name, intent, remnant)
+            else:
+                self._drop(name)
+        except ApiError as error:
+            if is_needed or not is_forbidden(error):
+                raise
+
+    def _store(self, name: str, intent: Intent, remnant: Obj) -> None:
         text = canonical(remnant)
         if not intent.is_secret and len(text) <= _LONGEST_NOTE:
             if self._holder(name):
@@ -66,7 +74,7 @@ class Remnants:
     def load(self, intent: Intent) -> Obj | None:
         """For an object that is missing. The record is read afresh: another process may have begun the recreate."""
         name = self._note_name(intent.ref)
-        if name in self._record.notes or (intent.policy.recreate and not self._record.is_new):
+        if name in self._record.notes or (intent.policy.grow and not self._record.is_new):
             try:
                 self._record.read_notes()
             except ApiError as error:

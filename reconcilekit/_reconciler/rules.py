@@ -92,7 +92,7 @@ class Rules(NamedTuple):
     def may_recreate(self, intent: Intent, live: Obj) -> bool:
         """Whether the policy asks for it, and the old object holds nothing that we must keep."""
         return (
-            intent.policy.recreate
+            intent.policy.grow
             and not (intent.outlives_set or is_kept(live))
             and (self.options.delete_protected or not members.generated_keys(live))
             and not self.is_inherited(live)

@@ -61,6 +61,8 @@ class Step:
     uses: tuple[ObjectRef, ...] = ()  # the objects that it refers to, such as its Namespace and its Secrets
     displaces: tuple[Obj, ...] = ()  # old members that hold a port or an address which it needs
     unblocks: float = inf  # for a deletion: the stage that cannot become ready before it
+    claim_of: ObjectRef | None = None  # for a step that grows a claim, which has no intent: its StatefulSet
+    only_grows: bool = False  # a recreate that larger claim templates alone make necessary
     hold: Hold | None = None
     error: ReconcileKitError | None = None  # why it cannot even be tried
 
@@ -98,6 +100,9 @@ class Plan:
     settled: Mapping[ObjectRef, Obj] = field(
         default_factory=dict
     )  # the objects that had to be read, and need no write
+    storage: Mapping[ObjectRef, Readiness] = field(
+        default_factory=dict
+    )  # StatefulSets whose claims are too small
     leftovers: Leftovers = field(default_factory=Leftovers)
     record: Record = field(default_factory=Record)
     new_notes: Mapping[str, str] = field(
@@ -116,6 +121,13 @@ class Plan:
     @property
     def steps(self) -> tuple[Step, ...]:
         return (*self.writes, *self.deletions)
+
+    def with_storage(self, ref: ObjectRef, state: Readiness) -> Readiness:
+        """An object's own readiness, joined with that of its claims."""
+        if (claims := self.storage.get(ref)) is None:
+            return state
+        reason = claims.reason if state else f"{state.reason}; {claims.reason}"
+        return Readiness(False, reason, failed=state.failed or claims.failed)
 
     def action_plan(self) -> ActionPlan:
         return ActionPlan((step.action for step in self.steps if not step.error), self.leftovers.kept)
@@ -169,9 +181,10 @@ class Plan:
         writes = tuple(replace(step, live=None, verdict=None) for step in self.writes)
         return replace(self, writes=writes, settled={}, proof=None, was_kept=True)
 
-    def without_deletes(self, why: str) -> Self:
+    def without_deletes(self, why: str, *, but_growth: bool = False) -> Self:
         def held(step: Step) -> Step:
             is_due = step.action.verb in ("delete", "recreate") and not step.hold
-            return replace(step, hold=Hold("deferred", why)) if is_due else step
+            is_spared = but_growth and step.only_grows
+            return replace(step, hold=Hold("deferred", why)) if is_due and not is_spared else step
 
         return replace(self, writes=tuple(map(held, self.writes)), deletions=tuple(map(held, self.deletions)))

@@ -48,7 +48,7 @@ def with_effect(plan: Plan, effect: DueEffect | None) -> Plan:
         plan,
         writes=tuple(held(step, step.wave[0]) for step in plan.writes),
         deletions=tuple(held(s, s.unblocks) if s.action.verb == "delete" else s for s in plan.deletions),
-        effect_needs=(*needs, *_earlier_stages(plan, effect.stage)),
+        effect_needs=(*needs, *earlier_stages(plan, effect.stage)),
     )
 
 
@@ -70,7 +70,7 @@ def first_unready(refs: tuple[ObjectRef, ...], readiness: Mapping[ObjectRef, Rea
 
 
 def _writes(plan: Plan, found: Members) -> Iterator[Step]:
-    needs_of_stage = cache(lambda stage: _earlier_stages(plan, stage))
+    needs_of_stage = cache(lambda stage: earlier_stages(plan, stage))
     home = ObjectRef(*NAMESPACE, "", plan.request.set.namespace)  # it must hold the record
     for step in plan.writes:
         ref, intent = step.action.ref, step.intent
@@ -84,7 +84,7 @@ def _writes(plan: Plan, found: Members) -> Iterator[Step]:
         )
 
 
-def _earlier_stages(plan: Plan, stage: int) -> tuple[Need, ...]:
+def earlier_stages(plan: Plan, stage: int) -> tuple[Need, ...]:
     earlier = tuple(ref for ref, intent in plan.desired.intents.items() if intent.policy.stage < stage)
     failed = Need(Until.NOT_FAILED, earlier, "{ref}, of an earlier stage, failed")
     return (failed, Need(Until.READY, earlier, WAITING_FOR)) if earlier else ()

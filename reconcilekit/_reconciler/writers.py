@@ -18,11 +18,13 @@ from reconcilekit._objects.errors import ApiError, ReconcileKitError, RefusedErr
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._ownership.intent import Intent
+from reconcilekit._ownership.remnant import has_extra_replicas
 from reconcilekit._ownership.reply import happened, rewritten
 from reconcilekit._ownership.verdict import judge
 from reconcilekit._plan.action import object_changes
 from reconcilekit._plan.plan import Outcome
 from reconcilekit._plan.rollout import update_rolls
+from reconcilekit._reconciler import volumes
 from reconcilekit._reconciler.applier import Applier
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.claims import claims_note
@@ -84,6 +86,22 @@ class Writer(ABC):
 
     @abstractmethod
     def update_reference(self, step: Step) -> Outcome: ...
+
+    def grow(self, step: Step) -> Outcome:
+        volumes.grow(self._tools.api, step.action, self._plan.request.set.manager, dry_run=not self.is_real)
+        return Outcome(step.action, "done", step.action.changes)
+
+    def rehearse(self, step: Step) -> None:
+        """Raise if the server would refuse to grow this claim, or to write this StatefulSet."""
+        applier, plan = self._tools.applier, self._plan
+        if step.error:
+            raise step.error
+        if step.intent is None:
+            volumes.grow(self._tools.api, step.action, plan.request.set.manager, dry_run=True)
+        else:
+            applier.write(
+                plan, applier.refreshed(plan, step, step.intent), step.intent, self._remnants, dry_run=True
+            )
 
     def begin(self) -> list[str]:
         """Returns warnings."""
@@ -294,7 +312,13 @@ class LiveWriter(Writer):
             pause(0.3)
 
     def _take_in(self, step: Step, intent: Intent, reply: Obj, store: Store | None) -> None:
-        self.readiness[intent.ref] = self._plan.desired.readiness_of(reply)
+        if step.action.verb != "update" and has_extra_replicas(reply):
+            # The cache is not told of this write, so its event brings the pass that scales down.
+            self.readiness[intent.ref] = Readiness(False, "it has adopted more pods than it is to keep")
+            return
+        self.readiness[intent.ref] = self._plan.with_storage(
+            intent.ref, self._plan.desired.readiness_of(reply)
+        )
 
         def has_intruder() -> bool:
             """Someone may have added what only a patch removes, just before an apply that had no guard."""
@@ -398,9 +422,8 @@ def _written(step: Step, intent: Intent, reply: Obj) -> Outcome:
         changes = ()  # someone else did it for us
     elif step.live and action.verb == "update":
         changes = object_changes(happened(step.live, reply), action.ref.kind, action.reason)
-    return Outcome(
-        action, "done", changes, object_changes(rewritten(intent, step.live, reply), action.ref.kind)
-    )
+    altered = [] if has_extra_replicas(reply) else rewritten(intent, step.live, reply)
+    return Outcome(action, "done", changes, object_changes(altered, action.ref.kind))
 
 
 def _unchecked(step: Step, because_of: ObjectRef) -> Outcome:

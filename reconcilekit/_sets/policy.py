@@ -38,6 +38,7 @@ class Policy:
     exclusive: tuple[Path, ...] = ()
     nullable: tuple[Path, ...] = ()
     recreate: bool = False
+    grow: bool = False  # it may be recreated for larger claim templates, as under "recreate" too
     create_only: bool = False
     keep: bool = False
     stage: int = 0
@@ -57,7 +58,7 @@ def with_policy(
     initial: Iterable[str] = (),
     exclusive: Iterable[str] = (),
     nullable: Iterable[str] = (),
-    on_immutable: Literal["refuse", "recreate"] | None = None,
+    on_immutable: Literal["refuse", "grow", "recreate"] | None = None,
     create_only: bool = False,
     keep: bool = False,
     stage: int | None = None,
@@ -69,6 +70,7 @@ def with_policy(
     exclusive: fields that are ours alone. What others add beneath them is removed.
     nullable: fields at and beneath which None is sent as null. Elsewhere None means "unset".
     on_immutable: whether a change to an immutable field is refused, or deletes and creates the object.
+        "grow" allows only a StatefulSet's larger claim templates. Both it and "recreate" then grow the claims.
     create_only: never update the object.
     keep: never delete the object, and give it no owner reference.
     stage: apply the object only once every object of a lower stage is ready. The default is 0.
@@ -189,12 +191,14 @@ def read_policy(obj: Obj) -> Policy:
     if not (given or keep):
         return DEFAULT_POLICY
     settings = _Settings(given)
+    on_immutable = settings.one_of("on-immutable", "refuse", "grow", "recreate")
     policy = Policy(
         ignore=settings.paths("ignore"),
         initial=settings.paths("initial"),
         exclusive=settings.paths("exclusive"),
         nullable=settings.paths("nullable"),
-        recreate=settings.choice("on-immutable", "refuse", "recreate"),
+        recreate=on_immutable == "recreate",
+        grow=on_immutable != "refuse",
         create_only=settings.choice("create-only", "false", "true"),
         keep=settings.choice("keep", "false", "true") or keep,
         stage=settings.number("stage", 0, -1000, 1000),
@@ -205,7 +209,12 @@ def read_policy(obj: Obj) -> Policy:
     )
     if policy.generate and ref_of(obj)[:2] != ("", "Secret"):
         raise _error("generate", "only a Secret's values can be generated")
-    if policy.recreate and (policy.generate or policy.keep):
+    if on_immutable == "grow" and ref_of(obj)[:2] != ("apps", "StatefulSet"):
+        raise _error(
+            "on-immutable",
+            "'grow' is for a StatefulSet's claim templates. A claim of its own needs no policy",
+        )
+    if policy.grow and (policy.generate or policy.keep):
         raise _error("on-immutable", "recreating deletes the object, so it cannot go with keep or generate")
     return policy
 
@@ -228,10 +237,14 @@ class _Settings:
         return paths
 
     def choice(self, name: str, no: str, yes: str) -> bool:
-        value = self._given.get(name, no).strip().lower()
-        if value not in (no, yes):
-            raise _error(name, f"must be {no!r} or {yes!r}, not {clip(value, 60)!r}")
-        return value == yes
+        return self.one_of(name, no, yes) == yes
+
+    def one_of(self, name: str, default: str, *others: str) -> str:
+        value = self._given.get(name, default).strip().lower()
+        if value not in (default, *others):
+            allowed = f"{', '.join(map(repr, (default, *others[:-1])))} or {others[-1]!r}"
+            raise _error(name, f"must be {allowed}, not {clip(value, 60)!r}")
+        return value
 
     def number(self, name: str, default: int, least: int, most: int) -> int:
         value = self._given.get(name, str(default)).strip()

@@ -126,6 +126,9 @@ class Informers(Generic[_Informer]):
         """The one that covers a kind and namespace, current or not."""
         return self._running.get((watched[0], "")) or self._running.get(watched)
 
+    def is_refused(self, watched: Watched) -> bool:
+        return watched in self._refused and self.running(watched) is None
+
     def all(self) -> list[_Informer]:
         return list(self._running.values())
 
