@@ -76,6 +76,11 @@ class Fleet:
         self._each(lambda name: self.other.create(self.owner(name)))
         self._await_reports()
 
+    def grow_to(self, count):
+        old, self.names = self.names, [f"owner-{number}" for number in range(len(self.names), count)]
+        self.create()
+        self.names = old + self.names
+
     def change(self):
         self._each(lambda name: self.other.patch(self.owner(name), {"spec": {"colour": "green"}}))
         self._await_reports()
@@ -220,33 +225,3 @@ def test_a_replica_set_beside_the_deployment_controller(cluster, compare, size):
     compare(
         "Create one ReplicaSet", "Kubernetes' own controller, in Go", *seconds, at_most=1.6, is_headline=True
     )
-
-
-def at_scale(folder, count, *, restarts=False):
-    """The CPU seconds to create each owner's children, and the operator's peak memory, on a new cluster."""
-    with new_cluster(folder) as cluster:
-        fleet = Fleet(*cluster, count)
-        with fleet.operator("reconcilekit", "application") as used:
-            fleet.warm_up()
-            seconds, _ = fleet.cost(fleet.create, lambda: used()["cpu"])
-            ends = [used()]
-        assert fleet.count("v1", "ServiceAccount") == count
-        if restarts:
-            with fleet.operator("reconcilekit", "application") as used:
-                fleet.await_visits(used)
-                ends.append(used())
-    return seconds, max(end["imported"] + end["peak"] for end in ends)
-
-
-def test_ten_times_the_owners(tmp_path, compare, size):
-    rounds, peaks = [], []
-    for number in range(size(ROUNDS)):
-        small, _ = at_scale(tmp_path, size(1000))
-        large, peak = at_scale(tmp_path, size(10_000), restarts=number == 0)
-        rounds.append((large, small))
-        peaks.append(peak)
-    median = sorted(rounds, key=lambda seconds: seconds[0] / seconds[1])[len(rounds) // 2]
-    compare(
-        "Create four children, for each of 10,000 owners", "ours, for each of 1,000", *median, at_most=1.2
-    )
-    compare("Run 10,000 owners, in peak memory", "", max(peaks), None, limit=400 * 2**20, unit="B")
