@@ -60,6 +60,16 @@ def await_reason(other, owner, reason="Ready"):
     return eventually(reported)
 
 
+def await_message(other, owner, part):
+    """The Ready condition, once its message holds this text."""
+
+    def said():
+        ready = conditions(other.get(owner)).get("Ready", {})
+        return part in ready.get("message", "") and ready
+
+    return eventually(said)
+
+
 def events(other, owner):
     return other.list("v1", "Event", fieldSelector=f"involvedObject.uid={owner['metadata']['uid']}")
 

@@ -29,6 +29,7 @@ class Calls:
         self.is_fresh = is_fresh  # whether this visit began by reading the owner
         self.has_returned = False  # a function ran to its end, or to a Wait
         self.wait: Wait | None = None
+        self.due = ""  # names the effects that were due, if any
         self.has_status = False  # the `status` function has returned
         self._context: Context[Any] = Context(inputs)
         self._has_overrun = False

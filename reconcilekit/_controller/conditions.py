@@ -14,7 +14,7 @@ from reconcilekit._objects.errors import (
 )
 from reconcilekit._objects.hiding import scrub
 from reconcilekit._objects.identity import ref_of
-from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.text import clip, clip_bytes, inert
@@ -104,6 +104,7 @@ class Assessment(NamedTuple):
     message: str
     is_trouble: bool = False
     is_stalled: bool = False
+    change_cause: str = ""  # for the Event, if children were changed
 
     @property
     def conditions(self) -> list[Condition]:
@@ -132,6 +133,11 @@ class AssessedError(Exception):
         )
         self.args = (self.assessment.message,)
         return self
+
+
+def condition_in(owner: Obj, wanted: str) -> Obj:
+    """Empty if the status has none of this type."""
+    return next((e for e in maps_in(dig(owner, "status", "conditions")) if e.get("type") == wanted), {})
 
 
 def result_in(outcome: Result | Exception) -> Result | None:

@@ -83,6 +83,7 @@ class Inputs:
     def __init__(self, engine: Engine, reads: Reading, owner: Obj) -> None:
         self._engine, self._reads, self._owner = engine, reads, ref_of(owner)
         self.queries: set[Query] = set()
+        self.digests: dict[Query, int] = {}  # of what each found
         self.secrets = Secrets(owner)
         self.config: dict[Query, dict[Key, Stamp]] = {}  # what was found of Secrets and ConfigMaps
         self._owner_uid = owner["metadata"].get("uid", "")
@@ -114,6 +115,7 @@ class Inputs:
             max(self.origin, answer.origin),
             max(self.changed_at, answer.changed_at),
         )
+        self.digests[query] = hash(answer.objects)
         self.are_watched &= answer.is_watched
         self.secrets.add(answer.secrets)
         found: list[Obj] = orjson.loads(answer.objects)

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 
 from reconcilekit._controller.calls import Calls
-from reconcilekit._controller.conditions import AssessedError, waiting_on
+from reconcilekit._controller.conditions import AssessedError, listed, waiting_on
 from reconcilekit._controller.options import Settings
 from reconcilekit._controller.owner import BehindError, annotating, spec_digest
 from reconcilekit._controller.owner_client import OwnerClient
@@ -38,6 +38,7 @@ class Effects:
         "_runs",
         "_settings",
         "_streak",
+        "_waits",
         "_yielded",
         "revisit",
         "running",
@@ -53,12 +54,11 @@ class Effects:
 
     def start_afresh(self) -> None:
         """Forget the back-off."""
-        self._runs: Counter[str] | None = None  # how many visits in a row ran each description
-        self._streak, self._not_before = 0, 0.0
+        self._runs: Counter[tuple[str, str]] | None = None  # how many visits in a row ran each effect
+        self._streak, self._waits, self._not_before = 0, 0, 0.0
 
     def due(self, effects: list[Effect]) -> list[Effect]:
         """Those that are not done, in the order of running."""
-        self.revisit = None
         if not effects:
             self.start_afresh()
             return []
@@ -88,22 +88,28 @@ class Effects:
         if not due:
             return result
         if executed.effect_waits:
-            return waiting_on(calls.owner, f"due: {_named(due[0])}, {executed.effect_waits}", result)
+            calls.due = f"due: {_named(due[0])}, {executed.effect_waits}"
+            return waiting_on(calls.owner, calls.due, result)
+        calls.due = f"due: {listed(map(_named, due))}"
         effects = [each for each in due if each.stage == due[0].stage]
-        if (remaining := self._not_before - time.monotonic()) > 0:
+        is_back = self._streak > _VISITS_UNHINDERED or any(_mark_of(e) in (self._runs or ()) for e in effects)
+        if is_back and (remaining := self._not_before - time.monotonic()) > 0:
             self.revisit = remaining
         else:
-            self._run_in_order(effects, calls, reporter, executed.result)
-        return waiting_on(calls.owner, f"due: {', '.join(map(_named, due[:5]))}", executed.result_or_raise())
+            self._run_in_order(effects, due, calls, reporter, executed.result)
+        return waiting_on(calls.owner, calls.due, executed.result_or_raise())
 
     def keep_inherited_marks(self, owner: Obj) -> None:
         """With `adopt`, what ran under the manager's earlier name counts as done. It must once `adopt` is off, too."""
         if self._settings.adopt and not marks.annotation(owner, self._annotation) and self._marks(owner):
             self._store(self._client.read(), {})
 
-    def _run_in_order(self, effects: list[Effect], calls: Calls, reporter: Reporter, result: Result) -> None:
-        for effect in effects:
-            live = self._confirmed(calls)
+    def _run_in_order(
+        self, effects: list[Effect], due: list[Effect], calls: Calls, reporter: Reporter, result: Result
+    ) -> None:
+        last = {each.description: index for index, each in enumerate(due)}
+        for index, effect in enumerate(effects):
+            live = self._confirmed(calls, is_first=index == 0)
             if effect.once is not None and _mark_of(effect) in self._marks(live).items():
                 continue
             if effect.once is not None:  # work that we could not record would run for ever
@@ -118,19 +124,23 @@ class Effects:
             finally:
                 self.running = ""
             if wait is not None:
-                calls.wait = wait
-                self.revisit = wait.after or backoff(
-                    self._streak, 1, 30
-                )  # nothing that we watch may tell of its end
-                self._streak += 1
+                # Nothing that we watch may tell of its end.
+                times = (wait.after or backoff(self._waits, 1, 30), calls.wait.after if calls.wait else None)
+                calls.wait, self.revisit, self._waits = wait, min(filter(None, times)), self._waits + 1
                 return
+            is_last = last[effect.description] == index  # else its namesake would count as done too
+            if effect.once is None and is_last and "deletionTimestamp" in calls.owner["metadata"]:
+                self._finished |= {effect.description}
             self._complete(effect, calls, reporter)
         self._back_off(effects)
 
-    def _confirmed(self, calls: Calls) -> Obj:
-        """An effect cannot be undone, so it never runs for an owner that has been paused, deleted or edited."""
+    def _confirmed(self, calls: Calls, *, is_first: bool) -> Obj:
+        """An effect cannot be undone, so it does not run for an owner that has been paused, deleted or edited.
+
+        An owner that is edited faster than its function runs would get none, so a second attempt runs the first.
+        """
         live, was_going = self._client.read(), "deletionTimestamp" in calls.owner["metadata"]
-        is_edited = spec_digest(live) != spec_digest(calls.owner) and not calls.is_fresh
+        is_edited = spec_digest(live) != spec_digest(calls.owner) and not (calls.is_fresh and is_first)
         if is_edited or (self._client.copy.is_halted and not was_going):
             self._client.copy.is_doubted = True
             raise BehindError
@@ -139,8 +149,6 @@ class Effects:
     def _complete(self, effect: Effect, calls: Calls, reporter: Reporter) -> None:
         if effect.once is not None:
             self._store_patiently(dict([_mark_of(effect)]))
-        elif "deletionTimestamp" in calls.owner["metadata"]:
-            self._finished |= {effect.description}
         measure("effects", result="done")
         log("info", "effect.done", detail=_named(effect))
         if self._settings.events:
@@ -149,12 +157,11 @@ class Effects:
     def _back_off(self, ran: list[Effect]) -> None:
         """The function is called again at once. An effect that keeps coming back runs ever less often."""
         earlier = self._runs or Counter()
-        self._runs = Counter({each.description: earlier[each.description] + 1 for each in ran})
-        self._streak += 1
+        self._runs = Counter({mark: earlier[mark] + 1 for mark in map(_mark_of, ran)})
+        self._streak, self._waits = self._streak + 1, 0
         repeats = max(*self._runs.values(), self._streak - _VISITS_UNHINDERED)
-        self._not_before = time.monotonic() + backoff(repeats - 1, FIRST_REPEAT, LONGEST_REPEAT) * (
-            repeats > 1
-        )
+        delay = backoff(repeats - 1, FIRST_REPEAT, LONGEST_REPEAT) if repeats > 1 else 0
+        self._not_before = time.monotonic() + delay
         self.revisit = _AT_ONCE
 
     # The marks of `once`

@@ -13,14 +13,13 @@ import orjson
 
 from reconcilekit._api.errors import is_not_permitted
 from reconcilekit._controller.calls import Calls
-from reconcilekit._controller.conditions import LONGEST_MESSAGE, AssessedError, shown
-from reconcilekit._controller.context import Wait
+from reconcilekit._controller.conditions import AssessedError
 from reconcilekit._controller.functions import Functions, described
 from reconcilekit._controller.owner import PAUSED, as_offered
 from reconcilekit._controller.pretence import PretendedReads
 from reconcilekit._controller.preview_report import OwnerPreview, Preview
 from reconcilekit._controller.reads import Reads
-from reconcilekit._controller.report import WITHHELD, Visited
+from reconcilekit._controller.report import Visited, already_waits
 from reconcilekit._controller.served import Served
 from reconcilekit._controller.visit import visit
 from reconcilekit._http.guards import guarding
@@ -196,7 +195,7 @@ class _DryRun:
             raise outcome
         if calls.has_returned:
             found.waiting = None if wait is None else scrub(wait.message)
-            if wait is not None and not _already_waits(calls.owner, wait):
+            if wait is not None and not already_waits(calls.owner, wait):
                 found.incomplete = f"{_NEW_WAIT}: {found.waiting}"
             elif found.incomplete and found.incomplete.startswith(_NEW_WAIT):
                 found.incomplete = None  # it waited for a child that an earlier visit would have made
@@ -261,15 +260,6 @@ def _joined(earlier: ActionPlan, later: list[Action]) -> Iterable[Action]:
             before if is_harsher else replace(action, rolls_pods=action.rolls_pods or before.rolls_pods)
         )
     return actions.values()
-
-
-def _already_waits(owner: Obj, wait: Wait) -> bool:
-    """Whether the running release stops at the same Wait, by the owner's status."""
-    ready = (each for each in maps_in(dig(owner, "status", "conditions")) if each.get("type") == "Ready")
-    said = shown(wait.message, LONGEST_MESSAGE)
-    return any(
-        e.get("reason") == wait.reason and str(e.get("message")).partition(WITHHELD)[0] == said for e in ready
-    )
 
 
 def _has_record_elsewhere(owner: Obj) -> bool:

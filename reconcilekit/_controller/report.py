@@ -1,19 +1,24 @@
 """The end of a visit: its status and Events, and what the loop needs to know of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from reconcilekit._api.errors import is_forbidden, is_passing
 from reconcilekit._controller.calls import Calls
 from reconcilekit._controller.conditions import (
+    LONGEST_MESSAGE,
     AssessedError,
     Assessment,
     Condition,
     assess,
+    condition_in,
     listed,
     result_in,
+    shown,
     waiting_on,
 )
+from reconcilekit._controller.context import Wait
 from reconcilekit._controller.finalizer import finalizers_on
 from reconcilekit._controller.functions import contained
 from reconcilekit._controller.owner import RELEASE_ANNOTATION, OwnerGoneError, is_paused
@@ -22,9 +27,9 @@ from reconcilekit._controller.status import Reporter
 from reconcilekit._controller.status_patch import differing
 from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError, RunawayError
 from reconcilekit._objects.paths import Obj, dig
-from reconcilekit._plan.plan import ActionPlan, Result
+from reconcilekit._plan.plan import ActionPlan, Result, Waiting
 
-WITHHELD = ". Withheld: "  # between the message of a Wait and the steps that it holds up
+_WITHHELD, _DUE, _CAUSE = ". Withheld: ", ". Effects ", ". Cause: "
 
 
 class Visited(NamedTuple):
@@ -57,6 +62,7 @@ class Report:
             wait.after if wait else None,
             served.effects.revisit,
             served.pacing.revisit,
+            served.pod_trouble.revisit,
         )
         return Visited(final, min(filter(None, times), default=None), calls.inputs.are_watched)
 
@@ -66,6 +72,7 @@ class Report:
         observed = dig(owner, "status", "observedGeneration")
         if overrun is not None:
             found = overrun.assessment
+            found = found._replace(message=f"{running}: {found.message}") if running else found
         elif running:
             found = Assessment("Progressing", f"running: {running}")
         elif observed is None or observed != owner["metadata"].get("generation"):
@@ -101,11 +108,15 @@ class Report:
         except (InputError, RunawayError) as error:
             conditions, fields, outcome, is_all = [], {}, _logged("reconcile.failed", error), False
         try:
-            found = _assessed(calls, outcome)
+            result, said = result_in(outcome), str(condition_in(owner, "Ready").get("message"))
+            faults = served.pod_trouble.find(result, was_reported=_CAUSE in said) if result else []
+            is_whole = not (calls.wait or served.pacing.is_held or calls.due)
+            cause = served.change_causes.explain(calls, served.input, result, is_whole=is_whole)
+            found = _assessed(calls, outcome, faults)._replace(change_cause=cause)
             is_ready = found.reason == "Ready" and all(
                 each.status for each in conditions if each.type == "Ready"
             )
-            served.pacing.end(calls, is_ready=is_ready, is_failing=found.is_trouble)
+            served.pacing.end(calls, is_ready=is_ready, is_failing=found.is_trouble or bool(faults))
             try:
                 self._send(owner, outcome, found, conditions, fields, is_all=is_all)
             except ApiError as error:
@@ -155,12 +166,22 @@ class Report:
             reporter.event(owner, "RolloutHeld", served.pacing.why_held)
 
 
-def _assessed(calls: Calls, outcome: Result | Exception) -> Assessment:
+def already_waits(owner: Obj, wait: Wait) -> bool:
+    """Whether the owner's status tells of the same Wait."""
+    ready, said = condition_in(owner, "Ready"), shown(wait.message, LONGEST_MESSAGE)
+    message, with_more = str(ready.get("message")), tuple(said + each for each in (_WITHHELD, _DUE, _CAUSE))
+    return ready.get("reason") == wait.reason and (message == said or message.startswith(with_more))
+
+
+def _assessed(calls: Calls, outcome: Result | Exception, faults: Sequence[Waiting] = ()) -> Assessment:
+    """`faults` are what keeps pods from coming up."""
     owner, found, result = calls.owner, assess(outcome), result_in(outcome)
     if calls.wait is not None and not found.is_trouble:
         withheld = [each for each in (result.outcomes if result else ()) if each.status == "deferred"]
-        message = calls.wait.message + (WITHHELD + listed(withheld) if withheld else "")
-        found = Assessment(calls.wait.reason, message)
+        message = calls.wait.message + (_WITHHELD + listed(withheld) if withheld else "")
+        found = Assessment(calls.wait.reason, message + (_DUE + calls.due if calls.due else ""))
+    if faults:
+        found = found._replace(message=found.message + _CAUSE + listed(faults))
     if "deletionTimestamp" in owner["metadata"]:
         # The status says what holds the owner, and names the way out.
         way_out = (

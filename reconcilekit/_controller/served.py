@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from reconcilekit._controller.calls import Calls
+from reconcilekit._controller.change_causes import ChangeCauses
 from reconcilekit._controller.context import Inputs
 from reconcilekit._controller.effects import Effects
 from reconcilekit._controller.functions import Caller, Functions
 from reconcilekit._controller.owner import input_digest
 from reconcilekit._controller.owner_client import OwnerClient
 from reconcilekit._controller.pacing import Pacing
+from reconcilekit._controller.pod_trouble import PodTrouble
 from reconcilekit._controller.reads import Query, Reading
 from reconcilekit._objects.hiding import concealing
 from reconcilekit._objects.paths import Obj, dig
@@ -24,12 +26,14 @@ class Served:
         "_reads",
         "caller",
         "causes",
+        "change_causes",
         "client",
         "effects",
         "functions",
         "input",
         "may_have_children",
         "pacing",
+        "pod_trouble",
     )
 
     def __init__(
@@ -40,6 +44,7 @@ class Served:
         self.caller, self.causes = Caller(functions), Causes()
         self.effects = Effects(self.client, functions.settings)
         self.pacing = Pacing(self.client, pacer, reads)
+        self.pod_trouble, self.change_causes = PodTrouble(self.client, reads), ChangeCauses()
         self.input = b""  # of the copy that the last visit began with
         self.may_have_children = dig(owner, "status", "observedGeneration") is not None
         self._queries: set[Query] = set()
@@ -54,6 +59,7 @@ class Served:
             self.causes.note_edit(client.ref)
             self.effects.start_afresh()
         self.causes.begin_visit()
+        self.effects.revisit = self.pod_trouble.revisit = None
         inputs = Inputs(client.engine, self._reads, owner)
         calls = Calls(owner, self.caller, inputs, self.causes, is_fresh=is_fresh)
         try:
@@ -62,8 +68,9 @@ class Served:
         finally:
             inputs.is_open = False
             # After a failure the old queries stay too: the function may not have come as far as to ask again.
-            dropped = self._queries - inputs.queries if calls.has_returned else set()
-            self._queries = (self._queries | inputs.queries) - dropped
+            asked = inputs.queries | self.pod_trouble.queries
+            dropped = self._queries - asked if calls.has_returned else set()
+            self._queries = (self._queries | asked) - dropped
             self._reads.release(client.ref, dropped)
 
     def close(self) -> None:

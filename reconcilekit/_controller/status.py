@@ -30,7 +30,7 @@ from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.plain import to_plain
 from reconcilekit._objects.reading import read_object
 from reconcilekit._objects.text import clip_bytes
-from reconcilekit._plan.plan import ActionPlan, Result
+from reconcilekit._plan.plan import ActionPlan, Result, summary_line
 from reconcilekit._reconciler.memory import MAX_SETS
 from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._telemetry import log
@@ -242,8 +242,9 @@ class Reporter:
             self.event(owner, "Deleting", found.message, warning=True)
         result = result_in(outcome)
         if result and result.changed:
-            done = [item.action.headline for item in result.outcomes if item.status == "done"]
-            self.event(owner, "Changed", listed(done), again=True)
+            done = [summary_line(e.action, e.action.headline) for e in result.outcomes if e.status == "done"]
+            cause = f"Caused by {found.change_cause}: " if found.change_cause else ""
+            self.event(owner, "Changed", cause + listed(done), again=True)
         is_back, self._last_reason = self._last_reason not in ("", found.reason), found.reason
         if written is False:
             return

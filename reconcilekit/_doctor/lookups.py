@@ -17,7 +17,7 @@ from reconcilekit._doctor.findings import Finding, Tally
 from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, controller_of, group_of, ref_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
-from reconcilekit._objects.selectors import Selector
+from reconcilekit._objects.selectors import selector_of
 from reconcilekit._objects.text import clip, inert
 
 NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
@@ -28,7 +28,6 @@ _WEBHOOKS = Resource(
 )
 _COLLISIONS = 2  # two true collisions of a hash are all but impossible
 _MOST_STALLED = 100
-_OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
 
 
 class Lookups:
@@ -80,7 +79,7 @@ class Lookups:
         if _awaits_its_controller(owner):
             return None
         for page in self._api.pages(
-            REPLICA_SETS, ref.namespace, _selector(dig(owner, "spec", "selector")).text
+            REPLICA_SETS, ref.namespace, selector_of(dig(owner, "spec", "selector")).text
         ):
             for child in page:
                 if dig(controller_of(child), "uid") != owner["metadata"]["uid"]:
@@ -132,17 +131,9 @@ def _covers(rule: Obj, resource: Resource) -> bool:
     return all(accepted.intersection(rule.get(name) or ()) for name, accepted in wanted.items())
 
 
-def _selector(given: Obj | None) -> Selector:
-    terms = [f"{key}={value}" for key, value in (dig(given, "matchLabels") or {}).items()]
-    for term in maps_in(dig(given, "matchExpressions")):
-        form = _OPERATORS.get(term["operator"], "{}")
-        terms.append(form.format(term["key"], ",".join(term.get("values") or ())))
-    return Selector(",".join(terms))
-
-
 def _selects(selector: Obj | None, obj: Obj) -> bool:
     try:
-        return _selector(selector).matches(obj["metadata"].get("labels") or {})
+        return selector_of(selector).matches(obj["metadata"].get("labels") or {})
     except InputError:
         return True
 

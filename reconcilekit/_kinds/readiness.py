@@ -30,7 +30,7 @@ class Readiness:
 
 
 READY = Readiness(True)
-_UNSEEN = Readiness(False, "its controller has not seen this generation")
+UNSEEN = Readiness(False, "its controller has not seen this generation")
 _NO_STATUS = Readiness(False, "its controller has reported no status")
 
 
@@ -91,7 +91,7 @@ def _is_behind(obj: Obj, report: Any, *, required: bool) -> bool:
 
 def _counted(obj: Obj, wanted: int, **counts: str) -> Readiness:
     if _is_behind(obj, obj.get("status"), required=True):
-        return _UNSEEN
+        return UNSEEN
     for word, field in counts.items():
         if (count := obj["status"].get(field, 0)) < wanted:
             return Readiness(False, f"{count} of {wanted} pods are {word}")
@@ -170,8 +170,9 @@ def job(obj: Obj) -> Readiness:
         return _because(conditions["Failed"], "the Job failed", failed=True)
     if _is_true(conditions.get("Complete")):
         return READY
-    is_suspended = dig(obj, "spec", "suspend")
-    return Readiness(False, "the Job is suspended" if is_suspended else "the Job has not completed")
+    if dig(obj, "spec", "suspend"):
+        return Readiness(False, "the Job is suspended")
+    return Readiness(False, "the Job has not completed") if obj.get("status") else UNSEEN
 
 
 def claim(obj: Obj) -> Readiness:
@@ -186,7 +187,7 @@ def service(obj: Obj) -> Readiness:
 
 
 def disruption_budget(obj: Obj) -> Readiness:
-    return _UNSEEN if _is_behind(obj, obj.get("status"), required=True) else READY
+    return UNSEEN if _is_behind(obj, obj.get("status"), required=True) else READY
 
 
 def definition(obj: Obj) -> Readiness:
@@ -212,7 +213,7 @@ def by_conditions(obj: Obj, *, expects_status: bool = True) -> Readiness:
     if _is_behind(obj, status, required=False) or _are_behind(
         obj, [summary] if summary else conditions.values()
     ):
-        return _UNSEEN
+        return UNSEEN
     for name in ("Stalled", "Reconciling"):
         if _is_true(conditions.get(name)):
             return _because(conditions[name], f"it is {name}", failed=name == "Stalled")

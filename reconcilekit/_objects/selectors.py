@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.text import clip
 
 _KEY = r"(?:[a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9][\w.-]*"
@@ -15,6 +16,7 @@ _TERM = re.compile(
     re.ASCII,
 )
 _LONGEST = 4096
+_OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
 
 
 class _Term(NamedTuple):
@@ -65,6 +67,15 @@ class Selector:
 
     def __and__(self, other: "Selector") -> "Selector":
         return Selector(",".join(filter(None, (self.text, other.text))))
+
+
+def selector_of(given: Obj | None) -> Selector:
+    """From a LabelSelector, such as a workload has."""
+    terms = [f"{key}={value}" for key, value in (dig(given, "matchLabels") or {}).items()]
+    for term in maps_in(dig(given, "matchExpressions")):
+        form = _OPERATORS.get(term["operator"], "{}")
+        terms.append(form.format(term["key"], ",".join(term.get("values") or ())))
+    return Selector(",".join(terms))
 
 
 def _term(match: re.Match[str]) -> _Term:

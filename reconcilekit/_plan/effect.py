@@ -1,5 +1,6 @@
 """Work outside the cluster, as a part of an operator's plan."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -42,6 +43,8 @@ class Effect(Immutable):
                 f"run: must be a function, not {type(run).__name__}. "
                 "Pass it without calling it, with functools.partial for its arguments"
             )
+        if inspect.isgeneratorfunction(run) or inspect.isasyncgenfunction(run):
+            raise InputError("run: may not be a generator function, because a call would do none of its work")
         if once is not None and not (isinstance(once, str) and once):
             raise InputError("once: must be None, or text that is not empty, such as a version")
         if isinstance(stage, bool) or not isinstance(stage, int) or stage not in _STAGES:

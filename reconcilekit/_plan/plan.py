@@ -89,7 +89,7 @@ class ActionPlan(Immutable):
         lines = [self._counts()]
         room = max_bytes - len(lines[0])
         for done, action in enumerate(self.actions):
-            line, left = _summary_line(action, action.headline), len(self.actions) - done
+            line, left = summary_line(action, action.headline), len(self.actions) - done
             room -= len(line.encode()) + 1
             if room < (len(f"\nand {left - 1} more") if left > 1 else 0):
                 more = f"and {left} more"
@@ -133,14 +133,14 @@ def plan_text(plan: ActionPlan, *, full: bool = False, values: bool = True) -> s
     actions = [
         action_text(action, full=full)
         if values
-        else f"{SIGNS[action.verb]} {_summary_line(action, action_title(action))}"
+        else f"{SIGNS[action.verb]} {summary_line(action, action_title(action))}"
         for action in plan
     ]
     kept = [f"= keep {ref} (no longer desired, but protected)" for ref in plan.kept]
     return ("\n\n" if values else "\n").join([*actions, *kept, f"Plan: {plan._counts()}."])
 
 
-def _summary_line(action: Action, title: str) -> str:
+def summary_line(action: Action, title: str) -> str:
     if action.verb == "create" or not action.changes:
         return title
     paths = [clip(change.path, 120) for change in action.changes[:_FIELDS_IN_SUMMARY]]

@@ -9,6 +9,7 @@ from typing import Any
 
 from reconcilekit._api.client import Api
 from reconcilekit._api.discovery import Discovery
+from reconcilekit._api.refusals import Refusals
 from reconcilekit._kinds.table import Kinds
 from reconcilekit._plan.plan import Result
 from reconcilekit._reconciler.applier import Applier
@@ -52,6 +53,7 @@ class Engine:
         self.pid = os.getpid()
         self.api, self.manager, self.kinds = api, manager, kinds
         self.discovery = discovery = discovery or Discovery(api)
+        self.refusals = Refusals()
         self._memory = memory = Memory()
         self.subscribers = Subscribers(memory.set_with_id)
         self.cache = cache = Cache(api, manager, kinds, self.subscribers, cached)

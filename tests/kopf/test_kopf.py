@@ -185,3 +185,22 @@ def test_an_owner_that_left_the_selector_can_be_deleted_under_kopf(run_kopf, rec
         other.delete(owner)
         eventually(lambda: other.get(owner) is None)
     assert finalized
+
+
+def test_effects_run_on_kopfs_loop_also_in_finalize(run_kopf, reconciler, new_owner, other):
+    ran, errors = [], [kopf.TemporaryError("busy", delay=0.05)]
+
+    async def work():
+        if errors:
+            raise errors.pop()
+        ran.append(threading.current_thread())
+
+    def register(registry):
+        options = {"reconciler": reconciler, "finalize": lambda _: [rk.Effect("back up", work)]}
+        decorate = reconcilekit.kopf.children(*install_kind(other), registry=registry, **options)
+        decorate(lambda _: [config_map(), rk.Effect("seed", work, once="1")])
+
+    with run_kopf(register, standalone=True) as thread:
+        other.delete(owner := await_reason(other, new_owner()))
+        eventually(lambda: not other.get(owner))
+    assert ran == [thread, thread]
