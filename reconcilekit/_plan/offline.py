@@ -125,10 +125,8 @@ def _update(found: Source, source: Source, ref: ObjectRef, kinds: Kinds, manager
     if not (edits := find_edits(live, merged)):
         return []
     if owners.ours:
-        stated = source.copy()
-        if any(_is_placeholder(edit, stated) for edit in edits):
-            by_value = find_edits(live, merge(live, body, owners.disowned()))
-            edits = [edit for edit in edits if not _is_placeholder(edit, stated) or edit in by_value]
+        stated, by_value = source.copy(), find_edits(live, merge(live, body, owners.disowned()))
+        edits = [edit for edit in edits if not _is_placeholder(edit, stated) or edit in by_value]
     changes = object_changes(edits, ref.kind)
     if not changes:
         return []
