@@ -255,7 +255,8 @@ def lead(runtimes: Sequence[Runtime]) -> None:
     for each in runtimes:
         host, loop = credentials_of(each.reconciler).host, each.loop
         begin_work(
-            each.functions, Reach(host, each.reconciler.manager, loop.group, loop.kind, each.namespace)
+            each.functions,
+            Reach(host, each.reconciler.manager, loop.group, loop.kind, each.namespace, id(each.reconciler)),
         )
         if each.is_stopped:
             end_work(each.functions)

@@ -15,6 +15,7 @@ class Reach(NamedTuple):
     group: str
     kind: str
     namespace: str = ""
+    reconciler: int = 0  # its id, or 0 for all of kopf's decorators
 
 
 _at_work: dict[Functions, Reach] = {}  # with no lock, because a signal handler may stop a Controller
@@ -29,24 +30,32 @@ def end_work(functions: Functions) -> None:
 
 
 def refuse_shared(functions: Functions, owner: Obj) -> None:
-    """Each Controller that picks the owner raises the same words, so that they do not fight over its status.
+    """Each Controller that picks the owner raises the same words, so that they do not fight over its status."""
+    ours = _at_work.get(functions)
+    if ours and (count := sum(each.reconciler == ours.reconciler for each in rivals_for(functions, owner))):
+        raise InputError(
+            f"{count + 1} Controllers of the manager {ours.manager!r} pick this owner, and each would delete "
+            "what the other makes. Give each a Reconciler with a manager of its own, or join their functions"
+        )
+
+
+def rivals_for(functions: Functions, owner: Obj) -> list[Reach]:
+    """The Controllers of the same manager that pick this owner with another function.
 
     Whether two selectors such as `backups` and `metrics` overlap shows only in the owners' labels.
     """
     if len(_at_work) < 2 or (ours := (at_work := _at_work.copy()).get(functions)) is None:
-        return
-    namespace = owner["metadata"].get("namespace")
-    picking = [
-        each
+        return []
+    namespace, is_deleted = owner["metadata"].get("namespace"), "deletionTimestamp" in owner["metadata"]
+
+    def called(each: Functions) -> object:
+        return each.settings.finalize if is_deleted else each.children
+
+    return [
+        reach
         for each, reach in at_work.items()
-        if reach._replace(namespace=ours.namespace) == ours
+        if reach[:4] == ours[:4]
         and (not namespace or reach.namespace in ("", namespace))
         and each.picks(owner)
+        and called(each) != called(functions)
     ]
-    is_deleted = "deletionTimestamp" in owner["metadata"]
-    called = [each.settings.finalize if is_deleted else each.children for each in picking]
-    if any(function != called[0] for function in called):
-        raise InputError(
-            f"{len(picking)} Controllers of the manager {ours.manager!r} pick this owner, and each would delete "
-            "what the other makes. Give each a Reconciler with a manager of its own, or join their functions"
-        )

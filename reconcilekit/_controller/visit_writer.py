@@ -10,7 +10,7 @@ from reconcilekit._controller.finalizer import Finalizer, finalizer_of, held_sta
 from reconcilekit._controller.kept import release_kept
 from reconcilekit._controller.owner import PAUSED
 from reconcilekit._controller.report import Report, Visited
-from reconcilekit._controller.rivals import refuse_shared
+from reconcilekit._controller.rivals import refuse_shared, rivals_for
 from reconcilekit._controller.served import Served
 from reconcilekit._controller.status import Reporter
 from reconcilekit._objects.errors import InputError, ReconcileKitError, StalePlanError
@@ -92,7 +92,14 @@ class LiveVisitWriter:
         return plan.with_finalizer(scope)
 
     def execute(self, plan: Plan, calls: Calls) -> Executed:
-        return execute(plan, LiveWriter(self._served.client.engine.tools, plan, calls.trigger))
+        is_shared = rivals_for(
+            self._served.functions, calls.owner
+        )  # on another Reconciler, as two releases are
+        plan = (
+            plan.without_deletes("another Controller of this manager picks the owner") if is_shared else plan
+        )
+        executed = execute(plan, LiveWriter(self._served.client.engine.tools, plan, calls.trigger))
+        return executed._replace(is_repeatable=False) if is_shared else executed
 
     def tidy_finalizers(self, executed: Executed, request: Request) -> None:
         finalizer, result, client = self._finalizer, executed.result, self._served.client

@@ -63,13 +63,22 @@ def test_a_held_owner_that_names_no_selector_is_explained_and_can_be_released(st
     other.delete(role)
 
 
-@pytest.mark.parametrize("is_one_reconciler", [True, False])
-def test_only_the_owner_that_two_controllers_pick_is_refused(
-    start, reconciler, new_reconciler, new_owner, other, audit, is_one_reconciler
+def test_two_reconcilers_of_one_manager_prune_nothing_of_each_other(
+    start, new_reconciler, new_owner, other, audit
 ):
+    start(lambda _: [config_map("backups")])
+    start(lambda _: [config_map("metrics")], new_reconciler())
+    owner = new_owner()
+    eventually(
+        lambda: "another Controller" in conditions(other.get(owner)).get("Ready", {}).get("message", "")
+    )
+    eventually(lambda: other.get(config_map("backups")) and other.get(config_map("metrics")))
+    assert [each for each in audit.writes if each.verb == "delete"] == []
+
+
+def test_only_the_owner_that_two_controllers_pick_is_refused(start, new_owner, other, audit):
     start(lambda _: [config_map("backups")], selector="backups")
-    using = reconciler if is_one_reconciler else new_reconciler()
-    start(lambda _: [config_map("metrics")], using, selector="metrics")
+    start(lambda _: [config_map("metrics")], selector="metrics")
     owner = await_reason(other, labelled(other, new_owner(), backups="on"))
     await_reason(other, labelled(other, new_owner("second"), metrics="on"))
 
