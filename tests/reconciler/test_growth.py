@@ -162,6 +162,45 @@ def test_a_missing_permission_is_named(plane, other, namespace, new_reconciler, 
     assert "persistentvolumeclaims" in limited.reconcile([server("1Gi")], **where).waiting[0].reason
 
 
+def test_a_quota_stops_it_partway_and_the_old_size_is_still_allowed(direct, other, server, claim):
+    direct.reconcile([server("1Gi")], name="db")
+    claim("data-db-0")
+    claim("data-db-1")
+    hard = {"hard": {"requests.storage": "3Gi"}}
+    quota = other.create(manifest("v1", "ResourceQuota", "disks", spec=hard))
+    other.patch(quota, {"status": hard | {"used": {"requests.storage": "2Gi"}}}, subresource="status")
+    with pytest.raises(rk.ApplyError, match=r"cannot grow to 2Gi: .*exceeded quota"):
+        direct.reconcile([server("2Gi")], name="db")
+    assert sorted(requested(other).values()) == ["1Gi", "2Gi"]
+    assert not direct.plan([server("1Gi")], name="db")
+
+
+def test_a_preview_names_the_claims_and_a_held_owner_keeps_them(
+    reconciler, other, namespace, new_owner, start, server, claim, audit
+):
+    owner, small, large = new_owner(), server("1Gi"), server("2Gi")
+    reconciler.reconcile([small], owner=owner, prune=True)
+    claim("data-db-0")
+    report_ready(other, small)
+    audit.reset()
+    kind = owner["apiVersion"], owner["kind"]
+    preview = rk.Controller(reconciler, *kind, lambda *_: [large], namespace=namespace).preview()
+    assert [action.ref.name for plan in preview.plans.values() for action in plan] == ["data-db-0", "db"]
+    assert (preview.rolls, [ref.name for ref in preview.deletes]) == ((), ["db"])
+    assert not audit.writes
+
+    def is_held():
+        conditions = other.get(owner).get("status", {}).get("conditions", [])
+        return any((each["type"], each["status"]) == ("UpToDate", "False") for each in conditions)
+
+    with rk.Controller(reconciler, *kind, lambda *_: [small], namespace=namespace):
+        eventually(lambda: other.get(owner).get("status"))
+    large["spec"]["template"]["spec"]["containers"][0]["image"] = "example.invalid/db:2"
+    start(lambda *_: [large], rollout=rk.Rollout(when=lambda _: False))
+    eventually(is_held)
+    assert requested(other) == {"data-db-0": "1Gi"}
+
+
 def test_only_a_stateful_set_grows():
     with pytest.raises(rk.InputError, match=r"on-immutable.*StatefulSet"):
         rk.with_policy(manifest(*CLAIM, "data"), on_immutable="grow")
