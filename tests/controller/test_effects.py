@@ -8,6 +8,8 @@ import pytest
 
 import reconcilekit as rk
 from reconcilekit import aio
+from reconcilekit._http.guards import guarding
+from reconcilekit._process.fence import Fence
 from tests.shops import Calls, await_message, await_reason, conditions, events, install_kind
 from tests.support import config_map, deployment, eventually
 
@@ -165,6 +167,16 @@ def test_a_long_wait_does_not_delay_the_next_effect(start, new_owner, other, mon
 
     start(lambda _: [rk.Effect("drain", drain, once="1"), rk.Effect("go on", print, once="1", stage=1)])
     await_reason(other, new_owner())
+
+
+def test_none_runs_past_the_leases_deadline(start, new_owner, logs):
+    ran, fence = [], Fence()
+    fence.open_until(float("inf"))
+    with guarding(fence.check):
+        start(lambda _: [rk.Effect("slow", fence.expire), rk.Effect("late", partial(ran.append, 1))])
+    new_owner()
+    eventually(lambda: any("RUN late was not sent" in each.get("error", "") for each in logs))
+    assert not ran
 
 
 def test_the_timeout_covers_it(start, new_owner, other):

@@ -87,3 +87,19 @@ def test_a_daemon_sets_pod_is_looked_at_and_the_cause_goes_with_the_fault(plane,
             assert "Cause" not in conditions(await_reason(other, owner))["Ready"]["message"]
     finally:
         other.delete(node)
+
+
+def test_a_rollout_that_stops_at_an_image_is_logged(plane, start, new_reconciler, new_owner, other, logs):
+    def release(image):
+        return lambda owner: [deployment(owner["metadata"]["name"], image)]
+
+    def fate(pod):
+        return Fate.image_not_pulled() if pod["spec"]["containers"][0]["image"] == "app:2" else None
+
+    with Kubelet(plane, other.namespace, fate):
+        controller = start(release("app:1"))
+        for owner in [new_owner(name) for name in "ab"]:
+            await_reason(other, owner)
+        controller.stop()
+        start(release("app:2"), new_reconciler())
+        eventually(lambda: "rollout.halted" in [each["event"] for each in logs])
