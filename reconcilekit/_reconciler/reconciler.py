@@ -208,14 +208,13 @@ def credentials_of(reconciler: Reconciler) -> Credentials:
 
 def twin_of(
     reconciler: Reconciler,
-    credentials: Credentials,
+    server: Credentials | Api,
     kinds: Kinds | None = None,
-    pool: ClientPool | None = None,
     discovery: Discovery | None = None,
 ) -> Reconciler:
     """A new Reconciler with the same options, as after a restart. The first may be closed already."""
     twin, (api, manager, own_kinds, *options) = copy.copy(reconciler), reconciler._new_engine.args
-    twin._api = Api(credentials, pool, api.timeout)
+    twin._api = server if isinstance(server, Api) else Api(server, None, api.timeout)
     twin._new_engine = partial(Engine, twin._api, manager, kinds or own_kinds, *options, discovery=discovery)
     twin._engine = twin._new_engine()
     return twin

@@ -4,7 +4,6 @@ import base64
 import secrets
 import string
 from collections.abc import Iterable, Mapping
-from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -28,8 +27,6 @@ from reconcilekit._sets.policy import (
 from reconcilekit._sets.policy_fields import has_field, stored_paths, with_whole_keys
 
 _ALPHABET = string.ascii_letters + string.digits
-# Set by `assert_converges`, so that what a function derives from a generated value is alike in every install.
-repeated_values: ContextVar[dict[tuple[str, str], str]] = ContextVar("reconcilekit_repeated_values")
 
 
 class Desired:
@@ -114,14 +111,12 @@ class Desired:
         if not self.policy.generate:
             return body
         present = {**(body.get("data") or {}), **((live or {}).get("data") or {})}
-        missing = {key: self._random_value(key) for key in self.policy.generate if key not in present}
+        missing = {key: self._random_value() for key in self.policy.generate if key not in present}
         return {**body, "data": {**body.get("data", {}), **missing}} if missing else body
 
-    def _random_value(self, key: str) -> str:
+    def _random_value(self) -> str:
         text = "".join(secrets.choice(_ALPHABET) for _ in range(self.policy.generate_length))
-        return repeated_values.get({}).setdefault(
-            (self.ref.name, key), base64.b64encode(text.encode()).decode()
-        )
+        return base64.b64encode(text.encode()).decode()
 
     def without_alias(self, obj: Obj) -> Obj:
         """`obj` as a plan shows it: without a pod's `serviceAccount`, which only an apply needs."""

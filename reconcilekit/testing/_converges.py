@@ -24,7 +24,6 @@ from reconcilekit._controller.finalizer import finalizers_on
 from reconcilekit._controller.functions import Functions, described
 from reconcilekit._controller.loading import import_file, load_safely
 from reconcilekit._controller.options import LoopOptions, Settings, check_function, read_options
-from reconcilekit._controller.reads import Reads
 from reconcilekit._diff.changes import diff
 from reconcilekit._diff.managed_fields import FieldOwners
 from reconcilekit._kinds.normalise import SERVER_ANNOTATIONS
@@ -37,6 +36,7 @@ from reconcilekit._objects.reading import Source, as_list, read_object, sources
 from reconcilekit._ownership.verdict import content_of
 from reconcilekit._plan.plan import Result
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
+from reconcilekit._rollout.options import Rollout
 from reconcilekit._sets import marks
 from reconcilekit._sets.desired import Desired, identity_of
 from reconcilekit._sets.lifetimes import FINALIZE, needed_by
@@ -46,7 +46,8 @@ from reconcilekit._sets.policy import REVISION_ANNOTATION, REVISION_NUMBER_ANNOT
 from reconcilekit._waiting import map_parallel
 from reconcilekit.aio._bridge import EventLoop, call_sync_or_async
 from reconcilekit.testing._control_plane import ControlPlane
-from reconcilekit.testing._rehearsal import Rehearsal, StepFailed, desired_by
+from reconcilekit.testing._operator import StepFailed
+from reconcilekit.testing._rehearsal import Rehearsal, desired_by
 
 _Children = dict[ObjectRef, Obj]
 _A_LONG_TIME = 401 * 86400 + 7 * 3600 + 11 * 60 + 13  # so that every part of a date differs
@@ -74,15 +75,19 @@ def assert_converges(
     given: Iterable[Any] = (),
     reverse: bool = True,
     rules: Iterable[KindRule] = (),
+    kubelet: bool = False,
     **options: Unpack[LoopOptions],
 ) -> None:
     """Fail, naming the versions, the step, the object and the field, unless an operator converges.
 
     `function` and `options` are a Controller's, and `rules` its Reconciler's. `versions` are of one owner, and `given`
-    are the objects that it needs, such as its CRD and what the function reads. Each version must settle. Going through
-    them in order, and with `reverse` back again, must end each step in the children of a fresh install, also if the
-    operator is stopped at any write. The children may depend on neither the time nor the hash seed. Deleting the owner
-    must leave only what is kept.
+    are the objects that it needs, such as its CRD and what the function reads. Each version must become Ready. Going
+    through them in order, and with `reverse` back again, must end each step in the children of a fresh install, also
+    if the operator is stopped at any write, or before or after any effect. No effect may raise. The children may
+    depend on neither the time nor the hash seed. Deleting the owner must leave only what is kept.
+
+    Without `kubelet`, every child counts as ready. With it, the plane's controllers make pods and claims, a stand-in
+    Kubelet runs them, and readiness is real.
     """
     __tracebackhide__ = True
     owners, needed = [read_object(each, "versions") for each in as_list(versions)], as_list(given)
@@ -92,14 +97,16 @@ def assert_converges(
             "versions: expected one or more versions of one owner, with the same kind, namespace and name"
         )
     check_function("function", function)
+    if not isinstance(kubelet, bool):
+        raise InputError(f"kubelet: expected True or False, not {type(kubelet).__name__}")
     namespace = ref_of(owners[0]).namespace or f"converges-{secrets.token_hex(4)}"
     with closing(EventLoop()) as event_loop:
-        # The Events of so many restarts would tell nothing.
-        settings = replace(
-            read_options(options), events=False, bridge=partial(call_sync_or_async, event_loop.loop)
-        )
+        # The Events of so many restarts would tell nothing, and a rollout's soak or window would only hold us up.
+        settings, bridge = read_options(options), partial(call_sync_or_async, event_loop.loop)
+        rollout = settings.rollout and Rollout()
+        settings = replace(settings, events=False, workers=1, rollout=rollout, bridge=bridge)
         functions, rules = Functions(function, settings), list(rules)
-        with closing(Rehearsal(plane, functions, "assert-converges", rules, namespace)) as rehearsal:
+        with closing(Rehearsal(plane, functions, rules, namespace, kubelet=kubelet)) as rehearsal:
             ordered = sorted(sources(needed), key=lambda source: BUILT_IN_KINDS.position(source.ref()))
             for source in (each for each in ordered if each.ref()[:2] == CRD):
                 rehearsal.put(source.copy())
@@ -128,7 +135,8 @@ class _Checks:
             with self._step(_moving(None, version)):
                 rehearsal.put_owner(self._owners[version])
                 self._check_time()  # first, or it would only show as an operator that does not settle
-                self._fresh.append(self._children(rehearsal.run()))
+                self._fresh.append(self._children(rehearsal.go(self._owners[version])))
+                rehearsal.stop()  # or it would see the clock jump
                 self._live.append(self._check_time())
             if version == forward[-1]:
                 self._check_hash_seeds()
@@ -140,7 +148,6 @@ class _Checks:
         for done, version in enumerate(way):
             earlier = f", after {', '.join(str(each + 1) for each in way[:done])}" if done > 1 else ""
             with self._step(_moving(way[done - 1] if done else None, version) + earlier):
-                rehearsal.put_owner(self._owners[version])
                 self._finish(version)
         with self._step(f"{_moving(way[-1], None)}, after {', '.join(str(each + 1) for each in way)}"):
             self._finish(None)
@@ -164,30 +171,25 @@ class _Checks:
             raise AssertionError("\n  ".join([headline, *lines[:_LINES_SHOWN], *more])) from None
 
     def _finish(self, version: int | None) -> None:
-        """Run the operator to its end, and compare. A version of None is the owner's deletion."""
-        if version is not None:
-            _compare(self._fresh[version], self._children(self._rehearsal.run()), "a fresh install", "this")
-            return
-        owner = self._rehearsal.owner()
-        if owner is not None and "deletionTimestamp" not in owner["metadata"]:
-            self._rehearsal.delete_owner()
-        self._rehearsal.run()
-        self._check_leftovers()
+        """Go to a version, and compare. A version of None is the owner's deletion."""
+        if version is None:
+            self._rehearsal.go(None)
+            self._check_leftovers()
+        else:
+            found = self._children(self._rehearsal.go(self._owners[version]))
+            _compare(self._fresh[version], found, "a fresh install", "this")
 
     def _check_stops(self, before: int | None, after: int | None) -> None:
+        """An effect counts as a write, so the operator is stopped before it, and then before the write after it."""
         __tracebackhide__ = True
-        rehearsal = self._rehearsal
-        for writes in itertools.count(1):
-            with self._step(_moving(before, after)):
+        rehearsal, name = self._rehearsal, _moving(before, after)
+        for writes in itertools.count(1 if before is None else 0):
+            with self._step(name):
                 if before is not None:
-                    rehearsal.put_owner(self._owners[before])
-                    rehearsal.run()
-                rehearsal.delete_owner() if after is None else rehearsal.put_owner(self._owners[after])
-                was_stopped = rehearsal.run(stop_before=writes) is None
+                    rehearsal.go(self._owners[before])
+                was_stopped = rehearsal.go(None if after is None else self._owners[after], writes) is None
             if was_stopped:
-                with self._step(
-                    f"{_moving(before, after)}, stopped before write {writes + 1} ({rehearsal.last_write})"
-                ):
+                with self._step(f"{name}, stopped before write {writes + 1} ({rehearsal.stopped_before})"):
                     self._finish(after)
             rehearsal.wipe()
             if not was_stopped:
@@ -227,14 +229,12 @@ class _Checks:
             function = function.func
         name = getattr(function, "__name__", "")
         namespace = getattr(inspect.unwrap(function), "__globals__", {})
-        unchecked = f"{name} cannot be imported in another process, so hash seeds are not checked"
         if (
             namespace.get(name) is not function
             or namespace.get("__name__") == "__main__"
             or not namespace.get("__file__")
         ):
-            if given is not function:
-                warnings.warn(unchecked, stacklevel=4)
+            _tell_unchecked(f"{name or 'the function'} is not at the top of a module that can be imported")
             return
         # A model goes by its name in the function's module if it has one, since that may have no importable name.
         spec = self._functions.settings.spec
@@ -242,9 +242,7 @@ class _Checks:
         try:
             bound = pickle.dumps((*_bound_arguments(given), None if spec_name else spec)).hex()
         except (pickle.PicklingError, TypeError, AttributeError):
-            warnings.warn(
-                f"the arguments of {name} cannot be pickled, so hash seeds are not checked", stacklevel=4
-            )
+            _tell_unchecked(f"the arguments of {name} cannot be pickled")
             return
         order = {
             "file": namespace["__file__"],
@@ -266,10 +264,12 @@ class _Checks:
             return orjson.loads(done.stdout) if done.returncode == 0 else None
 
         first, *others = map_parallel(under, _HASH_SEEDS, os.cpu_count() or 1)
-        if first is None:
-            warnings.warn(unchecked, stacklevel=4)
+        if any(each is None or None in each for each in (first, *others)):
+            _tell_unchecked(f"{name} cannot be imported or called in another process")
         for other in filter(None, others if first else ()):
             for version, pair in enumerate(zip(first, other, strict=True)):
+                if None in pair:
+                    continue
                 with self._step(f"in version {version + 1}"):
                     one, another = ({ref_of(obj): obj for obj in objects} for objects in pair)
                     _compare(
@@ -291,6 +291,15 @@ class _Checks:
                 continue
             found[ref] = _comparable(live, desired.get(ref, live), rehearsal, owner)
         return found
+
+
+def _tell_unchecked(why: str) -> None:
+    """It is no fault of the operator's, so it is shown, and not raised, where warnings are errors."""
+    caller = sys._getframe(4)
+    try:
+        warnings.warn(f"{why}, so hash seeds are not checked", stacklevel=5)
+    except UserWarning as warning:
+        warnings.showwarning(warning, UserWarning, caller.f_code.co_filename, caller.f_lineno)
 
 
 def _bound_arguments(function: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -361,12 +370,13 @@ def print_children() -> None:
         spec = getattr(module, order["spec"]) if order["spec"] else spec
         settings = Settings(spec=spec, bridge=partial(call_sync_or_async, event_loop.loop))
         functions = Functions(function, settings)
-        credentials, found = in_namespace(Credentials.default(), order["namespace"]), []
+        credentials = in_namespace(Credentials.default(), order["namespace"])
+        found: list[list[Obj] | None] = []
         with Reconciler(credentials, manager="assert-converges", cache=False) as reconciler:
             engine = engine_of(reconciler)
             for owner in order["owners"]:
                 try:
-                    found.append(list(desired_by(engine, Reads(engine, print), functions, owner).values()))
+                    found.append(list(desired_by(engine, functions, owner).values()))
                 except (AssessedError, InputError):  # it writes by itself, say, which is refused here
-                    found.append([])
+                    found.append(None)
     sys.stdout.buffer.write(orjson.dumps(found))

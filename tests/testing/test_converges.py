@@ -1,6 +1,7 @@
 """For each check of assert_converges, a small operator that it catches."""
 
 import time
+import warnings
 
 import pytest
 
@@ -8,6 +9,8 @@ import reconcilekit as rk
 from reconcilekit.testing import assert_converges
 from tests.shops import install_kind
 from tests.support import config_map, deployment, manifest, secret, unique
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*hash seeds are not checked")
 
 
 @pytest.fixture
@@ -134,3 +137,76 @@ def test_a_cluster_scoped_owner_can_be_checked_twice(plane):
     child = config_map() | {"metadata": {"name": "demo", "namespace": home}}
     for _ in range(2):
         assert assert_converges(plane, lambda _: [manifest("v1", "Namespace", home), child], [owner]) is None
+
+
+def test_a_function_whose_hash_seed_is_unchecked_is_named_but_passes_where_warnings_are_errors(
+    plane, versions
+):
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.filterwarnings("error", category=UserWarning)
+        assert_converges(plane, lambda _: [config_map()], versions[:1])
+    (warning,) = [each for each in shown if each.category is UserWarning]
+    assert "<lambda>" in str(warning.message) and "hash seeds are not checked" in str(warning.message)
+    assert warning.filename == __file__
+
+
+def test_what_is_derived_from_a_generated_value_is_compared(plane, versions):
+    def children(owner, ctx):
+        yield rk.generated_secret("keys", "blue", *{owner["spec"]["colour"]} - {"blue"})
+        yield config_map(derived=ctx.require("v1", "Secret", "keys")["data"].get(owner["spec"]["colour"], ""))
+
+    assert assert_converges(plane, children, versions, reverse=False, status=False) is None
+
+
+def test_the_operator_watches_and_serves_no_other_owner(plane, versions, other, namespace):
+    owner = versions[0] | {"metadata": {"name": "shop", "namespace": namespace}}
+    bystander, audit = other.create(owner | {"metadata": {"name": "bystander"}}), plane.audit("admin")
+    assert_converges(plane, lambda _: [config_map()], [owner])
+    assert {"keyedshops", "configmaps"} <= {each.resource for each in audit.requests if each.verb == "watch"}
+    assert other.get(bystander) == bystander
+
+
+def test_an_owner_that_says_it_is_not_ready(complaint):
+    def children(owner, ctx):
+        ctx.conditions.append(rk.Condition("Ready", False, "Counting"))
+        return [config_map()]
+
+    said = complaint(children)
+    assert "never becomes Ready" in said and "Counting" in said
+
+
+def test_an_effect_that_raises_even_once(complaint):
+    divisors = iter(range(1000))
+    said = complaint(lambda _: [config_map(), rk.Effect("divide", lambda: 1 / next(divisors), once="1")])
+    assert "installing version 1" in said and "'divide' fails: ZeroDivisionError" in said
+
+
+def test_an_effect_that_cannot_run_again_after_a_stop(complaint):
+    done = set()
+
+    def restore(uid):
+        assert uid not in done, "not empty"
+        done.add(uid)
+
+    def children(owner):
+        return [config_map(), rk.Effect("restore", lambda: restore(owner["metadata"]["uid"]), once="1")]
+
+    said = complaint(children)
+    assert "stopped before write" in said and "not empty" in said
+
+
+def test_the_operator_is_stopped_before_an_effect(complaint):
+    def children(owner, ctx):
+        uid = owner["metadata"]["uid"]
+        if not ctx.get("v1", "ConfigMap", "demo"):
+            yield rk.Effect("seed", lambda: seeded.add(uid))
+        yield config_map(seeded=str(uid in seeded))
+
+    seeded = set()
+    said = complaint(children)
+    assert "(RUN seed)" in said and "data.seeded" in said
+
+
+def test_a_kubelet_needs_controllers(plane, versions):
+    with pytest.raises(rk.InputError, match=r"kubelet: .*controller_manager=True"):
+        assert_converges(plane, joins_a_set, versions, kubelet=True)
