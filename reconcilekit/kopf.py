@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -97,7 +96,7 @@ class _Operator:
     given: Reconciler | None
 
     async def start(self, settings: kopf.OperatorSettings, **_: Any) -> None:
-        root_task, self._paused = _find_pause_switch()
+        root_task, self._paused = _find_argument("operator_paused")
         if self._paused is None and not settings.peering.standalone:
             raise kopf.PermanentError(
                 "reconcilekit cannot see when this version of kopf pauses for a peer, and two replicas would "
@@ -112,11 +111,10 @@ class _Operator:
         sys.setrecursionlimit(max(self._recursion_limit, _RECURSION_LIMIT))
         self._functions = Functions(self.function, options, self.selector)
         self._loop = Loop(reconciler, self.api_version, self.kind, self._functions)
-        self._deletions = Deletions(reconciler, self.api_version, self._loop)
+        self._deletions = Deletions(reconciler, self.api_version, self._loop, _find_namespaces())
         self._reach = Reach(credentials_of(reconciler).host, reconciler.manager, self._loop.group, self.kind)
         begin_work(self._functions, self._reach)
-        self._listed_at = time.monotonic()
-        self._loop.start(lambda: time.monotonic() - self._listed_at > 2)
+        self._loop.start(lambda: self._deletions.has_heard_of_all)
         self._loop.lead()
         self._task = asyncio.create_task(self._supervise(reconciler), name=f"reconcilekit for {self.kind}")
         if root_task is not None:  # kopf hands over to a peer before it runs the clean-up handlers
@@ -127,9 +125,8 @@ class _Operator:
         is_ours = self._functions.picks(owner) or is_left_to(self.selector, self._reach.manager, owner)
         if event["type"] == "DELETED" or not is_ours:
             self._loop.forget(ref_of(owner), owner["metadata"]["uid"])
-        elif self._paused is None or not self._paused.is_on():
-            self._listed_at = time.monotonic() if event["type"] is None else self._listed_at
-            self._deletions.offer(owner, is_listed=event["type"] is None)
+        if event["type"] != "DELETED" and (self._paused is None or not self._paused.is_on()):
+            self._deletions.offer(owner, is_listed=event["type"] is None, is_ours=is_ours)
 
     async def stop(self, **_: Any) -> None:
         self._task.cancel()
@@ -140,12 +137,14 @@ class _Operator:
         try:
             while self._paused is not None:
                 await self._paused.wait_for(True)
+                self._deletions.pause()
                 self._loop.forget_all()
                 end_work(self._functions)
                 log("info", "controller.paused", kind=self.kind)
                 await self._paused.wait_for(False)
                 begin_work(self._functions, self._reach)
                 self._loop.refresh()
+                self._deletions.resume()
                 log("info", "controller.resumed", kind=self.kind)
             await asyncio.Event().wait()
         finally:  # kopf skips the clean-up handlers when it is cancelled itself
@@ -182,12 +181,20 @@ def _kopf_errors_translated() -> Iterator[None]:
         raise InputError(str(error)) from None
 
 
-def _find_pause_switch() -> tuple["asyncio.Task[Any] | None", Any]:
-    """kopf tells only its daemons of a pause, and a daemon costs a finalizer. So read the switch that stops them."""
-    ours = _locals_of(asyncio.current_task()).get("root_tasks") or ()
-    for task in ours:
-        if (switch := _locals_of(task).get("operator_paused")) is not None:
-            return task, switch
+def _find_namespaces() -> Callable[[], list[str]]:
+    """kopf resolves its patterns after startup, and before it shows any owner. None is the whole cluster."""
+    _, insights = _find_argument("insights")
+    return lambda: [each or "" for each in getattr(insights, "namespaces", ())]
+
+
+def _find_argument(name: str) -> tuple["asyncio.Task[Any] | None", Any]:
+    """One of kopf's own tasks that has it, and its value.
+
+    kopf tells no handler which namespaces it serves. It tells only daemons of a pause, and a daemon costs a finalizer.
+    """
+    for task in _locals_of(asyncio.current_task()).get("root_tasks") or ():
+        if (value := _locals_of(task).get(name)) is not None:
+            return task, value
     return None, None
 
 

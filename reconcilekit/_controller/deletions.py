@@ -1,7 +1,8 @@
-"""Learning that an owner is gone where the source of owners may not say so: after a 410, kopf sends no DELETED."""
+"""What kopf does not say of the owners: that one is gone after a 410, and that its list has ended."""
 
 import contextvars
 import threading
+from collections.abc import Callable, Iterable
 from math import inf
 
 from cachetools import LRUCache
@@ -19,24 +20,49 @@ _RECALLED = 4096
 
 
 class Deletions:
-    """It watches the owners' metadata in every namespace, or if that is forbidden, in each that has an owner."""
+    """It watches the owners' metadata in every namespace, or if that is forbidden, in each that is served.
 
-    def __init__(self, reconciler: Reconciler, api_version: str, loop: Loop) -> None:
-        self._reconciler, self._api_version, self._loop = reconciler, api_version, loop
+    `served` gives the namespaces that kopf serves, where "" stands for all. Those that have had an owner count too.
+    """
+
+    def __init__(
+        self, reconciler: Reconciler, api_version: str, loop: Loop, served: Callable[[], Iterable[str]]
+    ) -> None:
+        self._reconciler, self._api_version, self._loop, self._served = reconciler, api_version, loop, served
         self._lock, self._stopped = threading.RLock(), threading.Event()
         self._threads: dict[str, threading.Thread] = {}  # by namespace
         self._machines: dict[str, MetadataWatch] = {}
         self._namespaces: set[str] = set()
-        self._is_confined = False
+        self._forbidden: set[str] = set()
         self._gone: LRUCache[str, None] = LRUCache(_RECALLED)  # the source may yet deliver an earlier event
+        self._listed: dict[str, set[str]] = {}  # by namespace, the UIDs that our own watches show
+        self._heard: set[str] = set()  # the UIDs that kopf has shown since its last pause
+        self._is_paused = False
+        self.has_heard_of_all = False
 
-    def offer(self, owner: Obj, *, is_listed: bool) -> None:
+    def offer(self, owner: Obj, *, is_listed: bool, is_ours: bool) -> None:
         """Pass an owner on to the loop, which is made to forget it once it has gone. It does not block."""
+        ref, uid = ref_of(owner), owner["metadata"]["uid"]
         with self._lock:
-            if owner["metadata"]["uid"] not in self._gone:
-                self._namespaces.add(namespace := ref_of(owner).namespace)
-                self._start(namespace if self._is_confined else "")
+            if uid in self._gone:
+                return
+            if is_ours:
                 self._loop.offer(owner, is_listed=is_listed)
+            self._heard.add(uid)
+            if ref.namespace not in self._namespaces:
+                self._namespaces |= {ref.namespace, *(self._served() if ref.namespace else ())}
+                self._start()
+            self._compare()
+
+    def pause(self) -> None:
+        with self._lock:
+            self._is_paused, self.has_heard_of_all, self._heard = True, False, set()
+
+    def resume(self) -> None:
+        with self._lock:
+            self._is_paused = False
+            for machine in self._machines.values():
+                machine.refresh()
 
     def stop(self) -> None:
         with self._lock:
@@ -48,8 +74,23 @@ class Deletions:
         for thread in self._threads.values():
             thread.join(1)
 
-    def _start(self, namespace: str) -> None:
-        if namespace not in self._threads and not self._stopped.is_set():
+    def _watched(self) -> set[str]:
+        is_confined = "" in self._forbidden and self._namespaces != {""}
+        return self._namespaces - {""} if is_confined else {""}
+
+    def _compare(self) -> None:
+        """Every owner is known once kopf has shown each that a list of our own has."""
+        with self._lock:
+            if self.has_heard_of_all or self._is_paused:
+                return
+            machines = (self._machines.get(each) for each in self._watched() - self._forbidden)
+            served = self._listed if "" in self._namespaces else self._namespaces
+            self.has_heard_of_all = all(each and each.is_refreshed for each in machines) and all(
+                self._listed.get(each, set()) <= self._heard for each in served
+            )
+
+    def _start(self) -> None:
+        for namespace in () if self._stopped.is_set() else self._watched() - self._threads.keys():
             run, name = contextvars.copy_context().run, f"reconcilekit-deletions-{self._loop.kind}"
             thread = threading.Thread(
                 target=run, args=[self._keep_watching, namespace], name=name, daemon=True
@@ -64,12 +105,13 @@ class Deletions:
             except ClosedError:
                 return
             except ReconcileKitError as error:
-                if is_forbidden(error) and not namespace and "" not in self._namespaces:
+                if is_forbidden(error):
                     with self._lock:
-                        self._is_confined = True
-                        for each in self._namespaces:
-                            self._start(each)
-                    return
+                        self._forbidden.add(namespace)
+                        self._start()
+                        self._compare()
+                        if namespace not in self._watched():
+                            return
                 log("warning", "watch.failed", kind=self._loop.kind, namespace=namespace, error=str(error))
                 self._stopped.wait(LONGEST_POLL)
 
@@ -80,12 +122,21 @@ class Deletions:
             if self._stopped.is_set():
                 return
             machine = self._machines.setdefault(
-                namespace, MetadataWatch(engine.api, resource, namespace, patience=inf)
+                namespace,
+                MetadataWatch(engine.api, resource, namespace, patience=inf, on_progress=self._compare),
             )
         for change, seen in machine.events():
-            if change == "DELETED":
-                metadata = seen["metadata"]
-                ref = ObjectRef(loop.group, loop.kind, metadata.get("namespace") or "", metadata["name"])
-                with self._lock:
-                    self._gone[metadata["uid"]] = None
-                    loop.forget(ref, metadata["uid"])
+            metadata, uid = seen["metadata"], seen["metadata"]["uid"]
+            ref = ObjectRef(loop.group, loop.kind, metadata.get("namespace") or "", metadata["name"])
+            with self._lock:
+                listed = self._listed.setdefault(ref.namespace, set())
+                if change != "DELETED":
+                    listed.add(uid)
+                    continue
+                listed.discard(uid)
+                if not listed:
+                    del self._listed[ref.namespace]
+                self._heard.discard(uid)
+                self._gone[uid] = None
+                loop.forget(ref, uid)
+                self._compare()

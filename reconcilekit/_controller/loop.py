@@ -239,7 +239,8 @@ class Loop:
             self._queue.add(ref, backoff(tracked.rewrites, 0.05, LONGEST_RETRY, jitter=_JITTER))
 
     def _follow_the_rollout(self) -> None:
-        self._pacer.know_every_owner(is_known=self._has_listed())
+        with self._lock:  # or it could undo a `forget_all` that came in between
+            self._pacer.know_every_owner(is_known=self._has_listed())
         for ref in self._pacer.take_due():
             self.enqueue(ref)
 
@@ -302,6 +303,7 @@ class Loop:
                 seconds=self._settings.timeout if overrun else HUNG_AFTER,
                 stack=stack,
             )
+            self._pacer.stop_waiting_for(ref)
             if overrun:
                 caller.interrupt()
             tracked.writer.reporting.overdue(overrun)

@@ -12,7 +12,7 @@ Key = tuple[str, str]  # a namespace and a name
 Stamp = tuple[
     str | None, Hashable
 ]  # the intent behind one of the owner's own children, and a hash of the values
-# By each query of a visit, which begins with its resource: a stamp of each object that it found.
+# By each query of a visit: a stamp of each object that it found.
 ConfigReads = Mapping[Any, Mapping[Key, Stamp]]
 
 
@@ -24,14 +24,15 @@ def stamps_of(found: list[Obj], owner_uid: str) -> dict[Key, Stamp]:
     return {ref_of(each)[2:]: _stamp(each, owner_uid) for each in found}
 
 
-def changed_keys(earlier: ConfigReads, later: ConfigReads) -> Iterator[tuple[Resource, Key]]:
+def changed_keys(earlier: ConfigReads, later: ConfigReads) -> Iterator[tuple[Any, Key]]:
+    """Each with the query that found it."""
     for query, now in later.items():
         if (before := earlier.get(query, now)) == now:
             continue
         for key in before.keys() | now.keys():
             (old_intent, old), (new_intent, new) = (each.get(key, (None, None)) for each in (before, now))
             if old_intent == new_intent and old != new:
-                yield query[0], key
+                yield query, key
 
 
 def _stamp(live: Obj, owner_uid: str) -> Stamp:

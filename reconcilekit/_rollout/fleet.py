@@ -12,8 +12,8 @@ _NAMED_AT_MOST = 5
 
 class Phase(Enum):
     UNKNOWN = auto()  # its record has not been read, so it may hold a slot
-    UNPLANNED = auto()  # it holds no slot, and its first plan is yet to come
-    FAILING = auto()  # its last visit failed before there was a plan
+    UNPLANNED = auto()  # it holds no slot, and the plan that shows what it has to roll is yet to come
+    UNDECIDED = auto()  # its last visit ended before there was a whole plan
     UP_TO_DATE = auto()  # it has nothing to roll
     HELD = auto()
     INVITED = auto()  # its turn has come, and its next visit will start the update
@@ -40,35 +40,47 @@ def who_may_go(fleet: Fleet, slots: int) -> dict[ObjectRef, bool]:
     if _any(fleet, _may_hold_a_slot_unseen):
         return {}
     taken = sum(len(owners) for standing, owners in fleet.items() if standing.has_slot)
+    are_canaries_due = _any(fleet, _is_due_canary)
+
+    def is_next(standing: Standing) -> bool:
+        return _is_held_in_window(standing) and (standing.is_canary or not are_canaries_due)
+
     if _any(fleet, _wants_a_slot):
-        are_canaries_due = _any(fleet, _is_due_canary)
-        next_up = _owners(
-            fleet, lambda each: _wants_a_slot(each) and (each.is_canary or not are_canaries_due)
-        )
+        next_up = _owners(fleet, lambda each: is_next(each) and each.was_ready)
         return dict.fromkeys(islice(next_up, max(slots - taken, 0)), True)
     # An owner that was unready beforehand says nothing about the release, so it goes last, and takes no slot.
-    if taken or _any(fleet, lambda each: each.phase is Phase.UNPLANNED):
+    if taken or not is_all_planned(fleet):
         return {}
-    return dict.fromkeys(_owners(fleet, _is_held_in_window), False)
+    return dict.fromkeys(_owners(fleet, is_next), False)
+
+
+def is_all_planned(fleet: Fleet) -> bool:
+    return not _any(fleet, lambda each: each.phase in (Phase.UNKNOWN, Phase.UNPLANNED))
 
 
 def why_held(standing: Standing, fleet: Fleet) -> str | None:
     """Whom or what a held owner waits for. None while that is not known."""
     if not standing.is_in_window:
         return "it waits for its window: the rollout's when() does not say yes"
-    if _any(fleet, lambda each: each.phase in (Phase.UNKNOWN, Phase.UNPLANNED)):
+    if not is_all_planned(fleet):
         return None
     if not standing.is_canary and _any(fleet, _is_due_canary):
         return f"it waits for the owners that go first: {_named(fleet, _is_due_canary)}"
     if standing.was_ready:
-        return f"it waits for the owners that took the release to become ready: {holders(fleet)}"
-    ahead = holders(fleet) or _named(fleet, _wants_a_slot)
+        return f"it waits for the owners that took the release to become ready: {_holders(fleet)}"
+    ahead = _holders(fleet) or _named(fleet, _wants_a_slot)
     return f"it was not ready beforehand, so it goes after the ready owners, such as {ahead}"
 
 
-def holders(fleet: Fleet) -> str:
-    """The names of the owners that have a slot."""
+def _holders(fleet: Fleet) -> str:
     return _named(fleet, lambda each: each.has_slot)
+
+
+def awaited(fleet: Fleet) -> str:
+    """The names of the owners that the rest wait for."""
+    return _holders(fleet) or _named(
+        fleet, lambda each: _is_due_canary(each) and each.phase is not Phase.HELD
+    )
 
 
 def _may_hold_a_slot_unseen(standing: Standing) -> bool:

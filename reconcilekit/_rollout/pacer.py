@@ -6,14 +6,12 @@ import time
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.selectors import Selector
-from reconcilekit._rollout.fleet import Phase, Standing, holders, who_may_go, why_held
+from reconcilekit._rollout.fleet import Phase, Standing, awaited, is_all_planned, who_may_go, why_held
 from reconcilekit._rollout.options import Rollout, slots
 from reconcilekit._telemetry import log, measure
 
 HALT_AFTER = 300.0  # seconds for which the same owners hold the slots, while others wait
-FIRST_UPDATE = (
-    5.0  # likewise, until held owners are told again whom they wait for. It doubles, as it costs writes
-)
+FIRST_UPDATE = 5.0  # likewise, until held owners are told again whom they wait for. It doubles each time
 _GAUGED = {Phase.HELD: "held", Phase.INVITED: "held", Phase.UPDATING: "updating"}
 _UNLISTED = ObjectRef("", "", "", "")  # stands for the owners that we have yet to hear of
 
@@ -26,6 +24,7 @@ class Pacer:
         self._standings: dict[ObjectRef, Standing] = {}
         self._fleet: dict[Standing, dict[ObjectRef, None]] = {Standing(): {_UNLISTED: None}}
         self._due: set[ObjectRef] = set()
+        self._outdated: set[ObjectRef] = set()  # to be planned in a visit that has yet to begin
         self._told: dict[ObjectRef, str | None] = {}  # what each held owner last said that it waits for
         self._untold = False
         self._slots_moved_at, self._update_after, self._is_halted = time.monotonic(), FIRST_UPDATE, False
@@ -38,11 +37,22 @@ class Pacer:
         with self._lock:
             return not any(each.has_slot or each.phase in waiting for each in self._fleet)
 
+    @property
+    def is_all_planned(self) -> bool:
+        with self._lock:
+            return is_all_planned(self._fleet)
+
     def is_canary(self, owner: Obj) -> bool:
         return self._first is not None and self._first.matches(owner["metadata"].get("labels") or {})
 
     def standing(self, ref: ObjectRef) -> Standing:
-        return self._standings.get(ref) or Standing()
+        with self._lock:
+            return self._standings.get(ref) or Standing()
+
+    def begin_visit(self, ref: ObjectRef) -> Standing:
+        with self._lock:
+            self._outdated.discard(ref)
+            return self.standing(ref)
 
     def add(self, ref: ObjectRef) -> None:
         if self.rollout is not None:
@@ -52,9 +62,23 @@ class Pacer:
     def update(self, ref: ObjectRef, standing: Standing | None) -> None:
         """None for an owner that has gone, or has left the selector."""
         with self._lock:
-            if self._standings.get(ref, standing) != standing:
+            if standing and standing.phase is Phase.UP_TO_DATE and ref in self._outdated:
+                standing = standing._replace(phase=Phase.UNPLANNED)
+            if (old := self._standings.get(ref)) and old != standing:
                 self._move(ref, standing)
+                if (
+                    standing
+                    and standing.phase is Phase.HELD
+                    and old.phase in (Phase.UP_TO_DATE, Phase.UNDECIDED)
+                ):
+                    self._plan_those_ahead_of(standing)
                 self._invite()
+
+    def stop_waiting_for(self, ref: ObjectRef) -> None:
+        """Its function hangs. That must not keep the others from saying whom they wait for, or from going last."""
+        with self._lock:
+            if (standing := self.standing(ref)).phase is Phase.UNPLANNED:
+                self.update(ref, standing._replace(phase=Phase.UNDECIDED))
 
     def know_every_owner(self, *, is_known: bool) -> None:
         """No slot is given out before, since an owner that we have not heard of may hold one."""
@@ -81,17 +105,11 @@ class Pacer:
             return why
 
     def note_halt(self) -> None:
-        """An owner that holds a slot has failed."""
+        """An owner that the rest wait for has failed, or is taking long."""
         with self._lock:
-            if self._told and not self._is_halted:
+            if self._told and not self._is_halted and (names := awaited(self._fleet)):
                 self._is_halted = True
-                log(
-                    "warning",
-                    "rollout.halted",
-                    kind=self._kind,
-                    held=len(self._told),
-                    detail=holders(self._fleet),
-                )
+                log("warning", "rollout.halted", kind=self._kind, held=len(self._told), detail=names)
 
     def take_due(self) -> set[ObjectRef]:
         """The owners to visit: those whose turn has come, and held ones that now wait for something else."""
@@ -103,7 +121,7 @@ class Pacer:
 
     def _follow_held(self) -> None:
         still = time.monotonic() - self._slots_moved_at
-        if self._untold and not any(each.phase in (Phase.UNKNOWN, Phase.UNPLANNED) for each in self._fleet):
+        if self._untold and is_all_planned(self._fleet):
             self._untold = False
             self._due.update(ref for ref, why in self._told.items() if why is None)
         if self._has_news and still > self._update_after:
@@ -111,12 +129,17 @@ class Pacer:
             outdated = [ref for ref, why in self._told.items() if why != whys[self._standings[ref]]]
             self._due.update(outdated)
             self._has_news, self._update_after = False, self._update_after * (2 if outdated else 1)
-        if (
-            self.rollout
-            and still > HALT_AFTER + self.rollout.soak
-            and any(each.has_slot for each in self._fleet)
-        ):
+        if self.rollout and still > HALT_AFTER + self.rollout.soak:
             self.note_halt()
+
+    def _plan_those_ahead_of(self, held: Standing) -> None:
+        """A change that needs no restart, as to a shared ConfigMap, may show first in an owner that must go later."""
+        for standing in [each for each in self._fleet if each.phase is Phase.UP_TO_DATE]:
+            if not held.was_ready or (standing.is_canary and not held.is_canary):
+                for ref in list(self._fleet[standing]):
+                    self._move(ref, standing._replace(phase=Phase.UNPLANNED))
+                    self._outdated.add(ref)
+                    self._due.add(ref)
 
     def _invite(self) -> None:
         if self.rollout is not None:
@@ -126,18 +149,23 @@ class Pacer:
 
     def _move(self, ref: ObjectRef, new: Standing | None) -> None:
         old = self._standings.pop(ref, None)
-        if new is not None:
+        if new is None:
+            self._outdated.discard(ref)
+        else:
             self._standings[ref] = new
         self._place(ref, old, new)
         if new is None or new.phase is not Phase.HELD:
             self._told.pop(ref, None)
         self._has_news = True
-        if bool(old and old.has_slot) != bool(new and new.has_slot):
+        if bool(old and old.has_slot) != bool(new and new.has_slot) or not self._told:
             self._slots_moved_at, self._is_halted = time.monotonic(), False
             self._update_after = self._update_after if self._told else FIRST_UPDATE
         for standing, step in ((old, -1), (new, +1)):
             if standing is not None and standing.phase in _GAUGED:
-                measure("rollout_owners", step, kind=self._kind, state=_GAUGED[standing.phase])
+                self._count(_GAUGED[standing.phase], step)
+
+    def _count(self, state: str, step: int) -> None:
+        measure("rollout_owners", step, kind=self._kind, state=state)
 
     def _place(self, ref: ObjectRef, old: Standing | None, new: Standing | None) -> None:
         if old is not None:
@@ -161,13 +189,16 @@ class Census(Pacer):
             self._move(ref, self._standings[ref]._replace(phase=Phase.UPDATING))
         return True
 
+    def _count(self, state: str, step: int) -> None:
+        """The gauge is of the running Controller's owners."""
+
     def turns(self) -> tuple[list[ObjectRef], list[ObjectRef]]:
         """Of the owners whose plans are paced, those that would go first, and those that would wait."""
         fleet: dict[Standing, list[ObjectRef]] = {}
         for ref, standing in sorted((self._standings | self._held).items()):
             is_unplanned = standing.phase in (Phase.UNKNOWN, Phase.UNPLANNED)
-            fleet.setdefault(standing._replace(phase=Phase.FAILING) if is_unplanned else standing, []).append(
-                ref
-            )
+            fleet.setdefault(
+                standing._replace(phase=Phase.UNDECIDED) if is_unplanned else standing, []
+            ).append(ref)
         first = who_may_go(fleet, slots(self.rollout, len(self._standings))) if self.rollout else {}
         return list(first), sorted(self._held.keys() - first.keys())

@@ -1,9 +1,11 @@
 """Which plans are paced, and what is left of a plan that is held."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from math import inf
 
 from reconcilekit._kinds.readiness import READY
+from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import dig
 from reconcilekit._reconciler.steps import Plan, Step
 from reconcilekit._sets.policy import REVISION_NUMBER_ANNOTATION
@@ -11,12 +13,46 @@ from reconcilekit._sets.policy import REVISION_NUMBER_ANNOTATION
 _CHANGES = ("intent", "adoption", "outdated")  # the reasons for a write that is no mending
 
 
-def is_paced(plan: Plan, *, has_once_effect: bool) -> bool:
-    """Whether it replaces or removes running pods. What follows a Wait is unknown, so any change before one counts."""
-    changes = [step for step in plan.writes if _is_held(plan, step)]
-    if plan.request.options.is_partial and (changes or has_once_effect):
-        return True
-    return _prunes_a_workload(plan) or any(map(_disturbs_pods, changes))
+class Split:
+    """A plan, and the steps in it that belong to a release. `seen` are the desired workloads that have existed."""
+
+    def __init__(self, plan: Plan, seen: Collection[ObjectRef]) -> None:
+        self._plan, self._seen, kinds = plan, seen, plan.desired.kinds
+        self._pruned = {s.action.ref: s.resource for s in plan.deletions if s.action.verb == "delete"}
+        self._prunes_a_workload = any(kinds.of(*ref[:2]).is_workload for ref in self._pruned)
+        self._changes = [step for step in plan.writes if self._is_change(step)]
+
+    def is_paced(self, *, has_once_effect: bool) -> bool:
+        """Whether it replaces or removes running pods. Before a Wait any change counts, as the rest is unknown."""
+        if self._plan.request.options.is_partial and (self._changes or has_once_effect):
+            return True
+        return self._prunes_a_workload or any(map(_disturbs_pods, self._changes))
+
+    def rest(self) -> Plan:
+        """The owner stays on its old release as a whole. What the release does not change is still mended."""
+        plan, pruned = self._plan, self._pruned
+        as_it_is = {
+            s.action.ref: plan.desired.readiness_of(s.live) if s.live else READY for s in self._changes
+        }
+        return replace(
+            plan,
+            writes=tuple(step for step in plan.writes if step.action.ref not in as_it_is),
+            deletions=tuple(step for step in plan.deletions if step.action.ref not in pruned),
+            readiness={**plan.readiness, **as_it_is},
+            leftovers=plan.leftovers._replace(staying={**plan.leftovers.staying, **pruned}, searched=None),
+        )
+
+    def first_held_stage(self) -> float:
+        return min((step.wave[0] for step in self._changes), default=inf)
+
+    def _is_change(self, step: Step) -> bool:
+        """A missing child is created, unless it replaces one that runs pods, or needs the port of an old one."""
+        if step.action.verb != "create" or step.intent is None:
+            return step.action.reason in _CHANGES
+        if step.error or step.action.ref in self._seen:
+            return False
+        replaces_a_workload = step.intent.kind_info.is_workload and self._prunes_a_workload
+        return replaces_a_workload or _is_next_revision(step) or bool(step.displaces)
 
 
 def is_first_install(plan: Plan) -> bool:
@@ -25,43 +61,17 @@ def is_first_install(plan: Plan) -> bool:
     return are_all_new and not may_adopt and all(step.action.verb == "create" for step in plan.writes)
 
 
-def held(plan: Plan) -> Plan:
-    """The owner stays on its old release as a whole. What the release does not change is still mended."""
-    dropped = [step for step in plan.writes if _is_held(plan, step)]
-    as_it_is = {s.action.ref: plan.desired.readiness_of(s.live) if s.live else READY for s in dropped}
-    pruned = {step.action.ref: step.resource for step in plan.deletions if step.action.verb == "delete"}
-    return replace(
-        plan,
-        writes=tuple(step for step in plan.writes if step.action.ref not in as_it_is),
-        deletions=tuple(step for step in plan.deletions if step.action.ref not in pruned),
-        readiness={**plan.readiness, **as_it_is},
-        leftovers=plan.leftovers._replace(staying={**plan.leftovers.staying, **pruned}, searched=None),
-    )
-
-
-def first_held_stage(plan: Plan) -> float:
-    return min((step.wave[0] for step in plan.writes if _is_held(plan, step)), default=inf)
-
-
-def _is_held(plan: Plan, step: Step) -> bool:
-    """A missing child is created, unless it replaces one that runs pods."""
-    intent = step.intent
-    if step.action.verb != "create" or intent is None:
-        return step.action.reason in _CHANGES
-    return not step.error and (
-        _is_next_revision(step) or (intent.kind_info.is_workload and _prunes_a_workload(plan))
-    )
+def live_workloads(plan: Plan, earlier: Collection[ObjectRef]) -> tuple[ObjectRef, ...]:
+    """The desired ones that exist, or did. If such a one is missing, it was lost, and replaces nothing."""
+    intents, missing = plan.desired.intents, {s.action.ref for s in plan.writes if s.action.verb == "create"}
+    present = {ref for ref, each in intents.items() if each.kind_info.pod is not None} - missing
+    return tuple(present.union(ref for ref in earlier if ref in intents or plan.request.options.is_partial))
 
 
 def _is_next_revision(step: Step) -> bool:
     intent = step.intent
     number = intent.initial_marks.get(REVISION_NUMBER_ANNOTATION, "1") if intent else "1"
     return intent is not None and intent.kind_info.pod is not None and number != "1"
-
-
-def _prunes_a_workload(plan: Plan) -> bool:
-    kinds = plan.desired.kinds
-    return any(s.action.verb == "delete" and kinds.of(*s.action.ref[:2]).is_workload for s in plan.deletions)
 
 
 def _disturbs_pods(step: Step) -> bool:

@@ -1,0 +1,35 @@
+"""The note in a set's record which says that its owner has begun an update, so that a restart knows it too."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from reconcilekit._api.errors import is_forbidden
+from reconcilekit._objects.errors import ApiError
+from reconcilekit._objects.paths import Obj
+from reconcilekit._rollout.fleet import Phase, Standing
+from reconcilekit._sets.notes import notes_in
+
+NOTE = "rollout"
+
+
+def note_for(standing: Standing, uid: str) -> str:
+    word = "slot" if standing.has_slot else "first" if standing.was_ready else "begun"
+    return f"{word} {uid}"
+
+
+def standing_in(record: Obj | None, uid: str) -> Standing | None:
+    """None unless it has a note on this owner. One on an earlier owner of the same name says nothing."""
+    word, _, noted_uid = notes_in(record).get(NOTE, "").partition(" ")
+    if noted_uid != uid:
+        return None
+    return Standing(Phase.UPDATING, has_slot=word == "slot", was_ready=word in ("slot", "first"))
+
+
+@contextmanager
+def if_permitted() -> Iterator[None]:
+    """A Controller that does not prune can do without records."""
+    try:
+        yield
+    except ApiError as error:
+        if not is_forbidden(error):
+            raise
