@@ -22,10 +22,10 @@ def _named(api_version, kind, name, **fields):
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
 
 
-def workload(kind, name):
+def workload(kind, name, version=1):
     container = {
         "name": "main",
-        "image": "example.invalid/app:1",
+        "image": f"example.invalid/app:{version}",
         "ports": [{"containerPort": 8080}],
         "envFrom": [{"configMapRef": {"name": name}}],
         "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}},
@@ -48,6 +48,10 @@ def application(name, spec):
         _named("v1", "Service", name, spec=service),
         workload("Deployment", name),
     ]
+
+
+def next_release(name, spec):
+    return [*application(name, spec)[:-1], workload("Deployment", name, version=2)]
 
 
 def replica_set(name, spec):
@@ -110,7 +114,7 @@ def _keep_answering():
 
 
 def main(library, function, *owners):
-    build = {each.__name__: each for each in (settings, application, replica_set)}[function]
+    build = {each.__name__: each for each in (settings, application, next_release, replica_set)}[function]
 
     def children(name, spec):
         global calls

@@ -1,4 +1,4 @@
-"""The command `demo`: the main job, five faults beside their fixes, and a preview, on a control plane of its own."""
+"""The command `demo`: the main job, five faults beside their fixes, and a release, on a control plane of its own."""
 
 import logging
 import runpy
@@ -33,6 +33,8 @@ def run(_: Namespace) -> int:
             runpy.run_path(str(_EXAMPLES / f"{name}.py"))["demonstrate"](plane)
         _heading("Preview an operator's upgrade before it ships (examples/upgrade.py)")
         runpy.run_path(str(_EXAMPLES / "upgrade.py"))["demonstrate"](plane)
+        _heading("Ship a release whose image cannot be pulled (examples/bad_release.py)")
+        runpy.run_path(str(_EXAMPLES / "bad_release.py"))["demonstrate"](plane)
     finally:
         plane.stop()
     return 0

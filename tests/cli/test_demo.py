@@ -8,4 +8,5 @@ def test_the_demo_shows_the_main_job_and_five_faults(tmp_path):
     assert "~ spec.replicas: 9 -> 2" in shown
     assert "0 changes and 0 requests" in shown
     assert re.findall(r"== Fault (\d) of 5", shown) == list("12345")
-    assert "2 workloads would restart" in shown.rpartition("\n== ")[2]
+    assert "2 workloads would restart" in shown.split("\n== ")[-2]
+    assert re.findall(r"(\d+) of 20 databases are down", shown) == ["20", "2", "0"]
