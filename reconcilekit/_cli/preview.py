@@ -19,6 +19,7 @@ from reconcilekit._controller.preview_report import (
     Preview,
     incomplete_owners,
     joined,
+    left_outdated,
     owners_losing_fields,
     unchecked_recreations,
 )
@@ -75,7 +76,9 @@ def _fails_gate(preview: Preview, dangers: list[str]) -> bool:
     """A gate passes only what is known to be harmless."""
     doubted = unchecked_recreations(preview)
     found = {
-        "rolls": preview.rolls or any(BUILT_IN_KINDS.of(*ref[:2]).is_workload for ref in doubted),
+        "rolls": preview.rolls
+        or left_outdated(preview)
+        or any(BUILT_IN_KINDS.of(*ref[:2]).is_workload for ref in doubted),
         "deletes": preview.deletes or doubted or owners_losing_fields(preview),
     }
     return bool(incomplete_owners(preview)) or any(found[name] for name in dangers)

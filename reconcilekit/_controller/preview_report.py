@@ -33,6 +33,7 @@ class OwnerPreview:
     waiting: str | None = None
     incomplete: str | None = None  # why the loop may do more than `plan`. It fails every gate
     effects: Sequence[str] = ()  # the descriptions of those that are due
+    pods: Sequence[ObjectRef] = ()  # those that `roll` would replace, in order
     turn: Literal["first", "later"] | None = None  # in a paced rollout, if its plan is paced
     dropped: Sequence[str] = ()  # the owner's fields that the CRD of the model would erase
     is_checked: bool = True  # by the server
@@ -105,6 +106,7 @@ class Preview(Immutable):
                 "waiting": each.waiting,
                 "incomplete": each.incomplete,
                 "effects": list(each.effects),
+                "pods": [ref.name for ref in each.pods],
                 "turn": each.turn,
                 "dropped": list(each.dropped),
             }
@@ -138,9 +140,14 @@ class Preview(Immutable):
         ):
             if refs:
                 yield f"{_counted(len(refs), noun)} would {what}: {_named(refs)}"
+        if outdated := left_outdated(self):
+            yield f"{_counted(len(outdated), 'workload')} would be left with outdated pods: {_named(outdated)}"
+        if pods := [ref for each in self._owners for ref in each.pods]:
+            yield f"{_counted(len(pods), 'pod')} would be replaced by a roll: {_named(pods)}"
         if self.effects:
             count = _counted(sum(map(len, self.effects.values())), "effect")
             yield f"{count} would run, for {_named(list(self.effects))}"
+            yield "What a function yields once its effects have changed the outside world cannot be known."
         first, later = (
             [each.owner for each in self._owners if each.turn == turn] for turn in ("first", "later")
         )
@@ -155,7 +162,9 @@ class Preview(Immutable):
             yield f"The answer is incomplete for {count}, where more may restart or be deleted: {_named(unknown)}"
         if losing := owners_losing_fields(self):
             yield f"{_counted(len(losing), 'owner')} would lose fields under the model's CRD: {_named(losing)}"
-        if self.plans and not (self.rolls or self.deletes or self.errors or doubted or unknown or losing):
+        if self.plans and not (
+            self.rolls or self.deletes or self.errors or doubted or unknown or losing or outdated
+        ):
             yield "No workload would restart, and nothing would be deleted."
         if not all(each.is_checked for each in self._owners):
             yield "The server has not checked the plans, because these credentials may not write. It may refuse some."
@@ -200,6 +209,10 @@ class Preview(Immutable):
 
 def incomplete_owners(preview: Preview) -> list[ObjectRef]:
     return sorted({each.owner for each in preview._owners if each.incomplete})
+
+
+def left_outdated(preview: Preview) -> list[ObjectRef]:
+    return sorted({action.ref for each in preview._owners for action in each.plan if action.outdates_pods})
 
 
 def owners_losing_fields(preview: Preview) -> list[ObjectRef]:

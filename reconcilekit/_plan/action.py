@@ -17,7 +17,9 @@ from reconcilekit._sets import marks
 from reconcilekit._sets.desired import Desired, identity_of
 
 Verb = Literal["create", "update", "recreate", "delete"]
-Reason = Literal["missing", "intent", "drift", "differs", "adoption", "ownership", "removed", "kept"]
+Reason = Literal[
+    "missing", "intent", "drift", "differs", "adoption", "ownership", "removed", "kept", "outdated"
+]
 
 SIGNS: dict[Verb, str] = {"create": "+", "update": "~", "recreate": "!", "delete": "-"}
 REASONS: dict[Reason, str] = {
@@ -29,6 +31,7 @@ REASONS: dict[Reason, str] = {
     "ownership": "taking back ownership of its fields",
     "kept": "kept, so it must outlive its owner",
     "removed": "no longer desired",
+    "outdated": "pods are outdated",
 }
 OUR_ANNOTATIONS = [("metadata", "annotations", name) for name in marks.ANNOTATIONS]
 OUR_LABELS = [("metadata", "labels", name) for name in marks.LABELS]
@@ -42,6 +45,7 @@ class Action:
     """`managers` are those whose changes it undoes. `uid` and `resource_version` are what it was planned against.
 
     `rolls_pods` says that running pods would be replaced. Creating, deleting and scaling replace none.
+    `outdates_pods` says that the template changes and nothing would replace them, as under `OnDelete` without `roll`.
     """
 
     verb: Verb
@@ -53,6 +57,7 @@ class Action:
     uid: str | None = None
     resource_version: str | None = None
     rolls_pods: bool = False
+    outdates_pods: bool = False
 
     @property
     def headline(self) -> str:
@@ -67,6 +72,8 @@ class Action:
 
 
 def action_title(action: Action) -> str:
+    if action.outdates_pods:
+        return f"{action.headline}, which leaves its pods outdated"
     return action.headline + (", which replaces its pods" if action.rolls_pods else "")
 
 

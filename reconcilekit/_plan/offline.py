@@ -24,7 +24,7 @@ from reconcilekit._objects.reading import CLUSTER_SCOPED, Source, repeated, sour
 from reconcilekit._ownership.intent import carry, keep_appended
 from reconcilekit._ownership.merge import Merge
 from reconcilekit._plan.action import Action, creation_changes, object_changes
-from reconcilekit._plan.rollout import ROLLING, update_rolls
+from reconcilekit._plan.rollout import ROLLING, with_fate_of_pods
 from reconcilekit._sets import marks
 from reconcilekit._sets.desired import Desired
 
@@ -56,8 +56,10 @@ def _between(earlier: dict[ObjectRef, Source], wanted: dict[ObjectRef, Source], 
         elif not new.policy.create_only and (
             changes := object_changes(find_edits(old.body, new.body), ref.kind)
         ):
-            rolls = ref[:2] in ROLLING and update_rolls(ref, old.at_creation, _updated(old, new))
-            actions.append(Action("update", ref, new.api_version, "intent", changes, rolls_pods=rolls))
+            action = Action("update", ref, new.api_version, "intent", changes)
+            if ref[:2] in ROLLING:
+                action = with_fate_of_pods(action, old.at_creation, _updated(old, new))
+            actions.append(action)
     deletions = [Action("delete", ref, old.api_version, "removed") for ref, old in before.items()]
     return _ordered(actions, kinds) + _ordered(deletions, kinds)[::-1]
 
@@ -131,11 +133,11 @@ def _update(found: Source, source: Source, ref: ObjectRef, kinds: Kinds, manager
     if not changes:
         return []
     uid, version = metadata.get("uid"), metadata.get("resourceVersion")
+    action = Action("update", ref, desired.api_version, "differs", changes, (), uid, version)
+    if ref[:2] not in ROLLING:
+        return [action]
     with found:
-        rolls = ref[:2] in ROLLING and update_rolls(
-            ref, live | to_plain({"status": found.given.get("status")}), merged
-        )
-    return [Action("update", ref, desired.api_version, "differs", changes, (), uid, version, rolls)]
+        return [with_fate_of_pods(action, live | to_plain({"status": found.given.get("status")}), merged)]
 
 
 def _sole_applier(live: Obj, body: Obj) -> str | None:

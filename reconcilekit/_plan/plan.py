@@ -261,6 +261,7 @@ def action_document(action: Action) -> Obj:
         "resourceVersion": action.resource_version,
         "changes": [change_document(change) for change in action.changes],
         **({"rollsPods": True} if action.rolls_pods else {}),
+        **({"outdatesPods": True} if action.outdates_pods else {}),
     }
 
 
@@ -290,6 +291,7 @@ def _action(document: Any) -> Action:
         uid=_field(document, "uid", str | None),
         resource_version=_field(document, "resourceVersion", str | None),
         rolls_pods=bool(_field(document, "rollsPods", bool | None)),
+        outdates_pods=bool(_field(document, "outdatesPods", bool | None)),
     )
 
 

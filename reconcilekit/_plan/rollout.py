@@ -1,13 +1,16 @@
 """Whether a change replaces running pods, by the rules of each built-in workload's controller."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from reconcilekit._diff.compare import find_edits
 from reconcilekit._kinds.normalise import pods_of_stateful_set
+from reconcilekit._kinds.rolling import is_on_delete, is_rolled
 from reconcilekit._kinds.stored import as_stored
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, dig, maps_in
+from reconcilekit._plan.action import Action
 
 _DEPLOYMENT, _STATEFUL_SET, _DAEMON_SET = (
     ("apps", "Deployment"),
@@ -18,7 +21,21 @@ ROLLING = frozenset({_DEPLOYMENT, _STATEFUL_SET, _DAEMON_SET})
 _WITH_PODS = ROLLING | {("apps", "ReplicaSet"), ("", "ReplicationController"), ("batch", "Job"), ("", "Pod")}
 
 
-def update_rolls(ref: ObjectRef, before: Obj, after: Obj) -> bool:
+def with_fate_of_pods(action: Action, before: Obj, after: Obj) -> Action:
+    """An update or a recreate, saying whether it replaces running pods or leaves them outdated."""
+    ref = action.ref
+    rolls = (_recreate_rolls if action.verb == "recreate" else _update_rolls)(ref, before, after)
+    outdates = (
+        not rolls
+        and ref[:2] in ROLLING
+        and is_on_delete(after)
+        and min(_replicas(before), _replicas(after)) > 0
+        and _templates_differ(ref, dig(before, "spec", "template"), dig(after, "spec", "template"))
+    )
+    return replace(action, rolls_pods=rolls, outdates_pods=outdates)
+
+
+def _update_rolls(ref: ObjectRef, before: Obj, after: Obj) -> bool:
     """The status of `before`, if it has one, tells of an earlier change that was held back."""
     if ref[:2] not in ROLLING:
         return False
@@ -42,15 +59,15 @@ def update_rolls(ref: ObjectRef, before: Obj, after: Obj) -> bool:
     return outdated > _partition(after)  # a partition keeps the lowest ordinals, which are updated last
 
 
-def recreate_rolls(ref: ObjectRef, before: Obj, after: Obj) -> bool:
+def _recreate_rolls(ref: ObjectRef, before: Obj, after: Obj) -> bool:
     if ref[:2] == _STATEFUL_SET and pods_of_stateful_set(before, after) == "Orphan":
-        return update_rolls(ref, before, after)
+        return _update_rolls(ref, before, after)
     return ref[:2] in _WITH_PODS and min(_replicas(before), _replicas(after)) > 0
 
 
 def _replaceable(obj: Obj, replicas: int) -> int:
-    """How many of its pods the controller may replace."""
-    if dig(obj, "spec", "paused") or dig(obj, "spec", "updateStrategy", "type") == "OnDelete":
+    """How many of its pods its controller may replace, or we."""
+    if dig(obj, "spec", "paused") or (is_on_delete(obj) and not is_rolled(obj)):
         return 0
     return max(replicas - _partition(obj), 0)
 

@@ -7,7 +7,7 @@ from reconcilekit._objects.errors import ApiError, RefusedError
 from reconcilekit._objects.hiding import concealing
 from reconcilekit._ownership.reply import confirmed, happened
 from reconcilekit._plan.action import object_changes
-from reconcilekit._plan.rollout import recreate_rolls, update_rolls
+from reconcilekit._plan.rollout import with_fate_of_pods
 from reconcilekit._reconciler.applier import Applier, ImmutableError
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.policy_paths import PolicyPaths
@@ -70,7 +70,7 @@ class Checker:
             only_grows = body is not None and self._applier.only_grows(step.resource, live, body)
             if body is None or not (only_grows or intent.policy.recreate):
                 return step, ""
-            action = replace(step.action, verb="recreate", rolls_pods=recreate_rolls(intent.ref, live, body))
+            action = with_fate_of_pods(replace(step.action, verb="recreate"), live, body)
             return replace(step, action=action, only_grows=only_grows), ""
         except (ApiError, RefusedError):
             return (
@@ -81,7 +81,7 @@ class Checker:
         if verdict.doubtful and not edits:
             return None, ""
         changes = object_changes(edits, intent.ref.kind, verdict.reason)
-        action = replace(step.action, changes=changes, rolls_pods=update_rolls(intent.ref, live, after))
+        action = with_fate_of_pods(replace(step.action, changes=changes), live, after)
         return replace(step, action=action, verdict=replace(verdict, edits=edits)), ""
 
 

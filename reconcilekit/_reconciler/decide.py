@@ -5,14 +5,13 @@ from dataclasses import replace
 from reconcilekit._kinds.readiness import Readiness
 from reconcilekit._objects.errors import ApiError, OwnershipError, ReconcileKitError
 from reconcilekit._objects.hiding import concealing
-from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import ABSENT, Obj, remove
 from reconcilekit._objects.plain import clone
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.merge import Merge
 from reconcilekit._ownership.verdict import Verdict, intent_stamp, judge
 from reconcilekit._plan.action import Action, creation_changes, object_changes
-from reconcilekit._plan.rollout import ROLLING, update_rolls
+from reconcilekit._plan.rollout import ROLLING, with_fate_of_pods
 from reconcilekit._reconciler.growth import with_growth
 from reconcilekit._reconciler.intents import DesiredSet
 from reconcilekit._reconciler.observe import Observed
@@ -114,8 +113,8 @@ def _update(desired: DesiredSet, intent: Intent, live: Obj) -> tuple[Step | None
         tuple(sorted(verdict.managers)),
         metadata.get("uid"),
         metadata.get("resourceVersion"),
-        _rolls(ref, live, verdict),
     )
+    action = _with_fate_of_pods(action, live, verdict)
     taken = f"{ref} was left by an earlier owner of the same name, or restored, and is taken as it is"
     step = Step(action, resource, _wave(intent), intent, live, verdict, intent_stamp(live))
     return step, taken if is_inherited else ""
@@ -133,17 +132,17 @@ def _wave(intent: Intent) -> tuple[int, int]:
     return intent.policy.stage, intent.kind_info.order
 
 
-def _rolls(ref: ObjectRef, live: Obj, verdict: Verdict) -> bool:
+def _with_fate_of_pods(action: Action, live: Obj, verdict: Verdict) -> Action:
     # Any apply of the spec can replace pods: a quantity in other units is no edit, yet it is stored.
-    if ref[:2] not in ROLLING or "spec" not in verdict.body:
-        return False
+    if action.ref[:2] not in ROLLING or "spec" not in verdict.body:
+        return action
     after = verdict.likely or Merge(built_in=True)(verdict.base, verdict.body, verdict.owners)
     # A merge keeps what only a patch removes.
     removed = [e.path for e in verdict.edits if e.after is ABSENT and not isinstance(e.path[-1], int)]
     after = clone(after) if removed else after
     for path in removed:
         remove(after, path)
-    return update_rolls(ref, live, after)
+    return with_fate_of_pods(action, live, after)
 
 
 def _frees_finalizer(verdict: Verdict) -> bool:

@@ -23,7 +23,7 @@ from reconcilekit._ownership.reply import happened, rewritten
 from reconcilekit._ownership.verdict import judge
 from reconcilekit._plan.action import object_changes
 from reconcilekit._plan.plan import Outcome
-from reconcilekit._plan.rollout import update_rolls
+from reconcilekit._plan.rollout import with_fate_of_pods
 from reconcilekit._reconciler import volumes
 from reconcilekit._reconciler.applier import Applier
 from reconcilekit._reconciler.breaker import Breaker
@@ -170,9 +170,7 @@ class DryRunWriter(Writer):
             return Outcome(action, "done", action.changes)
         self.replies[action.ref] = reply
         if step.live and step.verdict and action.verb == "update":  # admission may undo or add a change
-            step = replace(
-                step, action=replace(action, rolls_pods=update_rolls(action.ref, step.live, reply))
-            )
+            step = replace(step, action=with_fate_of_pods(action, step.live, reply))
         return _written(step, intent, reply)
 
     def delete(self, step: Step) -> Outcome:

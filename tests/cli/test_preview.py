@@ -7,7 +7,7 @@ import pytest
 
 import reconcilekit as rk
 from tests.shops import await_reason, conditions, install_kind, installed
-from tests.support import config_map, crd, eventually, manifest, unique
+from tests.support import config_map, crd, deployment, eventually, manifest, unique
 
 PREAMBLE = """
 import reconcilekit as rk
@@ -84,6 +84,15 @@ def test_it_exits_as_plan_does_or_as_a_gate(preview, start, new_owner, other):
     done = preview(CONTROLLER + "print('noise')", "--fail-on", "rolls,deletes", "-o", "json", name="renamed")
     assert done.returncode == 1 and [each["name"] for each in json.loads(done.stdout)["deletes"]] == ["demo"]
     assert preview(CONTROLLER, "--fail-on", "rolls", name=None).returncode == 2
+
+
+def test_pods_that_would_be_left_outdated_fail_the_gate_on_rolls(preview, direct, new_owner):
+    old, new = (deployment(image=image) | {"kind": "StatefulSet"} for image in ("db:1", "db:2"))
+    old["spec"]["updateStrategy"] = new["spec"]["updateStrategy"] = {"type": "OnDelete"}
+    direct.reconcile([old], owner=new_owner(), prune=True)
+    done = preview(f"children = lambda _: [{new}]\n{CONTROLLER}", "--fail-on", "rolls")
+    assert done.returncode == 1 and "1 workload would be left with outdated pods" in done.stdout
+    assert "No workload would restart" not in done.stdout
 
 
 def test_an_owner_of_two_controllers_counts_once_and_our_flags_are_not_the_operators(preview, new_owner):
