@@ -29,8 +29,10 @@ def _filled(text: str) -> str:
 
 def _dangers(text: str) -> list[str]:
     names = [name.strip() for name in text.split(",")]
-    if not set(names) <= {"rolls", "deletes"}:
-        raise argparse.ArgumentTypeError(f"{text!r} is not rolls, deletes, or both with a comma between")
+    if not set(names) <= {"rolls", "deletes", "effects"}:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not rolls, deletes or effects, or several with commas between"
+        )
     return names
 
 
@@ -114,8 +116,9 @@ def parser() -> argparse.ArgumentParser:
         "--fail-on",
         type=_dangers,
         action="extend",
-        metavar="rolls,deletes",
-        help="exit with 1 only if pods would restart, objects would be deleted or recreated, or that cannot be known",
+        metavar="rolls,deletes,effects",
+        help="exit with 1 only if pods would restart or drop out of a Service, objects would be deleted or "
+        "recreated, effects would run, or that cannot be known",
     )
 
     manifests = command(

@@ -17,6 +17,7 @@ from reconcilekit._controller.loading import load_safely
 from reconcilekit._controller.preview import WriteRefusedError, refuse_writes
 from reconcilekit._controller.preview_report import (
     Preview,
+    emptied_services,
     incomplete_owners,
     joined,
     left_outdated,
@@ -76,7 +77,9 @@ def _fails_gate(preview: Preview, dangers: list[str]) -> bool:
     """A gate passes only what is known to be harmless."""
     doubted = unchecked_recreations(preview)
     found = {
+        "effects": preview.effects,
         "rolls": preview.rolls
+        or emptied_services(preview)
         or left_outdated(preview)
         or any(BUILT_IN_KINDS.of(*ref[:2]).is_workload for ref in doubted),
         "deletes": preview.deletes or doubted or owners_losing_fields(preview),

@@ -24,7 +24,7 @@ from reconcilekit._plan.plan import Result, Waiting
 PATIENCE = 5.0
 _PODS_A_SECOND = 100  # each change of a pod means a new list, so a large workload is looked at less often
 _RETRY_AFTER = 30.0
-_WORKLOADS = (("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "DaemonSet"), ("batch", "Job"))
+WORKLOADS = (("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "DaemonSet"), ("batch", "Job"))
 
 
 @dataclass(slots=True)
@@ -61,7 +61,7 @@ class PodTrouble:
         patience, self._is_first = 0 if self._is_first and was_reported else PATIENCE, False
         in_the_plan = {each.action.ref for each in result.outcomes}
         for ref, reason, has_failed in result.waiting:
-            if ref[:2] not in _WORKLOADS or ref == self._client.ref or reason == UNSEEN.reason:
+            if ref[:2] not in WORKLOADS or ref == self._client.ref or reason == UNSEEN.reason:
                 continue
             is_changing = ref in in_the_plan
             known = None if is_changing else earlier.get(ref)

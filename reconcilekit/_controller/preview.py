@@ -21,6 +21,7 @@ from reconcilekit._controller.preview_report import OwnerPreview, Preview
 from reconcilekit._controller.reads import Reads
 from reconcilekit._controller.report import Visited, already_waits
 from reconcilekit._controller.served import Served
+from reconcilekit._controller.strays import strays_by_owner
 from reconcilekit._controller.visit import visit
 from reconcilekit._http.guards import guarding
 from reconcilekit._models.definition import fields_lost_by
@@ -73,11 +74,17 @@ def survey(
             packed(as_offered(owner)) for owner in owners if "deletionTimestamp" not in owner["metadata"]
         ]
         found: list[OwnerPreview] = []
+        strays = (
+            strays_by_owner(engine, {ref_of(orjson.loads(each)).namespace for each in listed})
+            if functions.settings.adopt and listed
+            else {}
+        )
 
         def preview_one(body: bytes) -> None:
             owner, pretended = orjson.loads(body), PretendedReads(reads)
             census.add(ref_of(owner))
-            found.append(_preview(Served(reconciler, owner, functions, pretended, census), pretended))
+            served = Served(reconciler, owner, functions, pretended, census)
+            found.append(_preview(served, pretended, strays.get(served.client.uid, [])))
             if progress:
                 progress(len(found), len(listed))
 
@@ -88,12 +95,12 @@ def survey(
     return Preview([engine.api.credentials.host], found)
 
 
-def _preview(served: Served, reads: PretendedReads) -> OwnerPreview:
+def _preview(served: Served, reads: PretendedReads, strays: list[ObjectRef]) -> OwnerPreview:
     """The loop visits again when it has changed something that the function reads, and so does this."""
     found, model = OwnerPreview(served.client.ref), served.functions.model
     found.dropped = fields_lost_by(served.client.copy.owner, model) if model else ()
     for _ in range(_VISITS_AT_MOST):
-        writer = _DryRun(served, found)
+        writer = _DryRun(served, found, strays)
         if not contextvars.copy_context().run(_visit_within_timeout, served, writer) or found.error:
             return found
         if unknown := reads.among(writer.unknown):
@@ -135,6 +142,7 @@ class _DryRun:
 
     _served: Served
     _found: OwnerPreview
+    _strays: list[ObjectRef]
     refused: list[Exception] = field(default_factory=list)  # the function's own writes
     written: dict[ObjectRef, tuple[str, Obj | None]] = field(
         default_factory=dict
@@ -162,6 +170,8 @@ class _DryRun:
 
     def execute(self, plan: Plan, calls: Calls) -> Executed:
         found, request = self._found, plan.request
+        # What a function would yield after its Wait is not known.
+        found.strays = [] if calls.wait else sorted(set(self._strays) - plan.desired.intents.keys())
         if plan.record.error:
             self.fail(plan.record.error)
             plan = replace(plan, record=plan.record._replace(error=None))

@@ -36,6 +36,7 @@ class OwnerPreview:
     pods: Sequence[ObjectRef] = ()  # those that `roll` would replace, in order
     turn: Literal["first", "later"] | None = None  # in a paced rollout, if its plan is paced
     dropped: Sequence[str] = ()  # the owner's fields that the CRD of the model would erase
+    strays: Sequence[ObjectRef] = ()  # under `adopt`: what it controls, and its function does not yield
     is_checked: bool = True  # by the server
     may_be_recreated: Sequence[ObjectRef] = ()  # updates under a recreate policy that it has not checked
 
@@ -109,6 +110,7 @@ class Preview(Immutable):
                 "pods": [ref.name for ref in each.pods],
                 "turn": each.turn,
                 "dropped": list(each.dropped),
+                "strays": [ref._asdict() for ref in each.strays],
             }
             for each in self._owners
             if each.plan
@@ -116,6 +118,7 @@ class Preview(Immutable):
             or each.error
             or each.incomplete
             or each.dropped
+            or each.strays
             or each.waiting is not None
         ]
         return dumps(
@@ -136,6 +139,7 @@ class Preview(Immutable):
         yield f"{len(self.plans.keys() | self.effects)} of {_counted(self._total, 'owner')} would change, on {where}."
         for refs, noun, what in (
             (self.rolls, "workload", "restart"),
+            (emptied := emptied_services(self), "Service", "select none of the pods that it has today"),
             (self.deletes, "object", "be deleted or recreated"),
         ):
             if refs:
@@ -163,7 +167,7 @@ class Preview(Immutable):
         if losing := owners_losing_fields(self):
             yield f"{_counted(len(losing), 'owner')} would lose fields under the model's CRD: {_named(losing)}"
         if self.plans and not (
-            self.rolls or self.deletes or self.errors or doubted or unknown or losing or outdated
+            self.rolls or self.deletes or self.errors or emptied or doubted or unknown or losing or outdated
         ):
             yield "No workload would restart, and nothing would be deleted."
         if not all(each.is_checked for each in self._owners):
@@ -183,6 +187,7 @@ class Preview(Immutable):
         warned = [(each.owner, warning) for each in self._owners for warning in each.warnings]
         dropped = [(each.owner, ", ".join(each.dropped)) for each in self._owners if each.dropped]
         effects = [(each.owner, "\n".join(each.effects)) for each in self._owners if each.effects]
+        strays = [(each.owner, ", ".join(map(str, each.strays))) for each in self._owners if each.strays]
         titles = (
             "Would be refused",
             "Failed",
@@ -191,9 +196,10 @@ class Preview(Immutable):
             "Waiting, so there may be more to come",
             "Warnings",
             "Effects that are due",
+            "Controlled by the owner and not yielded, so neither adopted nor pruned",
         )
         for title, texts in zip(
-            titles, (refused, failed, dropped, incomplete, waiting, warned, effects), strict=True
+            titles, (refused, failed, dropped, incomplete, waiting, warned, effects, strays), strict=True
         ):
             groups: dict[str, list[tuple[ObjectRef, str]]] = {}
             for owner, text in texts:
@@ -219,6 +225,10 @@ def owners_losing_fields(preview: Preview) -> list[ObjectRef]:
     return sorted({each.owner for each in preview._owners if each.dropped})
 
 
+def emptied_services(preview: Preview) -> list[ObjectRef]:
+    return sorted({action.ref for each in preview._owners for action in each.plan if action.drops_pods})
+
+
 def unchecked_recreations(preview: Preview) -> list[ObjectRef]:
     return sorted({ref for each in preview._owners for ref in each.may_be_recreated})
 
@@ -237,7 +247,7 @@ def _changes(owners: Sequence[OwnerPreview]) -> Iterator[str]:
         for action in each.plan.actions:
             later = _anonymous(each.later.get(action.ref, ""), each.owner)
             paths = tuple(_anonymous(change.path, each.owner) for change in action.changes)
-            is_calm = action.verb in ("create", "update") and not action.rolls_pods
+            is_calm = action.verb in ("create", "update") and not (action.rolls_pods or action.drops_pods)
             key = (is_calm, action.verb, action.ref.kind, action.reason, action.rolls_pods, later, paths)
             variants, values = by_fields.setdefault(key, {}), repr(action.changes)
             # A value that holds the owner's name is the same change as the next owner's.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from reconcilekit._controller.loading import KopfRuntime
+from reconcilekit._controller.pod_trouble import WORKLOADS
 from reconcilekit._install.definitions import Catalogue
 from reconcilekit._install.usage import Usage
 from reconcilekit._objects.identity import group_of
@@ -59,6 +60,18 @@ def needs(usage: Usage, catalogue: Catalogue, home: str) -> Iterator[Grant]:
     is_out_of_reach = any(owner.namespace not in ("", child.namespace) for child in usage.children)
     if settings.finalize or is_out_of_reach:
         yield Grant(served, owner.group, owners, "patch")
+    # An effect with `once`
+    if any(each.once is not None for each in usage.effects):
+        yield Grant(served, owner.group, owners, "patch")
+    # Saying why pods do not come up, and whether a Service would lose its pods
+    for child in usage.children:
+        where = reach(usage, child.namespace)
+        if child[:2] in WORKLOADS:
+            yield Grant(where, "", "pods", "list watch")
+        if child[:2] in WORKLOADS and child.kind != "Deployment":
+            yield Grant(where, "", "events", "list")
+        if child[:2] == ("", "Service"):
+            yield Grant(where, "", "pods", "list")
     # Events
     if settings.events:
         yield Grant(served if owner.namespace else "default", "", "events", "get create patch")

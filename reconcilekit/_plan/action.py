@@ -45,6 +45,7 @@ class Action:
     """`managers` are those whose changes it undoes. `uid` and `resource_version` are what it was planned against.
 
     `rolls_pods` says that running pods would be replaced. Creating, deleting and scaling replace none.
+    `drops_pods` says that a Service's new selector matches none of the pods that it has today.
     `outdates_pods` says that the template changes and nothing would replace them, as under `OnDelete` without `roll`.
     """
 
@@ -58,6 +59,7 @@ class Action:
     resource_version: str | None = None
     rolls_pods: bool = False
     outdates_pods: bool = False
+    drops_pods: bool = False
 
     @property
     def headline(self) -> str:
@@ -72,6 +74,8 @@ class Action:
 
 
 def action_title(action: Action) -> str:
+    if action.drops_pods:
+        return f"{action.headline}, whose new selector matches none of its pods"
     if action.outdates_pods:
         return f"{action.headline}, which leaves its pods outdated"
     return action.headline + (", which replaces its pods" if action.rolls_pods else "")

@@ -261,6 +261,7 @@ def action_document(action: Action) -> Obj:
         "resourceVersion": action.resource_version,
         "changes": [change_document(change) for change in action.changes],
         **({"rollsPods": True} if action.rolls_pods else {}),
+        **({"dropsPods": True} if action.drops_pods else {}),
         **({"outdatesPods": True} if action.outdates_pods else {}),
     }
 
@@ -291,6 +292,7 @@ def _action(document: Any) -> Action:
         uid=_field(document, "uid", str | None),
         resource_version=_field(document, "resourceVersion", str | None),
         rolls_pods=bool(_field(document, "rollsPods", bool | None)),
+        drops_pods=bool(_field(document, "dropsPods", bool | None)),
         outdates_pods=bool(_field(document, "outdatesPods", bool | None)),
     )
 

@@ -28,6 +28,7 @@ from reconcilekit._reconciler.reader import Reader
 from reconcilekit._reconciler.records import Records
 from reconcilekit._reconciler.request import DueEffect, Options, Request, Trigger, identify
 from reconcilekit._reconciler.results import PLANS_AT_MOST, Executed, not_ready
+from reconcilekit._reconciler.service_selectors import with_dropped_pods
 from reconcilekit._reconciler.steps import Plan
 from reconcilekit._reconciler.waits import with_effect
 from reconcilekit._reconciler.writers import LiveWriter, Tools, Writer
@@ -94,7 +95,7 @@ class Engine:
         return self._intents.read(objects, request)
 
     def check(self, plan: Plan) -> Plan:
-        plan = self._checker.check(plan)
+        plan = self._checker.check(with_dropped_pods(plan, self.api, self.refusals))
         for ref, live in plan.settled.items():  # so that the next pass need not read them
             store = self.cache.running((plan.desired.resources[ref], ref.namespace))
             self._memory.note_settled(plan.desired.intents[ref], live, store)

@@ -95,6 +95,24 @@ def test_pods_that_would_be_left_outdated_fail_the_gate_on_rolls(preview, direct
     assert "No workload would restart" not in done.stdout
 
 
+def test_the_gates_see_an_effect_and_a_service_that_would_lose_its_pods(preview, start, new_owner, other):
+    def desk(app):
+        return manifest("v1", "Service", "desk", spec={"selector": {"app": app}, "ports": [{"port": 80}]})
+
+    controller = start(lambda _: [desk("old")])
+    await_reason(other, new_owner())
+    controller.stop()
+    other.apply(manifest("v1", "ServiceAccount", "default"))
+    pod = manifest(
+        "v1", "Pod", "clerk", spec={"containers": [{"name": "main", "image": "example.invalid/app"}]}
+    )
+    other.create(pod | {"metadata": {"name": "clerk", "labels": {"app": "old"}}})
+    done = preview(f"children = lambda _: [{desk('new')}]\n{CONTROLLER}", "--fail-on", "rolls")
+    assert done.returncode == 1 and "1 Service would select none of the pods" in done.stdout
+    seeding = f"children = lambda _: [{desk('old')}, rk.Effect('seed', lambda: 1 / 0)]\n{CONTROLLER}"
+    assert [preview(seeding, "--fail-on", gate).returncode for gate in ("effects", "rolls,deletes")] == [1, 0]
+
+
 def test_an_owner_of_two_controllers_counts_once_and_our_flags_are_not_the_operators(preview, new_owner):
     new_owner()
     parses = "import argparse\nargparse.ArgumentParser().parse_args()\n"
