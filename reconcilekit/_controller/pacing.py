@@ -34,7 +34,7 @@ class Pacing:
     _client: OwnerClient
     _pacer: Pacer
     _reads: Reading
-    _writes_status: bool = True
+    _writes_status: bool
     why_held: str | None = None  # as of the last visit
     is_held: bool = False  # in this visit. Another thread may invite the owner at any moment
     revisit: float | None = None
@@ -119,11 +119,12 @@ class Pacing:
             return effects
         return [each for each in effects if each.once is None and each.stage < self._held_from]
 
-    def hides_wait(self, owner: Obj) -> bool:
+    @property
+    def hides_wait(self) -> bool:
         """A held owner stays Ready: the Wait that cut its plan short is a part of the release that it has not taken."""
         return self.is_held and self._standing.was_ready and not self._was_waiting
 
-    def end(self, calls: Calls, *, is_ready: bool, is_failing: bool) -> None:
+    def end(self, calls: Calls, *, has_plan: bool, is_ready: bool, is_failing: bool) -> None:
         rollout, self.why_held = self._pacer.rollout, None
         if rollout is None or self._standing.phase in (Phase.UNKNOWN, Phase.IDLE):
             return
@@ -143,7 +144,7 @@ class Pacing:
         elif self.is_held:
             self.why_held = self._pacer.why_held(self._client.ref)
             self.revisit = None if standing.is_in_window else WINDOW_SECONDS
-        elif not calls.has_returned or (standing.is_canary and calls.wait) or standing.phase in _WAITING:
+        elif not has_plan or (standing.is_canary and calls.wait) or standing.phase in _WAITING:
             # A part of the release may be yet to show, and the rest must not go ahead of a canary.
             is_awaited = standing.is_canary and self._has_ready_workloads()
             self._set(Standing(Phase.UNDECIDED, is_canary=standing.is_canary, was_ready=is_awaited))
@@ -194,9 +195,7 @@ class Pacing:
         """Who else reads a Secret is known only once every owner's function has been called."""
         ref, now, are_readers_known = self._client.ref, calls.inputs.config, self._pacer.is_all_planned
         changes = {*self._rotated, *changed_keys(self._config, now)}
-        self._rotated = tuple(
-            each for each in changes if self._reads.readers_of(each[0].resource, each[1]) <= {ref}
-        )
+        self._rotated = tuple(each for each in changes if self._reads.readers_of(*each) <= {ref})
         # A function that stopped early may read the rest in a later visit.
         self._config = now if calls.has_returned and not calls.wait else {**self._config, **now}
         if self._rotated and are_readers_known:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 
 import orjson
 
-from reconcilekit._api.wire import Resource
 from reconcilekit._controller.reads import Answer, Query, Reads
 from reconcilekit._objects.hiding import Source
 from reconcilekit._objects.identity import ObjectRef, ref_of
@@ -54,8 +53,8 @@ class PretendedReads:
     def release(self, owner: ObjectRef, queries: set[Query]) -> None:
         """The next owner may read the same."""
 
-    def readers_of(self, resource: Resource, key: tuple[str, str]) -> set[ObjectRef]:
-        return self._reads.readers_of(resource, key)
+    def readers_of(self, query: Query, key: tuple[str, str]) -> set[ObjectRef]:
+        return self._reads.readers_of(query, key)
 
 
 def _may_pick(query: Query, ref: ObjectRef) -> bool:

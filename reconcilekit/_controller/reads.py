@@ -122,7 +122,7 @@ class Reading(Protocol):
 
     def release(self, owner: ObjectRef, queries: set[Query]) -> None: ...
 
-    def readers_of(self, resource: Resource, key: _Key) -> set[ObjectRef]: ...
+    def readers_of(self, query: Query, key: _Key) -> set[ObjectRef]: ...
 
 
 class Reads:
@@ -178,11 +178,14 @@ class Reads:
         if is_fewer:
             self._watches.sweep()
 
-    def readers_of(self, resource: Resource, key: _Key) -> set[ObjectRef]:
-        """The owners whose functions read this object, or would if it existed."""
+    def readers_of(self, query: Query, key: _Key) -> set[ObjectRef]:
+        """The owners whose functions read an object in which `query` found a change, or would if it existed."""
         with self._lock:
-            reads = self._reads_of(resource, key)
-            picking = [each for each in reads if each.query.name or key in (each.versions or {key})]
+            picking = [
+                each
+                for each in self._reads_of(query.resource, key)
+                if each.query.name or each.query == query or each.versions is None or key in each.versions
+            ]
             return {owner for read in picking for owner in read.owners}
 
     def refresh(self) -> None:

@@ -49,7 +49,7 @@ class Report:
 
     def conclude(self, calls: Calls, outcome: Result | BaseException | None) -> Visited:
         served, wait = self._served, calls.wait
-        if served.pacing.hides_wait(calls.owner):
+        if served.pacing.hides_wait:
             wait = calls.wait = None
         if isinstance(outcome, Result) and wait is not None:
             outcome = waiting_on(calls.owner, wait.message, outcome)
@@ -116,7 +116,10 @@ class Report:
             is_ready = found.reason == "Ready" and all(
                 each.status for each in conditions if each.type == "Ready"
             )
-            served.pacing.end(calls, is_ready=is_ready, is_failing=found.is_trouble or bool(faults))
+            has_plan = result_in(outcome) is not None
+            served.pacing.end(
+                calls, has_plan=has_plan, is_ready=is_ready, is_failing=found.is_trouble or bool(faults)
+            )
             try:
                 self._send(owner, outcome, found, conditions, fields, is_all=is_all)
             except ApiError as error:

@@ -43,7 +43,7 @@ class Served:
         self.client = OwnerClient(reconciler, owner, is_watched=True)
         self.caller, self.causes = Caller(functions), Causes()
         self.effects = Effects(self.client, functions.settings)
-        self.pacing = Pacing(self.client, pacer, reads)
+        self.pacing = Pacing(self.client, pacer, reads, functions.settings.status is not False)
         self.pod_trouble, self.change_causes = PodTrouble(self.client, reads), ChangeCauses()
         self.input = b""  # of the copy that the last visit began with
         self.may_have_children = dig(owner, "status", "observedGeneration") is not None
