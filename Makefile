@@ -20,6 +20,7 @@ bench: $(VENV)/.bench
 
 soak: $(VENV)/.dev
 	$(BIN)/pytest tests/test_soak.py tests/test_lifecycle.py -s --soak-rounds 100 --soak-lives 40 --soak-mutants $(ARGS)
+	$(BIN)/pytest tests/rollout/test_bad_releases.py --soak-fleet 50 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--soak-mutants", action="store_true", help="also run it with rules taken out of the gate"
     )
+    parser.addoption("--soak-fleet", type=int, default=6, help="how many owners each kind of release reaches")
     parser.addoption("--soak-seed", type=int, default=1)
 
 

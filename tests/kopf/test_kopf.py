@@ -1,7 +1,6 @@
-import asyncio
-import contextlib
 import json
 import threading
+from functools import partial
 
 import kopf
 import pytest
@@ -9,40 +8,14 @@ import pytest
 import reconcilekit as rk
 import reconcilekit.kopf
 from reconcilekit._controller.loop import Loop
+from tests.kopf_thread import running_kopf
 from tests.shops import await_reason, conditions, install_kind, installed
 from tests.support import config_map, crd, eventually, manifest
 
 
 @pytest.fixture
 def run_kopf(plane, kubeconfig, namespace):
-    """Runs kopf in a thread, with the handlers that `register(registry)` adds."""
-    identity = kubeconfig["users"][0]["user"]
-
-    @contextlib.contextmanager
-    def running(register, **options):
-        registry, stop = kopf.OperatorRegistry(), threading.Event()
-
-        @kopf.on.login(registry=registry)
-        def login(**_):
-            return kopf.ConnectionInfo(
-                server=plane.url,
-                ca_data=kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"],
-                certificate_data=identity["client-certificate-data"],
-                private_key_data=identity["client-key-data"],
-            )
-
-        register(registry)
-        operator = kopf.operator(registry=registry, namespaces=[namespace], stop_flag=stop, **options)
-        thread = threading.Thread(target=asyncio.run, args=[operator])
-        thread.start()
-        try:
-            yield thread
-        finally:
-            stop.set()
-            thread.join(60)
-        assert not [each for each in threading.enumerate() if "reconcilekit-controller" in each.name]
-
-    return running
+    return partial(running_kopf, plane, kubeconfig, [namespace])
 
 
 def test_an_async_function_runs_on_kopfs_loop_and_may_raise_its_errors(
