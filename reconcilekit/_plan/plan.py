@@ -29,15 +29,16 @@ class ActionPlan(Immutable):
     objects that left the set and are not deleted.
     """
 
-    __slots__ = ("_steps", "_text", "actions", "kept")
+    __slots__ = ("_hash", "_steps", "_text", "actions", "kept")
     _advice = "Make a new plan from changed objects."
     actions: tuple[Action, ...]
     kept: tuple[ObjectRef, ...]
+    _hash: int | None  # kept, because each status update asks for it to see whether the plan is stored
     _text: str | None  # rendered when first asked for: the loop needs only the summary
     _steps: object  # what Reconciler.apply needs; never shown, compared or stored
 
     def __init__(self, actions: Iterable[Action] = (), kept: Iterable[ObjectRef] = ()) -> None:
-        self._set(actions=tuple(actions), kept=tuple(kept), _steps=None, _text=None)
+        self._set(actions=tuple(actions), kept=tuple(kept), _steps=None, _text=None, _hash=None)
 
     @classmethod
     def between(
@@ -120,7 +121,9 @@ class ActionPlan(Immutable):
         return isinstance(other, ActionPlan) and (self.actions, self.kept) == (other.actions, other.kept)
 
     def __hash__(self) -> int:
-        return hash((self.actions, self.kept))
+        if self._hash is None:
+            self._set(_hash=hash((self.actions, self.kept)))
+        return self._hash or 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return public_class(ActionPlan), (self.actions, self.kept)
