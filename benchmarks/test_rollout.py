@@ -63,9 +63,9 @@ def cost_of_a_release(plane, other, folder, count):
     return seconds / count, len(requests) / count
 
 
-def test_a_paced_release_costs_no_more_for_each_owner_in_a_large_fleet(compare, tmp_path):
+def test_a_paced_release_costs_no_more_for_each_owner_in_a_large_fleet(compare, size, tmp_path):
     with ControlPlane() as plane, contextlib.closing(Other(plane)) as other:
-        small, large = (cost_of_a_release(plane, other, tmp_path, count) for count in (SMALL, LARGE))
-    work, beside = f"Pace a release over {LARGE:,} owners", f"the same for {SMALL} owners"
-    compare(f"{work}: CPU for each", beside, large[0], small[0], at_most=1.2)
-    compare(f"{work}: requests for each", beside, large[1], small[1], at_most=1.2, unit="requests")
+        small, large = (cost_of_a_release(plane, other, tmp_path, size(count)) for count in (SMALL, LARGE))
+    work, beside = f"Pace a release, for each of {LARGE:,} owners", f"ours, for each of {SMALL}"
+    compare(work, beside, large[0], small[0], at_most=1.2)
+    compare(f"{work}, in requests", beside, large[1], small[1], at_most=1.2, unit="requests")
