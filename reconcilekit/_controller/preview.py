@@ -186,7 +186,7 @@ class _DryRun:
                 "Preview it in the namespace that the operator runs in (-n)"
             )
         writer = DryRunWriter(self._served.client.engine.tools, plan, calls.trigger)
-        executed = execute(plan, writer)
+        executed = execute(plan.past_effect(), writer)
         if not executed.is_stale or not plan.record.is_assumed_absent:
             self._take_in(plan, executed.result, writer.replies)
         return executed
@@ -240,9 +240,8 @@ class _DryRun:
             if e.status not in left_out and e not in refused and e.action.ref in planned
         ]
         found.plan = ActionPlan(_joined(found.plan, [each.action for each in outcomes]), result.plan.kept)
-        found.later |= what_comes_later(plan) | {
-            e.action.ref: e.note for e in outcomes if e.status == "deferred"
-        }
+        found.later |= what_comes_later(plan) | plan.after_effect
+        found.later |= {e.action.ref: e.note for e in outcomes if e.status == "deferred"}
         tokens = {step.action.ref: step.intent.token for step in plan.writes if step.intent}
         for ref, verb in ((each.action.ref, each.action.verb) for each in outcomes):
             if ref in replies or verb == "delete":

@@ -22,6 +22,7 @@ from reconcilekit._reconciler.rules import Leaver, OwnerState, Wave
 from reconcilekit._sets.marks import Scope
 
 NOT_RECORDED = "it could not be recorded"
+AFTER_EFFECT = "it comes after: "
 
 
 class Until(Enum):
@@ -165,6 +166,21 @@ class Plan:
         desired = self.desired._replace(request=replace(self.request, on_owner=scope))
         record = self.record._replace(scope=self.record.scope.including(scope))
         return replace(self, desired=desired, record=record, proof=None)
+
+    @property
+    def after_effect(self) -> dict[ObjectRef, str]:
+        """The steps that wait for an effect, each with the note that says so."""
+        notes = {step.action.ref: step.hold.note for step in self.steps if step.hold}
+        return {ref: note for ref, note in notes.items() if note.startswith(AFTER_EFFECT)}
+
+    def past_effect(self) -> Self:
+        """For a dry run, which must also check the steps that wait for an effect."""
+        waiting = self.after_effect
+        writes, deletions = (
+            tuple(replace(step, hold=None) if step.action.ref in waiting else step for step in steps)
+            for steps in (self.writes, self.deletions)
+        )
+        return replace(self, writes=writes, deletions=deletions)
 
     def without_finalizer(self, error: ReconcileKitError) -> Self:
         """If the owner could not be given our finalizer, nothing is created that only we could clean up."""

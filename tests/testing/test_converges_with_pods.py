@@ -5,7 +5,7 @@ import pytest
 import reconcilekit as rk
 from reconcilekit.testing import assert_converges
 from tests.shops import install_kind
-from tests.support import deployment, manifest
+from tests.support import config_map, deployment, manifest, unique
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*hash seeds are not checked")
 
@@ -43,3 +43,27 @@ def test_each_install_has_its_own_ready_pod_and_bound_claim_before_a_later_stage
     assert len({each["metadata"]["uid"] for _, each in found.values()}) == len(found) > 3
     assert other.get(pod) is None and other.get(claim) is None
     assert "deletionTimestamp" not in other.get(older)["metadata"]
+
+
+@pytest.mark.parametrize(
+    ("which", "kubelet"),
+    [
+        ("control_plane", False),
+        ("control_plane_with_controllers", False),
+        ("control_plane_with_controllers", True),
+    ],
+)
+def test_a_server_that_is_grown_converges(request, which, kubelet):
+    def children(owner):
+        made = server(owner["data"]["size"], storageClassName=growing["metadata"]["name"])
+        made["spec"]["template"]["metadata"]["annotations"] = owner["data"]
+        return [
+            rk.with_policy(made, on_immutable="grow"),
+            rk.with_policy(config_map(**owner["data"]), stage=1),
+        ]
+
+    fields = {"provisioner": "example.invalid/disks", "allowVolumeExpansion": True}
+    growing = manifest("storage.k8s.io/v1", "StorageClass", unique("growing"), **fields)
+    versions = [config_map("wish", size=size) for size in ("1Gi", "2Gi")]
+    options = {"given": [growing], "reverse": False, "kubelet": kubelet}
+    assert assert_converges(request.getfixturevalue(which), children, versions, **options) is None
