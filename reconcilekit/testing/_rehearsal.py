@@ -1,5 +1,6 @@
 """The cluster around an operator under test: it installs an owner, waits for the operator, and wipes it all again."""
 
+import contextvars
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
@@ -107,6 +108,9 @@ class Rehearsal:
         self._api = Api(self.credentials, pool)
         self._operators_api, self._discovery = _RepeatingApi(self.credentials, pool), Discovery(self._api)
         self._operator: Operator | None = None
+        self._deleted: list[str] = []  # the paths that wait for a garbage collector, on a plane without one
+        # In a context of its own, so that the guard does not take our write for the operator's.
+        self._operators_api.write_listeners.append(lambda _: contextvars.Context().run(self._collect))
         self._written: set[str] = set()  # the paths of objects
         self._earlier: dict[str, Obj | None] = {}  # what each path held before the operator first wrote to it
         self._owner_path = ""
@@ -311,8 +315,17 @@ class Rehearsal:
             live = self._get(path)
             self._earlier[path] = None if live and self._is_made_for_us(live) else live
         self._written.add(path)
+        if method == "DELETE" and not self._has_controllers:
+            self._deleted.append(path)
 
     # What the rest of a cluster does
+
+    def _collect(self) -> None:
+        """Lift the garbage collector's finalizers at once. A recreate waits for that within its visit."""
+        while self._deleted:
+            held = dig(self._get(path := self._deleted.pop()), "metadata", "finalizers") or []
+            if (rest := [each for each in held if each not in ("orphan", "foregroundDeletion")]) != held:
+                self._merge(path, {"metadata": {"finalizers": rest}})
 
     def _start_kubelets(self) -> None:
         for namespace in self._older.keys() - self._with_kubelet:
