@@ -23,16 +23,23 @@ _VALUE = re.compile(rf'Invalid value: (?:{_QUOTED.pattern}|[^"])*?: ')
 
 
 def error_from_reply(status: int, headers: Mapping[str, str], data: bytes) -> ApiError:
-    """Only a Status is quoted. A tenant's kubeconfig may point at any server, whose pages are not theirs to read."""
     document: Obj = {}
     with suppress(UnreachableError):
         document = decode(data, "")
-    if document.get("kind") != "Status" or document.get("apiVersion", "v1") != "v1":
-        document = {"message": "the reply is no Kubernetes Status, so it is not shown"}
-    error = error_from_status(document | {"code": status})
+    error = error_from_document(document | {"code": status})
     if (wait := headers.get("Retry-After", "")).isascii() and wait.isdigit():
         error.retry_after = float(wait)
     return error
+
+
+def error_from_document(document: Obj) -> ApiError:
+    """Only a Status is quoted. A tenant's kubeconfig may point at any server, whose pages are not theirs to read."""
+    if document.get("kind") != "Status" or document.get("apiVersion", "v1") != "v1":
+        document = {
+            "code": document.get("code"),
+            "message": "the reply is no Kubernetes Status, so it is not shown",
+        }
+    return error_from_status(document)
 
 
 def error_from_status(status: Obj) -> ApiError:

@@ -143,6 +143,7 @@ class Credentials:
     @classmethod
     def default(cls, context: str | None = None) -> Self:
         """The files in KUBECONFIG, or ~/.kube/config if it is unset; failing those, the service account."""
+        _check_context(context)
         if _chosen is not None and not context:
             return cls.in_cluster()
         listed = os.environ.get("KUBECONFIG")
@@ -221,11 +222,18 @@ class Credentials:
     def _resolve(
         cls, configs: Sequence[Fields], context: str | None, run: bool, read: bool, timeout: float
     ) -> Self:
+        _check_context(context)
         if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
             raise CredentialsError("exec_timeout must be a positive number of seconds.")
         if not (isinstance(run, bool) and isinstance(read, bool)):
             raise CredentialsError("allow_exec and allow_files must be True or False.")
         return cls._of(*kubeconfig.resolve(configs, context, kubeconfig.Permissions(run, read, timeout)))
+
+
+def _check_context(context: str | None) -> None:
+    """An unset variable must not stand for whichever cluster is current."""
+    if context == "":
+        raise CredentialsError("The context's name is empty. For the current context, pass None.")
 
 
 def _never_in_the_clear(identity: Identity) -> Identity:

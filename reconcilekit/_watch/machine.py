@@ -19,8 +19,8 @@ from reconcilekit._api import wire
 from reconcilekit._api.client import JSON, METADATA_LIST, PAGE_SIZE, Api, items_of
 from reconcilekit._api.discovery import resources_in
 from reconcilekit._api.errors import (
+    error_from_document,
     error_from_reply,
-    error_from_status,
     is_expired,
     is_not_found,
     is_rejected,
@@ -355,7 +355,7 @@ class WatchMachine:
     def _take(self, message: Obj) -> Iterator[WatchEvent]:
         kind, obj = message.get("type"), message.get("object")
         if kind == "ERROR" and isinstance(obj, dict):
-            raise error_from_status(obj)
+            raise error_from_document(obj)
         if not isinstance(obj, dict) or not isinstance(
             position := dig(obj, "metadata", "resourceVersion"), str
         ):

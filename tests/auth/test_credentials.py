@@ -209,3 +209,10 @@ def test_no_credentials_travel_over_plain_http():
     assert load(cluster={"server": plain}) == rk.Credentials(plain)
     with pytest.raises(rk.CredentialsError, match="not HTTPS"):
         rk.Credentials(plain, token=SECRET)
+
+
+def test_an_empty_context_does_not_stand_for_the_current_one(monkeypatch, tmp_path):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    for load in (rk.Credentials.default, lambda context: rk.Credentials.from_kubeconfig(CONFIG, context)):
+        with pytest.raises(rk.CredentialsError, match="name is empty"):
+            load("")

@@ -1,3 +1,4 @@
+import json
 import threading
 
 import pytest
@@ -263,3 +264,22 @@ def test_a_selector_means_to_us_what_it_means_to_the_server(other, text):
         if Selector(text).matches(obj["metadata"].get("labels", {}))
     ]
     assert ours == other.list("v1", "ConfigMap", labelSelector=text) != []
+
+
+def test_an_error_event_that_is_no_status_is_not_quoted(listen, logs):
+    resource = {"name": "configmaps", "kind": "ConfigMap", "namespaced": True, "verbs": ["list", "watch"]}
+
+    def answer(connection):
+        target = connection.recv(2**16).split()[1]
+        if b"watch=" in target:
+            document = {"type": "ERROR", "object": {"code": 403, "message": "payroll"}}
+        else:
+            document = {"resources": [resource], "items": [], "metadata": {"resourceVersion": "1"}}
+        body = json.dumps(document) + "\n"
+        connection.sendall(
+            f"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+        )
+
+    with Follower(rk.Credentials(f"http://{listen(answer).address}"), "any") as follower:
+        eventually(lambda: "HTTP 403" in str([logs, follower.errors]), 10)
+    assert "payroll" not in str([logs, follower.errors])
