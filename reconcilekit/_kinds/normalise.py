@@ -383,6 +383,33 @@ def without_held_addresses(new: Obj, old: Obj) -> Obj:
     return new
 
 
+def node_ports(old: Obj) -> Obj:
+    """A Service's node ports, with the names by which the server matches them in an update."""
+    spec = old.get("spec") or {}
+    named = {
+        port.get("name", ""): port["nodePort"] for port in maps_in(spec.get("ports")) if "nodePort" in port
+    }
+    health = spec.get("healthCheckNodePort")
+    return {"ports": named, "health": health} if named or health else {}
+
+
+def with_node_ports(new: Obj, held: Obj) -> Obj:
+    """As in an update, a port that `new` needs and does not state stays as it was."""
+    new, stated = clone(new), held_by_service(new)
+    spec = new.get("spec") or {}
+    is_balanced, wanted = spec.get("type") == "LoadBalancer", []
+    if spec.get("type") == "NodePort" or (is_balanced and spec.get("allocateLoadBalancerNodePorts", True)):
+        wanted = [
+            (port, "nodePort", held["ports"].get(port.get("name", ""))) for port in maps_in(spec.get("ports"))
+        ]
+    if is_balanced and spec.get("externalTrafficPolicy") == "Local":
+        wanted.append((spec, "healthCheckNodePort", held["health"]))
+    for holder, name, number in wanted:
+        if number and str(number) not in stated:
+            holder.setdefault(name, number)
+    return new
+
+
 def network_policy(obj: Obj) -> None:
     if isinstance(spec := obj.get("spec"), dict) and not spec.get("policyTypes"):
         spec["policyTypes"] = ["Ingress", "Egress"] if spec.get("egress") else ["Ingress"]

@@ -61,6 +61,8 @@ class KindInfo:
     unchangeable: Callable[[Obj, Obj], str | None] | None = None  # a change that is accepted and ignored
     redefault: Callable[[Obj, Obj, Callable[[str], bool]], Obj] | None = None  # renews defaults that stick
     beside: Callable[[Obj, Obj], Obj] | None = None  # a new object, less what the old one still holds
+    allocated: Callable[[Obj], Obj] | None = None  # what the server chose, and an update would keep
+    with_allocated: Callable[[Obj, Obj], Obj] | None = None  # a new object that asks for the same again
     caveat: Callable[[Obj], str | None] | None = None  # of the object as given, to warn of on create
     longest_name: Callable[[Obj], int] = names.label  # for names that we make up
 
@@ -123,6 +125,8 @@ _BUILT_IN: dict[tuple[str, str], KindInfo] = {
         redefault=normalise.with_fresh_ip_families,
         beside=normalise.without_held_addresses,
         holds=normalise.held_by_service,
+        allocated=normalise.node_ports,
+        with_allocated=normalise.with_node_ports,
     ),
     # Pods should not start before the policies that guard them. policyTypes is defaulted only once, so it
     # would not follow rules that come and go.

@@ -19,6 +19,7 @@ from reconcilekit._sets import marks
 _NOT_INHERITED: tuple[Path, ...] = (("status",), ("metadata", "finalizers"))
 _ENTRIES = ("metadata", "annotations", marks.ENTRIES_ANNOTATION)
 ADOPTS = "adopts"  # in the remnant of a StatefulSet whose pods are orphaned: which ordinals they have
+ALLOCATED = "allocated"  # in the remnant of a Service: its node ports
 _EXTRA_REPLICAS = "extra-replicas"  # in place of the digest, so that the object does not look settled
 
 
@@ -31,6 +32,8 @@ def remnant_of(intent: Intent, live: Obj) -> Obj:
     kept = {} if kept is ABSENT else kept
     identity = {name: old["metadata"][name] for name in ("uid", "managedFields")}
     remnant: Obj = kept | {"metadata": kept.get("metadata", {}) | identity}
+    if intent.kind_info.allocated and (allocated := intent.kind_info.allocated(live)):
+        remnant[ALLOCATED] = allocated
     choose = intent.kind_info.propagation
     if choose and choose(live, intent.for_recreation(remnant)) == "Orphan":
         replicas = max(live["spec"].get("replicas", 1), dig(live, "status", "replicas") or 0)
@@ -41,6 +44,8 @@ def remnant_of(intent: Intent, live: Obj) -> Obj:
 def replacement(intent: Intent, remnant: Obj) -> Obj:
     """The body that creates the new object."""
     body: Obj = _with_theirs(intent.for_recreation(remnant), remnant, FieldOwners.of(remnant, None))
+    if ALLOCATED in remnant and intent.kind_info.with_allocated:
+        body = intent.kind_info.with_allocated(body, remnant[ALLOCATED])
     return _with_room_for(remnant[ADOPTS], intent, body) if ADOPTS in remnant else body
 
 

@@ -37,7 +37,7 @@ from reconcilekit._objects.text import clip
 from reconcilekit._ownership.drift import is_spared
 from reconcilekit._ownership.intent import Intent, carry, private_hash
 from reconcilekit._ownership.merge import Merge
-from reconcilekit._ownership.remnant import remnant_of, replacement
+from reconcilekit._ownership.remnant import ALLOCATED, remnant_of, replacement
 from reconcilekit._ownership.takeover import (
     are_replaced,
     fewest,
@@ -139,10 +139,13 @@ class Applier:
         if is_valid_without([]):
             return body
         theirs = list(leftovers(body, intent.for_recreation(remnant), FieldOwners.of(remnant, None)))
-        if not (theirs and is_valid_without(theirs)):
+        if theirs and is_valid_without(theirs):
+            lesser: Obj | None = without(body, fewest(theirs, is_valid_without))
+        elif ALLOCATED in remnant:  # another Service may have taken a port since the old one went
+            lesser = self._valid_replacement(resource, intent, without(remnant, [(ALLOCATED,)]), beside)
+        else:
             return None
-        obstacles = fewest(theirs, is_valid_without)
-        return body if is_valid_without([]) else without(body, obstacles)  # the first refusal may have passed
+        return body if is_valid_without([]) else lesser  # the first refusal may have passed
 
     def forget_refusal(self, ref: ObjectRef) -> None:
         with self._lock:

@@ -32,12 +32,28 @@ def with_lifetime(intent: Intent, live: Obj | None, wanted: DesiredSet) -> Inten
     if is_generated:
         desired, lasting = _desired_claims(wanted.intents.values())
         # The mark outlasts the claims' place in the set: they stay when they leave it.
-        needs = lasting | ((lifetimes.needed_by(live) if live else _NONE) - desired - {FINALIZE})
+        marked = (lifetimes.needed_by(live) if live else _NONE) - desired
+        needs = (lasting | intent.needed_by | marked) - {FINALIZE}
     if options.has_finalize and (is_generated or (intent.kind_info.protected and options.delete_protected)):
         needs = needs or frozenset([FINALIZE])
     if needs == intent.needed_by:
         return intent
     return Intent(intent.desired, intent.set, delete_protected=options.delete_protected, needed_by=needs)
+
+
+def needed_by_live_claims(wanted: DesiredSet, leavers: Sequence[Leaver]) -> dict[ObjectRef, Intent]:
+    """New intents for generated Secrets, if claims that were kept by hand or have left the set would outlive them."""
+    generated = [each for each in wanted.intents.values() if each.policy.generate and not each.is_kept]
+    if wanted.request.set.owner is None or not generated:
+        return {}
+    left = [each.live for each in leavers if each.ref[:2] == CLAIM and not each.is_going]
+    claims = _desired_claims(wanted.intents.values())[1] | _claims_of(filter(wanted.rules.keeps, left))
+    protected = wanted.request.options.delete_protected
+    return {
+        each.ref: Intent(each.desired, each.set, delete_protected=protected, needed_by=claims)
+        for each in generated
+        if not claims <= each.needed_by
+    }
 
 
 def claims_note(plan: Plan, notes: Mapping[str, str]) -> str | None:

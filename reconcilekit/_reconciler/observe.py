@@ -12,7 +12,7 @@ from reconcilekit._objects.errors import ApiError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj
 from reconcilekit._ownership.intent import Intent
-from reconcilekit._reconciler.claims import with_lifetime
+from reconcilekit._reconciler.claims import needed_by_live_claims, with_lifetime
 from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.intents import DesiredSet
 from reconcilekit._reconciler.membership import Members, Membership
@@ -99,7 +99,11 @@ class Observer:
         unread = {*desired.unserved, *(ref for ref in cached.unlabelled if stages[ref] > waits_at)}
         observed = self._read(desired, cached, unread)
         try:
-            found = self._membership.find(desired._replace(intents=observed.intents), observed.settled)
+            as_found = desired._replace(intents=observed.intents)
+            found = self._membership.find(as_found, observed.settled)
+            if needed := needed_by_live_claims(as_found, found.leavers):
+                again = desired._replace(intents={**desired.intents, **needed})
+                observed = self._read(again, self._ask_the_cache(again, stores), unread)
             observed = observed._replace(members=found)
             observed = observed._replace(owner_state=self._owner_state(desired, observed))
         except ReconcileKitError as error:  # this stops pruning, and no other write

@@ -80,7 +80,7 @@ def _writes(plan: Plan, found: Members) -> Iterator[Step]:
             step,
             needs=needs_of_stage(step.wave[0]),
             uses=tuple(sorted(uses & plan.desired.intents.keys() - {ref})),
-            displaces=_displaced(intent, found) if found.rivals else (),
+            displaces=_displaced(intent, found) if found.rivals and not step.error else (),
         )
 
 

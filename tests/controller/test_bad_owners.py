@@ -260,3 +260,15 @@ def test_a_settled_set_checks_its_next_input_before_it_serialises_it(reconciler)
     with pytest.raises(rk.InputError, match="larger than the limit"):
         reconciler.reconcile([config_map(colour=shared(12))], name="set")
     assert reconciler.reconcile([config_map(colour="red")], name="set").changed
+
+
+def test_a_service_does_not_make_way_for_one_whose_name_is_a_strangers(start, new_owner, other):
+    def service(name, **port):
+        return manifest("v1", "Service", name, spec={"type": "NodePort", "ports": [{"port": 80, **port}]})
+
+    start(lambda owner: [service(**owner["spec"])])
+    owner = await_reason(other, other.patch(new_owner(), {"spec": {"colour": None, "name": "old"}}))
+    port = other.get(service("old"))["spec"]["ports"][0]["nodePort"]
+    other.create(service("new"))
+    await_reason(other, other.patch(owner, {"spec": {"name": "new", "nodePort": port}}), "NotOwned")
+    assert other.get(service("old"))

@@ -160,3 +160,27 @@ def test_the_children_of_an_owner_in_another_cluster_are_not_ready(direct, names
     owner = config_map("owner") | {"metadata": {"name": "owner", "namespace": namespace, "uid": "0-1"}}
     with pytest.raises(rk.NotReadyError, match="not in this cluster"):
         direct.reconcile([secret()], owner=owner, wait=5)
+
+
+def test_a_password_outlives_the_owner_beside_a_claim_that_left_the_set_before_it_was_marked(
+    reconciler, other
+):
+    where = {"owner": other.create(config_map("owner")), "prune": True}
+    reconciler.reconcile([CLAIM], **where)
+    reconciler.reconcile([LOGIN], **where)
+    assert references(other, LOGIN) == []
+    assert not reconciler.plan([LOGIN], **where)
+
+
+def test_a_password_outlives_the_owner_beside_a_claim_that_is_kept_by_hand(direct, other):
+    where = {"owner": other.create(config_map("owner")), "delete_protected": True}
+    direct.reconcile([LOGIN, CLAIM], **where)
+    password = other.get(LOGIN)["data"]
+    other.patch(CLAIM, {"metadata": {"annotations": {"reconcilekit/keep": "true"}}})
+    direct.reconcile([LOGIN, CLAIM], **where)
+    assert (references(other, CLAIM), references(other, LOGIN), other.get(LOGIN)["data"]) == (
+        [],
+        [],
+        password,
+    )
+    assert not direct.plan([LOGIN, CLAIM], **where)

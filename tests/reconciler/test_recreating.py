@@ -152,3 +152,34 @@ def test_a_large_value_survives_too(direct, other):
     direct.reconcile(frozen("2"), name="set")
     assert other.get(config_map())["data"] == {"a": "2", "dump": "x" * 300_000}
     assert other.list("v1", "Secret") == []
+
+
+@pytest.mark.parametrize("is_taken", [False, True], ids=["free", "one is taken meanwhile"])
+def test_a_service_keeps_its_node_ports(new_reconciler, other, is_taken):
+    def balancer(maker):
+        ports = [{"name": "web", "port": 80}, {"name": "admin", "port": 81}]
+        spec = {
+            "type": "LoadBalancer",
+            "externalTrafficPolicy": "Local",
+            "loadBalancerClass": maker,
+            "ports": ports,
+        }
+        return rk.with_policy(manifest("v1", "Service", "front", spec=spec), on_immutable="recreate", stage=1)
+
+    def node_ports():
+        spec = other.get(new)["spec"]
+        return [spec["healthCheckNodePort"], *(port["nodePort"] for port in spec["ports"])]
+
+    first, new = new_reconciler(cache=False, timeout=1), balancer("new")
+    first.reconcile([balancer("old")], name="set")
+    before = node_ports()
+    other.patch(new, HELD)
+    first.reconcile([new], name="set")
+    other.patch(new, FREED)
+    if is_taken:
+        spec = {"type": "NodePort", "ports": [{"port": 80, "nodePort": before[2]}]}
+        other.create(manifest("v1", "Service", "theirs", spec=spec))
+    second = new_reconciler(cache=False)
+    second.reconcile([new], name="set")
+    assert before[2] not in node_ports() if is_taken else node_ports() == before
+    assert not second.plan([new], name="set")
