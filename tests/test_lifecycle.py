@@ -85,8 +85,8 @@ def claim_blindly(gate, object_set, resource, live, write, *, dry_run):
     return write()
 
 
-def prune_regardless(client, settings, wait):
-    return childrens_request(client, dataclasses.replace(settings, allow_empty=True), None)
+def prune_regardless(client, settings, owner, wait):
+    return childrens_request(client, dataclasses.replace(settings, allow_empty=True), owner, None)
 
 
 # Each rule: the code that states it, a stand-in without it, the run that depends on it, and how that then fails.

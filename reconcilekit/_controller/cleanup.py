@@ -1,8 +1,9 @@
 """What follows an owner's deletion: `finalize`, then the children, then what `finalize` made, then our finalizer."""
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from datetime import datetime
 from typing import Any
 
 from reconcilekit._api.wire import CONFIG_MAPS
@@ -10,30 +11,32 @@ from reconcilekit._controller.calls import Calls
 from reconcilekit._controller.conditions import AssessedError, waiting_on
 from reconcilekit._controller.context import Wait
 from reconcilekit._controller.effects import Effects, waits_for
-from reconcilekit._controller.finalizer import Finalizer, finalizer_of, held_state, is_left_to, released
+from reconcilekit._controller.finalizer import (
+    Finalizer,
+    finalizer_of,
+    held_state,
+    is_deletion_held,
+    is_left_to,
+    released,
+)
 from reconcilekit._controller.functions import Functions
+from reconcilekit._controller.namesakes import beside_namesakes
 from reconcilekit._controller.options import Settings
 from reconcilekit._controller.owner import RELEASE_ANNOTATION, as_offered
 from reconcilekit._controller.owner_client import OwnerClient
 from reconcilekit._controller.rivals import refuse_shared
 from reconcilekit._controller.status import Reporter
-from reconcilekit._kinds.table import BUILT_IN_KINDS
-from reconcilekit._objects.errors import InputError, OwnershipError, ReconcileKitError
-from reconcilekit._objects.identity import ObjectRef
-from reconcilekit._objects.paths import Obj
-from reconcilekit._objects.selectors import Selector
+from reconcilekit._objects.errors import InputError, ReconcileKitError
+from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.text import inert
 from reconcilekit._plan.plan import Result
 from reconcilekit._reconciler.request import DueEffect, Options, Request
 from reconcilekit._reconciler.results import Executed
 from reconcilekit._reconciler.rules import foreign_finalizers
-from reconcilekit._sets import marks
-from reconcilekit._sets.marks import ObjectSet, Scope
-from reconcilekit._sets.policy import is_kept
+from reconcilekit._sets.marks import Scope
 from reconcilekit._telemetry import log
 
-# A finished one cannot run again, so taking an earlier owner's would pass its old backup off as this one's.
-_RUN_ONCE = (("batch", "Job"), ("", "Pod"))
+_OTHER_SHARDS_SECONDS = 5.0  # for another shard to report on a deletion, before we explain it
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +57,7 @@ class Cleanup:
         is_picked = self._functions.picks(owner)
         # Another shard may have taken it since our copy was made.
         if not is_picked and not is_left_to(selector, manager, owner := as_offered(self._client.read())):
+            self._explain_if_unattended(calls, owner)
             return None
         self._finalizer.take_over(owner)
         state = self._finalizer.state()
@@ -71,6 +75,18 @@ class Cleanup:
         present = owner["metadata"].get("finalizers") or ()
         theirs = [name for name in present if name not in (ours, "orphan", *lifted)]
         return waiting_on(owner, inert(f"it is held by {', '.join(theirs)}")) if theirs else None
+
+    def _explain_if_unattended(self, calls: Calls, owner: Obj) -> None:
+        """The selector that the owner names may be another shard's, or one that no Controller has any more."""
+        metadata, observed = owner["metadata"], dig(owner, "status", "observedGeneration")
+        is_reported = observed is not None and observed == metadata.get("generation")
+        if is_reported or not is_deletion_held(owner, self._client.manager):
+            return
+        age = time.time() - datetime.fromisoformat(metadata["deletionTimestamp"]).timestamp()
+        if age < _OTHER_SHARDS_SECONDS:
+            calls.inputs.revisit = _OTHER_SHARDS_SECONDS - age
+        else:
+            self._explain_unpicked(owner)
 
     def _explain_unpicked(self, owner: Obj) -> None:
         """It may be another shard's, so its status is not ours to write."""
@@ -113,39 +129,14 @@ class Cleanup:
     def _apply(
         self, calls: Calls, objects: list[Any], request: Request, effect: DueEffect | None
     ) -> Executed:
-        """Each namesake's `finalize` has a set of its own, so what an earlier one kept has to be adopted."""
-        passes = partial(self._client.engine.passes, objects, trigger=calls.trigger, effect=effect)
-        executed = passes(request)
-        refused = [each.action for each in executed.result.failures if isinstance(each.error, OwnershipError)]
-        if not (
-            refused and all(self._is_namesakes_backup(a.api_version, a.ref, request.set) for a in refused)
-        ):
-            return executed
-        names = ", ".join(str(each.ref) for each in refused)
-        message = f"Left by an earlier owner of the same name, and taken for this one's `finalize`: {names}"
-        log("warning", "finalize.inherited", detail=message)
-        if self._settings.events:
-            self._reporter.event(calls.owner, "ReconcileWarning", message, warning=True)
-        return passes(replace(request, options=request.options._replace(adopt=True))).after(executed)
-
-    def _is_namesakes_backup(self, api_version: str, ref: ObjectRef, ours: ObjectSet) -> bool:
         engine = self._client.engine
-        live = engine.api.get(engine.discovery.require(api_version, ref.kind), ref)
-        if (
-            live is None
-            or ref[:2] in _RUN_ONCE
-            or not (is_kept(live) or BUILT_IN_KINDS.of(*ref[:2]).protected)
-        ):
-            return False
-        set_id = marks.label(live, marks.SET_LABEL) or ""
-        if not (marks.is_labelled(live, ours) and marks.has_member_hash(live, set_id)):
-            return False
-        if finalizes := marks.label(live, marks.FINALIZES_LABEL):
-            return finalizes == ours.labels[marks.FINALIZES_LABEL]
-        # Release 0.2.0 set no such label. But only a `finalize` leaves a member that has no owner and no record.
-        return not marks.annotation(live, marks.OWNER_ANNOTATION) and not engine.api.list(
-            CONFIG_MAPS, ours.namespace, Selector({marks.RECORD_LABEL: set_id}).text
-        )
+        objects, adopts, warnings = beside_namesakes(engine, engine.desire(objects, request))
+        for message in warnings:
+            log("warning", "finalize.inherited", detail=message)
+            if self._settings.events:
+                self._reporter.event(calls.owner, "ReconcileWarning", message, warning=True)
+        request = replace(request, options=request.options._replace(adopt=adopts))
+        return engine.passes(objects, request, trigger=calls.trigger, effect=effect)
 
     def _delete_children(self, calls: Calls) -> Result | None:
         if self._client.copy.was_orphaning:
@@ -163,7 +154,10 @@ class Cleanup:
         return self._client.engine.reconcile([], request) if result.changed and result.ready else result
 
     def _childrens_set(self, calls: Calls) -> Request:
-        engine, request = self._client.engine, _request(self._client, self._settings, **_DELETES)
+        engine, request = (
+            self._client.engine,
+            _request(self._client, self._settings, self._client.copy.owner, **_DELETES),
+        )
         if request.on_owner is not None or engine.api.get(CONFIG_MAPS, request.set.record):
             return request
         # The first release listed nothing on the owner, and the record is lost. The function knows where to look.
@@ -174,7 +168,7 @@ class Cleanup:
 
     def _finalizes_set(self, **flags: bool) -> Request:
         """A set with no owner, whose members the garbage collector therefore leaves alone."""
-        request = _request(self._client, self._settings, **flags)
+        request = _request(self._client, self._settings, self._client.copy.owner, **flags)
         name = f"{request.set.name}-finalize-{self._client.uid}"
         object_set = replace(request.set, name=name, owner=None, finalizes=self._client.ref)
         return replace(
@@ -203,13 +197,13 @@ class Cleanup:
 _DELETES = {"prune": True, "allow_empty": True, "deletes_set": True}
 
 
-def childrens_request(client: OwnerClient, settings: Settings, wait: Wait | None) -> Request:
-    """For a living owner. A function that waits has not dropped its other children."""
+def childrens_request(client: OwnerClient, settings: Settings, owner: Obj, wait: Wait | None) -> Request:
+    """For a living owner, as its function saw it. A function that waits has not dropped its other children."""
     flags = {"prune": settings.prune and wait is None, "is_partial": wait is not None}
-    return _request(client, settings, allow_empty=settings.allow_empty, **flags)
+    return _request(client, settings, owner, allow_empty=settings.allow_empty, **flags)
 
 
-def _request(client: OwnerClient, settings: Settings, **flags: Any) -> Request:
+def _request(client: OwnerClient, settings: Settings, owner: Obj, **flags: Any) -> Request:
     options = Options(
         adopt=settings.adopt,
         delete_protected=settings.delete_protected,
@@ -219,6 +213,7 @@ def _request(client: OwnerClient, settings: Settings, **flags: Any) -> Request:
         next_pass="certain",
         **flags,
     )
-    request = client.engine.request(owner := client.copy.owner, options)
-    # Without our finalizer, what the owner lists is a leftover that nobody keeps up to date.
-    return request if held_state(owner, client.manager).is_held else replace(request, on_owner=None)
+    request = client.engine.request(owner, options)
+    # Our finalizer may be newer than `owner`. Without it, nobody keeps what the owner lists up to date.
+    listed = held_state(client.copy.owner, client.manager).scope
+    return replace(request, on_owner=None if listed is None else Scope.parse(listed, request.set))

@@ -44,6 +44,10 @@ def released(owner: Obj, manager: str) -> list[str]:
     return [name for name in finalizers_on(owner) if name == named]
 
 
+def is_deletion_held(owner: Obj, manager: str) -> bool:
+    return "deletionTimestamp" in owner["metadata"] and held_state(owner, manager).is_held
+
+
 def is_left_to(selector: Selector, manager: str, owner: Obj) -> bool:
     """Whether a Controller attends to an owner that its selector does not pick.
 
@@ -51,9 +55,7 @@ def is_left_to(selector: Selector, manager: str, owner: Obj) -> bool:
     none, any of them may explain the wait. Any of them obeys the release annotation.
     """
     state = held_state(owner, manager)
-    if not state.is_held or "deletionTimestamp" not in owner["metadata"]:
-        return False
-    return (
+    return is_deletion_held(owner, manager) and (
         state.selector is None
         or state.is_served_by(selector)
         or finalizer_of(manager) in released(owner, manager)

@@ -1,13 +1,16 @@
-"""Honouring `keep` on live children in a visit that cannot plan the whole set: a pause, a Wait or a failure."""
+"""Honouring `keep` on live children where no plan covers the whole set: a pause, a Wait, a failure or `prune=False`."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
+from reconcilekit._api.errors import is_forbidden
 from reconcilekit._api.wire import Resource
+from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.request import Options
-from reconcilekit._sets.marks import SET_LABEL, ObjectSet, read_record
+from reconcilekit._sets.marks import SET_LABEL, ObjectSet, Scope, read_record
 from reconcilekit._sets.members import is_member
 from reconcilekit._sets.policy import is_kept
 from reconcilekit._telemetry import log
@@ -30,7 +33,9 @@ def release_kept(engine: Engine, owner: Obj) -> None:
 def _labelled(engine: Engine, object_set: ObjectSet) -> Iterator[tuple[Resource, Obj]]:
     """Outlines from the cache, and a list of each kind for which it cannot vouch."""
     cache = engine.cache
-    scope = read_record(engine.records.cached(object_set), object_set)
+    scope = Scope()
+    with _unless_forbidden():
+        scope = read_record(engine.records.cached(object_set), object_set)
     scope = scope.including(scope.of(cache.members(object_set.id), object_set))
     owner = object_set.owner
     watched = [
@@ -45,5 +50,17 @@ def _labelled(engine: Engine, object_set: ObjectSet) -> Iterator[tuple[Resource,
         if store := stores.get((resource, namespace)):
             found = [entry.outline for entry in store.members(object_set.id).values()]
         else:
-            found = engine.api.list(resource, namespace, f"{SET_LABEL}={object_set.id}")
+            found = []
+            with _unless_forbidden():
+                found = engine.api.list(resource, namespace, f"{SET_LABEL}={object_set.id}")
         yield from ((resource, each) for each in found)
+
+
+@contextmanager
+def _unless_forbidden() -> Iterator[None]:
+    """An operator that does not prune may have no access to the record, or to a kind that has left the set."""
+    try:
+        yield
+    except ApiError as error:
+        if not is_forbidden(error):
+            raise

@@ -5,7 +5,7 @@ import threading
 from math import inf
 
 from reconcilekit._api.wire import Resource
-from reconcilekit._controller.finalizer import is_left_to
+from reconcilekit._controller.finalizer import is_deletion_held
 from reconcilekit._controller.functions import Functions
 from reconcilekit._controller.loop import FIRST_RETRY, LONGEST_POLL, Loop
 from reconcilekit._objects.errors import ApiError, CredentialsError, UnreachableError
@@ -50,7 +50,7 @@ class Leavers:
                     self._uids.remove(metadata["uid"])
                     self._loop.forget(ref, metadata["uid"])
             elif self.follows(seen) or (
-                not functions.picks(seen) and is_left_to(functions.selector, self._engine.manager, seen)
+                not functions.picks(seen) and is_deletion_held(seen, self._engine.manager)
             ):
                 self._offer(ref, metadata["uid"])
 

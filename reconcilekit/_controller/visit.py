@@ -1,6 +1,7 @@
 """One visit to one owner. The loop, a preview and `assert_converges` all make it."""
 
 import time
+from dataclasses import replace
 
 from reconcilekit._controller.calls import Calls
 from reconcilekit._controller.cleanup import childrens_request
@@ -31,7 +32,7 @@ def visit(served: Served, writer: VisitWriter) -> Visited:
             children, stated_effects, wait = calls.call(served.functions.children)
             if served.client.copy.is_halted:
                 raise BehindError
-            request = childrens_request(served.client, served.functions.settings, wait)
+            request = childrens_request(served.client, served.functions.settings, calls.owner, wait)
             effects = served.effects.due(stated_effects)
             pacing.reconsider(calls)
 
@@ -74,7 +75,7 @@ def _confirmed(plan: Plan, served: Served, calls: Calls) -> Plan:
         served.client.copy.is_doubted = True
         raise BehindError
     # The owner changes faster than its function runs, so waiting for a quiet moment would mend nothing.
-    is_same_spec = spec_digest(live) == spec_digest(calls.owner)
-    return (
-        plan if is_same_spec else plan.without_deletes("the owner's spec has changed since this was planned")
-    )
+    if spec_digest(live) == spec_digest(calls.owner):
+        return plan
+    # Without a proof it is not recalled: the next visit must delete, even if its children are the same.
+    return replace(plan, proof=None).without_deletes("the owner's spec has changed since this was planned")

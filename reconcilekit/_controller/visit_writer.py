@@ -120,7 +120,8 @@ class LiveVisitWriter:
 
     def report(self, calls: Calls, outcome: Result | BaseException | None) -> Visited:
         is_cut_short = calls.wait is not None or isinstance(outcome, AssessedError | InputError)
-        if is_cut_short and not self._served.client.copy.is_halted:
+        is_whole = self._served.functions.settings.prune and not is_cut_short
+        if not is_whole and not self._served.client.copy.is_halted:
             # No plan has covered the whole set, and `keep` on a child must work all the same.
             try:
                 release_kept(self._served.client.engine, calls.owner)

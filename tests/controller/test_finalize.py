@@ -116,6 +116,32 @@ def test_a_namesakes_backup_is_taken(start, new_owner, other, is_labelled):
     assert other.get(config_map("archive"))
 
 
+def test_a_namesakes_finished_backup_does_not_pass_for_this_owners(start, new_owner, other):
+    start(children, finalize=lambda _: [rk.with_policy(BACKUP, keep=True)])
+    for count in (1, 2):
+        owner = deleted(other, await_reason(other, new_owner()), "Deleting")
+        pods = other.list("v1", "Pod")
+        assert len(pods) == count and other.get(config_map("data"))
+        new = BACKUP | {"metadata": pods[-1]["metadata"]}
+        other.patch(new, {"status": {"phase": "Succeeded"}}, subresource="status")
+        eventually(lambda owner=owner: other.get(owner) is None)
+    assert len(other.list("v1", "Pod")) == 2
+
+
+def test_a_backup_that_does_not_say_whose_it_is_is_not_overwritten(start, new_owner, other):
+    start(
+        children,
+        finalize=lambda owner: [
+            rk.with_policy(config_map("archive", of=owner["metadata"]["name"]), keep=True)
+        ],
+    )
+    for name in ("first", "second"):
+        other.delete(owner := await_reason(other, new_owner(name)))
+        eventually(lambda: other.get(owner) is None)
+        other.patch(config_map("archive"), {"metadata": {"labels": {"reconcilekit/finalizes": None}}})
+    assert [each["data"] for each in other.list("v1", "ConfigMap")] == [{"of": "first"}, {"of": "second"}]
+
+
 def test_another_owners_backup_is_not_overwritten(start, new_owner, other):
     def finalize(owner):
         yield rk.with_policy(config_map("archive", of=owner["metadata"]["name"]), keep=True)

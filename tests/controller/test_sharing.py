@@ -51,10 +51,13 @@ def test_an_owner_that_moved_is_its_new_shards_alone(start, new_reconciler, new_
     assert finalized == ["b"]
 
 
-def test_a_held_owner_that_names_no_selector_is_explained_and_can_be_released(start, new_owner, other, role):
-    everyones = start(lambda _: [role])
-    owner = await_reason(other, new_owner())
-    everyones.stop()
+@pytest.mark.parametrize("earlier", [None, "shard=old"])
+def test_a_held_owner_that_a_new_selector_drops_is_explained_and_can_be_released(
+    start, new_owner, other, role, earlier
+):
+    controller = start(lambda _: [role], selector=earlier)
+    owner = await_reason(other, labelled(other, new_owner(), shard="old"))
+    controller.stop()
     start(lambda _: [role], selector="shard=a")
     other.delete(owner)
     eventually(lambda: any("does not pick it" in each["message"] for each in events(other, owner)))
