@@ -10,7 +10,7 @@ from typing import Any, TypeVar, Unpack
 
 from reconcilekit._controller.controller import Runtime, is_disarmed
 from reconcilekit._controller.deletions import Deletions
-from reconcilekit._controller.finalizer import is_left_to
+from reconcilekit._controller.finalizer import is_deletion_held
 from reconcilekit._controller.functions import Functions, TryLaterError
 from reconcilekit._controller.loading import KopfRuntime
 from reconcilekit._controller.loop import Loop
@@ -122,7 +122,7 @@ class _Operator:
 
     async def take(self, event: Mapping[str, Any], **_: Any) -> None:
         owner = {"apiVersion": self.api_version, "kind": self.kind, **event["object"]}
-        is_ours = self._functions.picks(owner) or is_left_to(self.selector, self._reach.manager, owner)
+        is_ours = self._functions.picks(owner) or is_deletion_held(owner, self._reach.manager)
         if event["type"] == "DELETED" or not is_ours:
             self._loop.forget(ref_of(owner), owner["metadata"]["uid"])
         if event["type"] != "DELETED" and (self._paused is None or not self._paused.is_on()):

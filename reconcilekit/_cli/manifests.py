@@ -13,9 +13,9 @@ import yaml
 
 from reconcilekit._auth.credentials import Credentials, make_default
 from reconcilekit._cli.operator import import_operator
-from reconcilekit._cli.other_clients import guard_other_clients
 from reconcilekit._controller.loading import load_safely
 from reconcilekit._controller.preview import refuse_writes
+from reconcilekit._http.other_clients import guard_other_clients
 from reconcilekit._install.objects import Process, installation
 from reconcilekit._install.usage import go_offline
 from reconcilekit._objects.errors import InputError

@@ -10,7 +10,6 @@ from reconcilekit._auth.credentials import Credentials, in_namespace, make_defau
 from reconcilekit._cli.connection import credentials_from
 from reconcilekit._cli.main import ERROR
 from reconcilekit._cli.operator import import_operator
-from reconcilekit._cli.other_clients import guard_other_clients
 from reconcilekit._cli.terminal import Progress, paint_plan
 from reconcilekit._controller.controller import Runtime
 from reconcilekit._controller.loading import load_safely
@@ -25,6 +24,7 @@ from reconcilekit._controller.preview_report import (
     unchecked_recreations,
 )
 from reconcilekit._http.guards import add_guard
+from reconcilekit._http.other_clients import guard_other_clients
 from reconcilekit._kinds.table import BUILT_IN_KINDS, NAMESPACE
 from reconcilekit._objects.errors import ApiError, InputError
 from reconcilekit._objects.identity import ObjectRef

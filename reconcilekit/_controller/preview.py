@@ -7,6 +7,7 @@ from concurrent import futures
 from concurrent.futures import CancelledError
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, NoReturn
 
 import orjson
@@ -24,6 +25,7 @@ from reconcilekit._controller.served import Served
 from reconcilekit._controller.strays import strays_by_owner
 from reconcilekit._controller.visit import visit
 from reconcilekit._http.guards import guarding
+from reconcilekit._http.other_clients import guard_other_clients
 from reconcilekit._models.definition import fields_lost_by
 from reconcilekit._objects.errors import RefusedError
 from reconcilekit._objects.hiding import scrub
@@ -64,10 +66,22 @@ def refuse_writes(method: str, target: str) -> NoReturn:
     raise error
 
 
+@cache
+def _guard_other_clients_in_previews() -> None:
+    """The hook stays for the rest of the process, and lets through all that no preview sends."""
+
+    def guard(method: str, target: str) -> None:
+        if _refused.get(None) is not None:
+            refuse_writes(method, target)
+
+    guard_other_clients(guard)
+
+
 def survey(
     reconciler: Reconciler, functions: Functions, owners: Iterable[Obj], progress: Progress | None
 ) -> Preview:
     engine, census = engine_of(reconciler), Census(functions.settings.rollout, "")
+    _guard_other_clients_in_previews()
     with guarding(refuse_writes), closing(Reads(engine, lambda owners: None)) as reads:
         # As JSON, because a fleet's owners are many, and each is needed only for a moment.
         listed = [

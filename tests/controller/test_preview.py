@@ -218,3 +218,19 @@ def test_an_async_controller_previews_too(new_owner, credentials, other, namespa
 
     new_owner()
     assert "seen:" in str(asyncio.run(main()))
+
+
+def test_a_write_through_another_client_is_refused_in_the_preview_alone(
+    reconciler, new_owner, other, namespace
+):
+    owner = new_owner()
+    controller = rk.Controller(
+        reconciler,
+        owner["apiVersion"],
+        owner["kind"],
+        lambda _: [other.create(config_map())],
+        namespace=namespace,
+    )
+    [error] = controller.preview().errors.values()
+    assert "a preview writes nothing" in str(error) and other.get(config_map()) is None
+    assert other.create(config_map())
