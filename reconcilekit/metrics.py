@@ -114,6 +114,7 @@ class Metrics:
         _open.append(self)
 
     def close(self) -> None:
+        """Stop measuring, and remove the metrics from the registry."""
         _telemetry.remove_observer(self._observe)
         if self in _open:
             _open.remove(self)

@@ -28,22 +28,28 @@ from reconcilekit._watch.machine import WatchMachine
 
 
 class Controller:
-    """Keeps the children of every object of one kind as `children(owner)` returns them, and keeps its status.
+    """Runs an operator: it calls `children(owner)` for every object of one kind, and keeps the result in the cluster.
 
-    With a second required parameter, `children` also gets a Context. An owner is visited when it changes, when a
-    child drifts or changes readiness, when what its function read changes, with back-off after a failure, and every
-    `resync` seconds; never twice at once. Give it to `reconcilekit.run`, call its own `run`, or use a `with` block to
-    run it in the background. Once stopped, it does not start again.
+    `children` returns or yields all the objects that the owner should have. If it has a second required parameter, it
+    also gets a Context. The Controller applies, mends and prunes those objects, and writes the owner's status.
 
-    namespace, selector: which owners. The default is all of them.
-    prune, adopt, allow_empty, delete_protected: as for `Reconciler.reconcile`, but `prune` is on.
-    status: False for none, or a function of the owner and the Result that returns more status fields.
-    plan, events: as for `StatusWriter`.
+    An owner is visited when it changes, when a child drifts or changes readiness, when something that the function
+    read changes, and with back-off after a failure. It is never visited twice at once.
+
+    To start a Controller, give it to `reconcilekit.run`, call its own `run`, or enter a `with` block, which runs it in
+    the background. Once stopped, it does not start again.
+
+    namespace, selector: serve only the owners in this namespace, or with these labels. The default is all.
+    spec: a type that pydantic can validate. The function then gets the owner's spec as that type, in `ctx.spec`.
+    prune, adopt, allow_empty, delete_protected: as for `Reconciler.plan`, except that `prune` is on by default.
+    status: False writes none. Or a function of the owner and the Result, which returns more status fields.
+    plan: where the last plan is kept: "status" (the default), "configmap" or None.
+    events: False records no Events.
     workers: how many owners are visited at once. The default is 4.
-    resync: the default is 300.
-    finalize: called like `children` when the owner is deleted, before we delete any child.
-    rollout: a Rollout, which paces the changes that restart pods. None turns that off.
-    timeout: seconds for one call of a function. By default there is no limit.
+    resync: the seconds between visits to an owner when nothing happens. The default is 300.
+    finalize: a function like `children`. It is called when the owner is deleted, before any child is deleted.
+    rollout: a Rollout, which paces the changes that restart pods. The default is `Rollout()`, and None turns it off.
+    timeout: the seconds that one call of a function may take. By default there is no limit.
     """
 
     def __init__(
@@ -69,7 +75,7 @@ class Controller:
         self._runtime.run()
 
     def stop(self) -> None:
-        """From any thread, or a signal handler. It does not wait: no visit sends a further request."""
+        """Stop it, from any thread or a signal handler. This returns at once, and no visit sends another request."""
         self._runtime.stop()
 
     def enqueue(self, name: str, namespace: str = "") -> bool:

@@ -42,10 +42,12 @@ class OwnerPreview:
 
 
 class Preview(Immutable):
-    """What a Controller would do if it ran now. True in an `if` when any owner would change, fails, or is in doubt.
+    """What a Controller would do if it ran now. `str()` gives the text that `reconcilekit preview` prints.
+
+    It is true in an `if` when any owner would change or fails, or when the answer is incomplete.
 
     plans: the ActionPlan of each owner that would change.
-    errors: the error of each owner that fails, also where the server would refuse a change.
+    errors: the error of each owner that fails, including where the server would refuse a change.
     rolls: the workloads whose pods would be replaced.
     deletes: the objects that would be deleted or recreated.
     effects: for each owner that has any, the descriptions of the effects that are due.
@@ -96,7 +98,7 @@ class Preview(Immutable):
         )
 
     def to_json(self) -> str:
-        """Every owner that changes, fails, waits or is in doubt, each with its whole plan."""
+        """JSON text with the whole plan of every owner that changes, fails, waits or has an incomplete answer."""
         owners = [
             {
                 **each.owner._asdict(),

@@ -25,9 +25,10 @@ Operation = Literal["add", "remove", "change", "reorder"]
 @pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Change:
-    """One field's change. A side that is absent or hidden is None. Maps are read-only; lists are tuples.
+    """The change of one field, from `before` to `after`. `op` is "add", "remove", "change" or "reorder".
 
-    For "reorder", `before` and `after` are the keys of the list's items.
+    A side that is absent is None. If `hidden` is true, the field holds a secret value, which is left out. Maps are
+    read-only, and lists are tuples. For "reorder", `before` and `after` are the keys of the list's items.
     """
 
     path: str
@@ -249,7 +250,10 @@ def change_document(change: Change) -> Obj:
 
 
 class Diff(Immutable):
-    """Changes and their text, rendered once. False in an `if`, and "" as text, when there are none."""
+    """What `diff` returns. `changes` has a Change for each field, and `str()` gives their text, rendered once.
+
+    When nothing differs, it is false in an `if`, and its text is "".
+    """
 
     __slots__ = ("_text", "changes")
     changes: tuple[Change, ...]
@@ -259,7 +263,7 @@ class Diff(Immutable):
         self._set(changes=tuple(changes), _text=None)
 
     def to_json(self) -> str:
-        """The changes as a plan's JSON has them: whole, but for a Secret's values."""
+        """The changes as JSON text, in the form that a plan's JSON has. Every value is in full, except secret ones."""
         return dumps({"changes": [change_document(change) for change in self.changes]})
 
     def __str__(self) -> str:

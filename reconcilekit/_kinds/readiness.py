@@ -19,7 +19,10 @@ from reconcilekit._objects.text import clip, inert
 @pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Readiness:
-    """`failed` means that waiting will not help. True in an `if` when ready."""
+    """Whether an object is `ready`, and if not, the `reason`. It is true in an `if` when the object is ready.
+
+    `failed` means that waiting will not help.
+    """
 
     ready: bool
     reason: str = ""

@@ -24,7 +24,7 @@ class FrozenError(ReconcileKitError, TypeError, AttributeError):
 
 
 class ClosedError(ReconcileKitError):
-    """A pool, reconciler or runner was used after `close()`."""
+    """Something was used after `close()`, or `rk.run` refused a write at shutdown or without its Lease."""
 
 
 class CredentialsError(ReconcileKitError):
@@ -37,14 +37,20 @@ class UnreachableError(ReconcileKitError):
 
 @pickled_by_public_name
 class Cause(NamedTuple):
-    """One entry of a Kubernetes Status' `details.causes`."""
+    """One of the server's complaints in an ApiError: the `field` that it is about, and the `message`."""
 
     field: str
     message: str
 
 
 class ApiError(ReconcileKitError):
-    """The API server answered with an error."""
+    """The API server answered with an error.
+
+    status: the HTTP status, such as 403.
+    reason: Kubernetes' word for it, such as "Forbidden".
+    causes: a Cause for each field that the server complained of.
+    retry_after: the seconds that the server asked you to wait, or None.
+    """
 
     # More of the Status' details, for the predicates in `_api/errors.py`. A Cause is public as a pair.
     _kind = ""
@@ -66,7 +72,7 @@ class ApiError(ReconcileKitError):
 
 
 class OwnershipError(ReconcileKitError):
-    """An object exists and is someone else's."""
+    """A desired object exists and is not a member of this set. To take it over, pass `adopt=True`."""
 
 
 class RefusedError(ReconcileKitError):
@@ -74,11 +80,11 @@ class RefusedError(ReconcileKitError):
 
 
 class StalePlanError(ReconcileKitError):
-    """An object was created, replaced or given a new intent after the plan was made."""
+    """An object was created or replaced, or updated by another reconcile, after the plan was made. Plan again."""
 
 
 class RunawayError(ReconcileKitError):
-    """The breaker holds back a write that would feed an endless loop."""
+    """The breaker holds back a write that would feed an endless loop. The hold ends in `retry_after` seconds."""
 
     def __init__(self, message: str, retry_after: float = 0.0) -> None:
         super().__init__(message)

@@ -10,7 +10,10 @@ from reconcilekit._objects.text import clip, inert
 
 @pickled_by_public_name
 class ObjectRef(NamedTuple):
-    """An object's identity. The version is no part of it. `namespace` is "" for none."""
+    """An object's identity, which does not depend on its API version.
+
+    `group` is "" for the core group, and `namespace` is "" for a cluster-scoped object.
+    """
 
     group: str
     kind: str

@@ -42,11 +42,16 @@ _ACCOUNT = ("spec", "serviceAccountName")  # its alias, serviceAccount, changes 
 @pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Action:
-    """`managers` are those whose changes it undoes. `uid` and `resource_version` are what it was planned against.
+    """One write that a plan would make. `str(action)` is its part of the plan's text.
 
-    `rolls_pods` says that running pods would be replaced. Creating, deleting and scaling replace none.
-    `drops_pods` says that a Service's new selector matches none of the pods that it has today.
-    `outdates_pods` says that the template changes and nothing would replace them, as under `OnDelete` without `roll`.
+    verb: "create", "update", "recreate" or "delete".
+    reason: why it is needed, such as "missing", "drift", "removed", or "intent" if the desired object has changed.
+    changes: a Change for each field that differs.
+    managers: the other field managers whose changes it would undo.
+    uid, resource_version: those of the live object when the plan was made.
+    rolls_pods: running pods would be replaced. Creating, deleting and scaling replace none.
+    drops_pods: a Service's new selector matches none of the pods that it has today.
+    outdates_pods: the template changes and nothing would replace the pods, as under `OnDelete` without `roll`.
     """
 
     verb: Verb
@@ -63,6 +68,7 @@ class Action:
 
     @property
     def headline(self) -> str:
+        """One line with the verb, the object and the reason."""
         why = REASONS[self.reason]
         if self.managers:
             by = f"by {inert(clip(', '.join(self.managers), 256))}"

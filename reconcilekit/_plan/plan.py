@@ -49,7 +49,11 @@ class ActionPlan(Immutable):
         namespace: str = "",
         rules: Iterable[KindRule] = (),
     ) -> "ActionPlan":
-        """From one desired state to another, with no cluster. Removed fields and objects count."""
+        """The plan from one list of desired objects to another. It needs no cluster.
+
+        A field or an object that is only in `previous` shows as removed. `namespace` is for objects that name none,
+        and `rules` are KindRules.
+        """
         return cls(offline.between(previous, desired, namespace, Kinds(rules) if rules else BUILT_IN_KINDS))
 
     @classmethod
@@ -62,11 +66,14 @@ class ActionPlan(Immutable):
         rules: Iterable[KindRule] = (),
         manager: str | None = None,
     ) -> "ActionPlan":
-        """From objects read from a cluster to a desired state. What the server or others added is no change.
+        """The plan from objects that you read from a cluster to a list of desired objects. It sends no request.
 
-        A field that you stopped stating counts only if `manager` applied it, by the managedFields in `live`.
-        Without `manager`, it is the one manager that applied all that is desired and there, if there is just one.
-        A field that admission rewrote shows as a change. `Reconciler.plan` gets that right too.
+        What the server or others added is no change. A field that admission rewrote does show as a change, which
+        `Reconciler.plan` avoids. `namespace` is for objects that name none, and `rules` are KindRules.
+
+        A field that you no longer state shows as removed only if the field manager `manager` applied it, according to
+        the managedFields in `live`. The default is the one manager that applied all the desired fields that the object
+        has. If there is no such manager, or more than one, no removal is shown.
         """
         if manager is not None:
             check_text("manager", manager)
@@ -79,6 +86,7 @@ class ActionPlan(Immutable):
         return cls(*_read_plan(text))
 
     def to_json(self) -> str:
+        """The plan as JSON text, with every value in full except secret ones. `from_json` reads it back."""
         return dumps(plan_document(self))
 
     def summary(self, max_bytes: int = 1024) -> str:
@@ -156,11 +164,14 @@ Status = Literal["done", "failed", "skipped", "deferred"]
 @pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """What happened to one action.
+    """What happened to one action of a plan.
 
-    It is "skipped" when something that it depends on failed, and "deferred" when it waits for an earlier
-    stage. `changes` are what the server's reply shows to have changed. `rewritten` are the fields that
-    the server or admission stored otherwise than we sent them, from ours to theirs.
+    status: "done", "failed", "skipped" if something that it needs failed, or "deferred" if it has to wait, as for an
+        earlier stage.
+    changes: what really changed, according to the server's reply.
+    rewritten: the fields that the server or admission stored with another value. Each goes from yours to theirs.
+    error: why it failed.
+    note: why it was skipped or deferred, or what a dry run could not check.
     """
 
     action: Action
@@ -190,7 +201,14 @@ class Waiting(NamedTuple):
 @pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Result:
-    """`needs_cleanup` says that deleting the owner would leave members behind: call `Reconciler.delete`."""
+    """What a reconcile, an apply or a delete did.
+
+    plan: what was planned.
+    outcomes: an Outcome for each action.
+    waiting: the objects that are not ready, each with the reason.
+    warnings: texts to show to a person.
+    needs_cleanup: the garbage collector would leave members behind. Call `Reconciler.delete` when the owner is deleted.
+    """
 
     plan: ActionPlan
     outcomes: tuple[Outcome, ...] = ()
@@ -200,6 +218,7 @@ class Result:
 
     @property
     def changed(self) -> bool:
+        """Whether any action was done."""
         return any(outcome.status == "done" for outcome in self.outcomes)
 
     @property
@@ -209,10 +228,11 @@ class Result:
 
     @property
     def failures(self) -> tuple[Outcome, ...]:
+        """The outcomes of the actions that failed. Each has its `error`."""
         return tuple(outcome for outcome in self.outcomes if outcome.status == "failed")
 
     def to_json(self) -> str:
-        """The plan's JSON, with what came of it."""
+        """The plan's JSON text, with the outcomes, the waiting objects and the warnings added."""
         outcomes = [
             {
                 **outcome.action.ref._asdict(),

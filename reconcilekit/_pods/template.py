@@ -97,6 +97,7 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         return pod
 
     def with_image(self, image: str, *, container: str | None = None) -> Self:
+        """Set the image of a container."""
         check_text("image", image)
         return self._in(container, lambda found: found.update(image=image))
 
@@ -107,7 +108,10 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         args: Sequence[str] | None = None,
         container: str | None = None,
     ) -> Self:
-        """None keeps what is there, and [] removes it. Kubernetes expands $(NAME): write $$ for a plain $."""
+        """Set the command and `args`, each a list of words. None keeps what is there, and [] removes it.
+
+        Kubernetes expands $(NAME) in both. Write $$ for a plain $.
+        """
         pod = self.clone()
         found = mutations.container_in(pod, container)
         for field, words in (("command", command), ("args", args)):
@@ -129,25 +133,25 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         limits: Mapping[str, Any] | None = None,
         container: str | None = None,
     ) -> Self:
-        """Resources that are not named stay. None removes one."""
+        """Set requests and limits, such as {"cpu": "100m"}. Other resources stay, and None removes one."""
         pod = self.clone()
         for field, amounts in (("requests", requests), ("limits", limits)):
             mutations.set_quantities(mutations.container_in(pod, container), field, amounts or {})
         return self._of(pod)
 
     def with_labels(self, labels: Mapping[str, str | None]) -> Self:
-        """None removes one."""
+        """Add or replace the pod's labels. A value of None removes the label."""
         labels = mutations.as_map("labels", labels)
         derived = self._with_texts("labels", labels)
         derived._set(_workload_labels={k: v for k, v in self._workload_labels.items() if k not in labels})
         return derived
 
     def with_annotations(self, annotations: Mapping[str, str | None]) -> Self:
-        """None removes one."""
+        """Add or replace the pod's annotations. A value of None removes the annotation."""
         return self._with_texts("annotations", annotations)
 
     def with_volume(self, name: str, source: Any) -> Self:
-        """`source` is such as {"emptyDir": {}}. A volume of the same name is replaced whole."""
+        """Add a volume, with a `source` such as {"emptyDir": {}}. A volume of the same name is replaced whole."""
         check_text("name", name)
         pod = self.clone()
         mutations.put(pod["spec"], "volumes", mutations.as_map("source", source) | {"name": name})
@@ -162,13 +166,16 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         sub_path: str = "",
         container: str | None = None,
     ) -> Self:
-        """The volume must exist. A mount at the same path is replaced."""
+        """Mount one of the template's volumes at `path`. A mount at the same path is replaced."""
         pod = self.clone()
         mutations.mount(pod, container, volume, path, read_only, sub_path)
         return self._of(pod)
 
     def with_sidecar(self, container: Any, *, native: bool = True) -> Self:
-        """A native sidecar, an init container that keeps running, lets the pod complete. A plain one does not."""
+        """Add a sidecar, by default as an init container that keeps running, which still lets the pod complete.
+
+        With `native=False` it is a plain container, and the pod runs for as long as it does.
+        """
         pod, added = self.clone(), mutations.as_map("container", container)
         if native:
             added["restartPolicy"] = "Always"
@@ -176,7 +183,7 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         return self._of(pod)
 
     def with_init_container(self, container: Any, *, first: bool = False) -> Self:
-        """It runs after the others, or `first`. One of the same name is replaced where it stands."""
+        """Add an init container, after the others or `first`. One of the same name is replaced where it stands."""
         pod = self.clone()
         mutations.add_container(pod, "initContainers", mutations.as_map("container", container), first=first)
         return self._of(pod)
@@ -236,19 +243,19 @@ class PodTemplate(Immutable, Mapping[str, Any]):
         return self.with_annotations(mutations.checksums(objects, key, namespace))
 
     def as_template(self) -> dict[str, Any]:
-        """For a workload's `spec.template`: labels, annotations and spec alone."""
+        """A dict for a workload's `spec.template`, with only the labels, the annotations and the spec."""
         return convert.template_of(self.clone())
 
     def as_pod(self, name: str | None = None, *, namespace: str | None = None) -> dict[str, Any]:
-        """A name that is no DNS label of at most 63 characters is cut down to one, with a stable hash."""
+        """A Pod, as a dict. A `name` that is no DNS label of up to 63 characters is cut to one, with a stable hash."""
         return convert.pod_of(self._standalone(), name, namespace)
 
     def as_job(
         self, name: str | None = None, *, namespace: str | None = None, spec: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
-        """Named as by `as_pod`. `spec` is such as {"backoffLimit": 0}. restartPolicy Always becomes Never.
+        """A Job, as a dict. `spec` has further fields of the Job's spec, such as {"backoffLimit": 0}.
 
-        The name of an indexed Job is cut to 52 characters.
+        restartPolicy Always becomes Never. The name is cut as by `as_pod`, or to 52 characters for an indexed Job.
         """
         return convert.job_of(self._standalone(), name, namespace, mutations.as_map("spec", spec or {}))
 

@@ -65,7 +65,11 @@ class IdleEntries(TTLCache[Any, Any]):
 @pickled_by_public_name
 @dataclass(frozen=True, kw_only=True)
 class PoolStats:
-    """`clients` and `leased` count clients now. The rest are totals since the pool was made."""
+    """A pool's numbers, from `stats()`.
+
+    `clients` and `leased` are the clients that are open, and in use, right now. The other fields are totals since the
+    pool was made. `evictions` counts the clients that were closed to stay within `max_size`.
+    """
 
     clients: int
     leased: int
@@ -90,6 +94,7 @@ class BasePool(abc.ABC, Generic[K, V]):
         _pools.add(self)
 
     def stats(self) -> PoolStats:
+        """How many clients are open and leased now, and totals since the pool was made."""
         with self._lock:
             totals = self._totals
             return PoolStats(

@@ -41,7 +41,7 @@ class ClientPool:
 
     @contextlib.contextmanager
     def lease(self, credentials: Credentials) -> Iterator[ApiClient]:
-        """An official client. Its settings are this lease's own, and its connections are shared."""
+        """An official `ApiClient` for a `with` block. Its settings are its own, and its connections are shared."""
         with self._pool.lease(_identity(credentials)) as client:
             yield client.official().for_lease()
 
@@ -56,6 +56,7 @@ class ClientPool:
         return self._pool.invalidate(_identity(credentials))
 
     def stats(self) -> PoolStats:
+        """How many clients are open and leased now, and totals since the pool was made."""
         return self._pool.stats()
 
     def close(self) -> None:

@@ -28,13 +28,18 @@ from reconcilekit._watch.subscription import Subscription
 
 
 class Reconciler:
-    """Keeps sets of objects as desired. Make one for the life of the process; it is thread-safe.
+    """Keeps sets of objects as you desire them. Make one for the life of the process, and call it from any thread.
 
+    Most callers need only `reconcile(desired, name=...)` or `reconcile(desired, owner=...)`.
+
+    credentials: the cluster and the identity. The default is `Credentials.default()`.
     manager: the field manager's name. Sets belong to it, so keep it the same across releases.
-    cache: watch our own objects, so that a settled reconcile costs no request. Turn it off for one-shot work.
-    cache_namespaces, cache_selector: limit the cache. What lies outside is read directly.
-    parallelism: the most requests that one call has in flight. A Controller's worker sends up to four in turn.
-    timeout: seconds for each request. A passing fault is retried up to four times, within as long again.
+    pool: a ClientPool to share with other code.
+    rules: KindRules, which change how whole kinds are treated.
+    cache: watch the members, so that a reconcile with nothing to do sends no request. Turn it off for one-shot work.
+    cache_namespaces, cache_selector: limit the cache. What lies outside is read from the server.
+    parallelism: the most requests that one call has in flight. In a Controller, four or fewer go one by one.
+    timeout: seconds for each request. A passing fault is retried up to four times, for at most as long again.
     breaker: hold back writes that would feed an endless loop.
     """
 
@@ -66,6 +71,7 @@ class Reconciler:
 
     @property
     def manager(self) -> str:
+        """The field manager's name."""
         return self._manager
 
     def plan(
@@ -109,11 +115,14 @@ class Reconciler:
         dry_run: bool = False,
         progress: Callable[[Outcome, int, int], None] | None = None,
     ) -> Result:
-        """Carry out every action that does not depend on a failed one, then raise ApplyError if any failed.
+        """Carry out a plan from `Reconciler.plan`. With `dry_run`, the server only checks each write.
 
-        An action fails with StalePlanError if its object was created, replaced or given a newer intent since.
-        `progress` gets each outcome, how many are done and how many there are. If it raises, the
-        apply goes on without it, and the result has a warning.
+        Every action is tried, except those that depend on one that failed. Then ApplyError is raised if any failed. An
+        action fails with StalePlanError if its object was created or replaced, or updated by another reconcile, after
+        the plan was made.
+
+        `progress` is called with each outcome, the number done and the number in all. If it raises, the apply goes on
+        without it, and the result has a warning.
         """
         steps = plan._steps if isinstance(plan, ActionPlan) else None
         if not isinstance(steps, Plan):
@@ -151,6 +160,8 @@ class Reconciler:
 
         It does not wait for readiness: later stages are deferred to a later call. With `wait`, it goes on
         until the set is ready, and raises NotReadyError after that many seconds or when an object has failed.
+
+        `desired` must be the whole set. `plan` and `apply` describe the other arguments.
         """
         if isinstance(wait, bool):
             raise InputError("wait: must be a number of seconds, such as 300")
@@ -168,9 +179,11 @@ class Reconciler:
         delete_protected: bool = False,
         dry_run: bool = False,
     ) -> Result:
-        """Delete a whole set, with the members that owner references cannot reach, and then its record.
+        """Delete the whole set that `owner` or `name` identifies, even members that the garbage collector cannot reach.
 
-        It waits up to `timeout` for members that others must outlast, and then raises NotReadyError.
+        Members go in the reverse of the order in which they were applied, and each step waits for the one before to
+        vanish. If that takes longer than the Reconciler's `timeout`, it raises NotReadyError. What is marked `keep`
+        stays. So do claims, volumes, snapshots, Namespaces and CRDs, unless you pass `delete_protected`.
         """
         options = Options(prune=True, allow_empty=True, delete_protected=delete_protected, deletes_set=True)
         request = engine_of(self).request(owner, options, name, namespace)
@@ -181,6 +194,7 @@ class Reconciler:
         return engine_of(self).subscribers.subscribe()
 
     def close(self) -> None:
+        """Stop the watches and free the connections. Later calls raise ClosedError. A `with` block calls it for you."""
         engine, self._engine = self._engine, None
         if engine is not None and engine.pid == os.getpid():
             engine.close()

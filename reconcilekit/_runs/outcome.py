@@ -35,11 +35,15 @@ _NOT_STARTED = ("CreateContainerConfigError", "CreateContainerError", "RunContai
 @pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class RunOutcome:
-    """Why a run ended. True in an `if` only when it succeeded.
+    """How a PodRunner's run ended. It is true in an `if` only when the run succeeded.
 
-    `message` is as the container or Kubernetes wrote it: `str(outcome)` is the form that is safe to show.
-    `joined` says that the run was under way, or over, before this call. `cleaned_up` says that the object
-    is deleted or being deleted; a pod that was still running has its grace period yet.
+    status: "succeeded", "failed", "deleted", "evicted", "unschedulable", "image_not_pulled", "not_started",
+        "timed_out" or "cancelled".
+    reason, message: as the container or Kubernetes wrote them. `str(outcome)` is the form that is safe to show.
+    exit_code, container: those of the container that decided the outcome, if one did.
+    ref, uid: the Pod or the Job.
+    joined: the run was already under way, or over, before this call.
+    cleaned_up: the object is deleted or being deleted. A pod that was running still has its grace period.
     """
 
     ref: ObjectRef

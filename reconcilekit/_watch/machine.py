@@ -47,6 +47,8 @@ from reconcilekit._waiting import backoff
 
 
 class Clock(Protocol):
+    """The time as a Watch sees it. Give a Watch one of your own to test it in virtual time."""
+
     def now(self) -> float:
         """Seconds that never go back."""
 
@@ -116,6 +118,8 @@ _Key = tuple[str, str]  # a namespace and a name
 
 @pickled_by_public_name
 class WatchState(Enum):
+    """What a Watch is doing. WAITING is the back-off before its next attempt."""
+
     LISTING = "listing"
     CONNECTING = "connecting"
     STREAMING = "streaming"
@@ -125,7 +129,10 @@ class WatchState(Enum):
 
 @pickled_by_public_name
 class WatchEvent(NamedTuple):
-    """An object that was deleted while the watch was down has only its identity left."""
+    """One change. `type` is "ADDED", "MODIFIED" or "DELETED", and `object` is a dict.
+
+    If an object was deleted while the watch was down, its event has only its identity.
+    """
 
     type: Literal["ADDED", "MODIFIED", "DELETED"]
     object: dict[str, Any]
@@ -460,6 +467,8 @@ class Watch:
     It lists in pages of 500. `current` is true while it is connected and has caught up; after a failure, that takes
     a 2 s trial watch that ends in order. A longer `silence_timeout` renews the watch less often. `clock` is for
     tests in virtual time.
+
+    `selector` picks by label, and `field_selector` by field. `credentials` may be None for `Credentials.default()`.
     """
 
     def __init__(
@@ -501,6 +510,7 @@ class Watch:
 
     @property
     def state(self) -> WatchState:
+        """What the watch is doing right now."""
         return self._machine.state
 
     @property

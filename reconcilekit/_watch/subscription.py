@@ -18,9 +18,12 @@ OBJECTS_IN_NOTICE = 20
 @pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Notice:
-    """A set to reconcile again. For an owner's set, `name` is the owner's. `objects` names up to 20 members.
+    """Says that a set needs reconciling again. A Subscription yields these.
 
-    `drifted` errs on the side of yes; the reconcile that follows is free when nothing needs mending.
+    name, namespace: the set's. For an owner's set, `name` is the owner's, and `owner` refers to it.
+    drifted: a member may have drifted. If it has not after all, the reconcile that follows sends no write.
+    readiness_changed: a member became ready, or stopped being ready.
+    objects: up to 20 of the members that changed.
     """
 
     name: str
@@ -32,7 +35,10 @@ class Notice:
 
 
 class Subscription:
-    """Notices about the sets that this Reconciler has seen. It holds at most one for each, however slow you are."""
+    """Notices about the sets that a Reconciler has seen. Get one from `Reconciler.subscribe`, in a `with` block.
+
+    Iterate over it, or call `get`. It holds at most one Notice for each set, however slowly you read.
+    """
 
     def __init__(self, on_close: Callable[["Subscription"], None]) -> None:
         self._on_close = on_close
@@ -42,6 +48,7 @@ class Subscription:
 
     @property
     def closed(self) -> bool:
+        """Whether `close` has been called."""
         return self._closed
 
     def get(self, timeout: float | None = None) -> Notice | None:
@@ -62,6 +69,7 @@ class Subscription:
         return None
 
     def close(self) -> None:
+        """End the subscription, and any iteration over it."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()

@@ -107,6 +107,7 @@ class Subscription(_Stream[Notice]):
 
     @property
     def closed(self) -> bool:
+        """Whether `close` has been called."""
         return self._sync.closed
 
     async def get(self, timeout: float | None = None) -> Notice | None:
@@ -120,6 +121,7 @@ class Subscription(_Stream[Notice]):
             return None
 
     async def close(self) -> None:
+        """End the subscription, and any iteration over it."""
         await self._finish()
 
 
@@ -144,17 +146,21 @@ class Watch(_Stream[WatchEvent]):
 
     @property
     def state(self) -> WatchState:
+        """What the watch is doing right now."""
         return self._sync.state
 
     @property
     def current(self) -> bool:
+        """Whether it is connected and known to have caught up."""
         return self._sync.current
 
     @property
     def error(self) -> ReconcileKitError | None:
+        """The last failure, until the watch is current again."""
         return self._sync.error
 
     async def stop(self) -> None:
+        """End the iteration, and free the connection."""
         await self._finish()
 
 
@@ -183,6 +189,7 @@ class Reconciler:
 
     @property
     def manager(self) -> str:
+        """The field manager's name."""
         return self._sync.manager
 
     plan = awaitable(core.Reconciler.plan)
@@ -191,6 +198,7 @@ class Reconciler:
     delete = awaitable(core.Reconciler.delete)
 
     def subscribe(self) -> Subscription:
+        """Notices of sets that drifted or changed readiness. While one is open, idle watches keep running."""
         return Subscription(self._sync.subscribe())
 
     async def close(self) -> None:
@@ -286,6 +294,7 @@ class Controller:
             self.stop()
 
     def stop(self) -> None:
+        """Stop the Controller. This returns at once, and no visit sends another request."""
         self._runtime.stop()
 
     def enqueue(self, name: str, namespace: str = "") -> bool:

@@ -70,11 +70,13 @@ class AuditLog:
         self.reset()
 
     def reset(self) -> None:
+        """Forget the requests so far, and count from now."""
         self._offset = self._path.stat().st_size
         self._seen: dict[str, Request] = {}
 
     @property
     def requests(self) -> list[Request]:
+        """Every request, in the order in which they arrived."""
         with self._path.open("rb") as log:
             log.seek(self._offset)
             for line in log:
@@ -86,6 +88,7 @@ class AuditLog:
 
     @property
     def writes(self) -> list[Request]:
+        """The requests that asked for a change, without dry runs."""
         return [request for request in self.requests if request.is_write]
 
     def _take(self, line: bytes) -> None:
@@ -154,6 +157,7 @@ class ControlPlane:
         self.stop()
 
     def start(self) -> Self:
+        """Start the processes, and wait until the API server answers. A `with` block calls it for you."""
         for attempts_left in reversed(range(_START_ATTEMPTS)):
             try:
                 self._start()
@@ -166,6 +170,7 @@ class ControlPlane:
         return self
 
     def stop(self) -> None:
+        """End the processes, and remove their files."""
         if self._group is not None:
             self._group.close()
             self._group = None
@@ -177,14 +182,17 @@ class ControlPlane:
 
     @property
     def url(self) -> str:
+        """The API server's address."""
         return f"https://127.0.0.1:{self._port}"
 
     @property
     def pids(self) -> tuple[int, ...]:
+        """The IDs of its processes."""
         return self._processes.pids
 
     @property
     def ca_certificate(self) -> bytes:
+        """The PEM of the authority that signed the server's certificate."""
         return self._authority.certificate
 
     @property
@@ -194,6 +202,7 @@ class ControlPlane:
 
     @property
     def credentials(self) -> Credentials:
+        """Credentials for the user "admin", who may do anything."""
         from reconcilekit._auth.credentials import Credentials
 
         return Credentials.from_kubeconfig(self.kubeconfig)

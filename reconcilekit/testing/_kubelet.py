@@ -35,6 +35,7 @@ class Fate:
 
     @classmethod
     def running(cls, *, ready: bool = True) -> Self:
+        """The pod keeps running. With `ready=False` it does not become Ready."""
         return cls("ready" if ready else "unready")
 
     @classmethod
@@ -49,6 +50,7 @@ class Fate:
 
     @classmethod
     def evicted(cls, message: str = "The node ran short of memory.") -> Self:
+        """The pod is evicted, and fails with this message."""
         return cls("killed", "Evicted", message)
 
     @classmethod
@@ -58,12 +60,14 @@ class Fate:
 
     @classmethod
     def unschedulable(cls, message: str = "0/1 nodes are available.") -> Self:
+        """The pod stays Pending, because no node takes it."""
         return cls("unschedulable", "Unschedulable", message)
 
     @classmethod
     def image_not_pulled(
         cls, message: str = "The image was not found.", *, container: str | None = None
     ) -> Self:
+        """The pod stays Pending, because a container's image cannot be pulled."""
         return cls.waiting("ImagePullBackOff", message, container=container)
 
     @classmethod

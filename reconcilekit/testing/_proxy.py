@@ -21,15 +21,19 @@ Fault = Literal["close", "one_event", "cut_line", "stall", "lose_reply"] | int |
 
 @pickled_by_public_name
 class ProxiedRequest(NamedTuple):
+    """A request that reached a FaultyProxy. The proxy's `fault` function gets one, and picks its fault."""
+
     method: str
     uri: str
 
     @property
     def is_watch(self) -> bool:
+        """Whether it opens a watch."""
         return parse_qs(urlsplit(self.uri).query).get("watch", [""])[0] in ("true", "True", "1")
 
     @property
     def is_write(self) -> bool:
+        """Whether it asks for a change. A dry run does not."""
         return self.method != "GET" and "dryRun=" not in self.uri
 
 
@@ -60,12 +64,14 @@ class FaultyProxy:
 
     @property
     def kubeconfig(self) -> dict[str, Any]:
+        """A kubeconfig, as a dict, that reaches the server through this proxy."""
         config = self._plane.kubeconfig_for(self._user)
         config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{self._server.server_port}"
         return config
 
     @property
     def credentials(self) -> Credentials:
+        """Credentials that reach the server through this proxy."""
         return Credentials.from_kubeconfig(self.kubeconfig)
 
     def cut_watches(self) -> None:
@@ -80,6 +86,7 @@ class FaultyProxy:
             handler.is_silenced = handler.is_watching
 
     def close(self) -> None:
+        """Stop the proxy. A `with` block calls it for you."""
         self._server.shutdown()
         self._server.server_close()
         for handler in self._handlers():
