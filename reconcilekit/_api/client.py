@@ -214,6 +214,16 @@ class Api:
                 raise
         return None
 
+    def evict(self, pod: ObjectRef, preconditions: Mapping[str, str], *, dry_run: bool = False) -> None:
+        """Delete a pod, if its disruption budget allows."""
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": preconditions},
+        }
+        self.request("POST", wire.PODS.path_of(pod, "eviction"), {"dryRun": "All"} if dry_run else {}, body)
+
 
 def items_of(page: Obj, resource: Resource) -> list[Obj]:
     """The items of a list of a built-in kind do not say what they are."""

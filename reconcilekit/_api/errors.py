@@ -130,6 +130,11 @@ def is_over_limit(error: ApiError) -> bool:
     return not error._cause_reasons.isdisjoint({"FieldValueTooLong", "FieldValueTooMany"})
 
 
+def is_over_budget(error: ApiError) -> bool:
+    """A disruption budget has no room for an eviction. A busy server answers with 429 too, but with no cause."""
+    return "DisruptionBudget" in error._cause_reasons
+
+
 def is_expired(error: BaseException) -> bool:
     """A watch cannot resume: its resourceVersion is too old or, after a restore of etcd, too new."""
     return isinstance(error, ApiError) and (
@@ -164,6 +169,8 @@ def is_passing(error: BaseException) -> bool:
     """The same request may well succeed a moment later."""
     if not isinstance(error, ApiError):
         return isinstance(error, UnreachableError)
+    if is_over_budget(error):
+        return False
     is_too_large = any(text in _own_words(error) for text in _TOO_LARGE_FOR_ETCD)
     if is_too_large or is_schema_error(error) or is_retired_version(error) or _forbids_version(error):
         return False

@@ -98,4 +98,5 @@ def version_path(api_version: str) -> str:
 
 
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
+PODS = Resource("v1", "Pod", "pods", namespaced=True)
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", namespaced=True)

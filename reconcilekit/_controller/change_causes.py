@@ -7,6 +7,7 @@ from reconcilekit._plan.plan import Result
 
 _EDIT, _DRIFT = "an edit of the owner", "drift"
 _RELEASE = "a new release of the operator, or a change while none ran"
+_ROLL = "an earlier change of the pod template"
 _UNKNOWN = "what the function found outside the cluster, or by the clock"
 _CAUSES_AT_MOST = 4
 
@@ -39,7 +40,7 @@ class ChangeCauses:
         causes: list[str] = []
         for reason in {each.action.reason: None for each in outcomes if each.status == "done"}:
             is_drift = reason in ("drift", "ownership", "kept") or (reason == "missing" and not pending)
-            causes += [_DRIFT] if is_drift else pending or [_UNKNOWN]
+            causes += [_DRIFT] if is_drift else [_ROLL] if reason == "outdated" else pending or [_UNKNOWN]
         return "; ".join(dict.fromkeys(causes))
 
 

@@ -80,7 +80,8 @@ class Readable(Protocol):
 class Inputs:
     """What the functions read during one visit."""
 
-    def __init__(self, engine: Engine, reads: Reading, owner: Obj) -> None:
+    def __init__(self, engine: Engine, reads: Reading, owner: Obj, *, afresh: bool = False) -> None:
+        self._afresh = afresh
         self._engine, self._reads, self._owner = engine, reads, ref_of(owner)
         self.queries: set[Query] = set()
         self.digests: dict[Query, int] = {}  # of what each found
@@ -106,7 +107,7 @@ class Inputs:
         query = Query(resource, namespace if resource.namespaced and namespace != "*" else "", name, selector)
         self.queries.add(query)
         try:
-            answer = self._reads.read(self._owner, query)
+            answer = self._reads.read(self._owner, query, afresh=self._afresh)
         except ApiError as error:
             if is_not_found(error):
                 self._engine.discovery.forget(resource)  # its CRD may be gone

@@ -37,9 +37,9 @@ class PretendedReads:
         """Those that the function may have read."""
         return [ref for ref in refs if any(_may_pick(query, ref) for query in self._queries)]
 
-    def read(self, owner: ObjectRef, query: Query) -> Answer:
+    def read(self, owner: ObjectRef, query: Query, *, afresh: bool = False) -> Answer:
         self._queries.add(query)
-        answer = self._reads.read(owner, query)
+        answer = self._reads.read(owner, query, afresh=afresh)
         if not (written := {ref: obj for ref, (_, obj) in self._written.items() if _may_pick(query, ref)}):
             return answer
         found = {ref_of(obj): obj for obj in orjson.loads(answer.objects)} | written

@@ -21,6 +21,7 @@ from reconcilekit._controller.pretence import PretendedReads
 from reconcilekit._controller.preview_report import OwnerPreview, Preview
 from reconcilekit._controller.reads import Reads
 from reconcilekit._controller.report import Visited, already_waits
+from reconcilekit._controller.roll_forecast import Forecast, forecast
 from reconcilekit._controller.served import Served
 from reconcilekit._controller.strays import strays_by_owner
 from reconcilekit._controller.visit import visit
@@ -121,9 +122,28 @@ def _preview(served: Served, reads: PretendedReads, strays: list[ObjectRef]) -> 
             found.incomplete = f"its function reads {unknown[0]}, and what that would become is not known"
             return found
         if not (changed := reads.among(reads.pretend(writer.written))):
+            _follow_the_roll(served, reads, found, writer)
             return found
     found.incomplete = f"its function reads {changed[0]}, which keeps changing with what the function returns"
     return found
+
+
+def _follow_the_roll(served: Served, reads: PretendedReads, found: OwnerPreview, first: "_DryRun") -> None:
+    """The loop calls the function before each pod, which may bring an effect for that pod."""
+    intents = {ref: intent for ref, (intent, _) in first.written.items()}
+    for turn in first.roll.turns:
+        if not reads.among(reads.pretend(turn)):
+            continue
+        writer = replace(first, refused=[], written={}, unknown=[])
+        has_ended = contextvars.copy_context().run(_visit_within_timeout, served, writer)
+        if not has_ended or found.error or found.waiting is not None:
+            return
+        changed = [ref for ref, (intent, _) in writer.written.items() if intents.get(ref) != intent]
+        if unknown := [*reads.among(changed), *(ref for ref in changed if ref in turn)]:
+            found.incomplete = (
+                f"its function changes {unknown[0]} during the roll, and what follows is not known"
+            )
+            return
 
 
 def _visit_within_timeout(served: Served, writer: "_DryRun") -> bool:
@@ -157,6 +177,7 @@ class _DryRun:
     _served: Served
     _found: OwnerPreview
     _strays: list[ObjectRef]
+    roll: Forecast = field(default_factory=lambda: Forecast([], []))
     refused: list[Exception] = field(default_factory=list)  # the function's own writes
     written: dict[ObjectRef, tuple[str, Obj | None]] = field(
         default_factory=dict
@@ -203,6 +224,9 @@ class _DryRun:
         executed = execute(plan.past_effect(), writer)
         if not executed.is_stale or not plan.record.is_assumed_absent:
             self._take_in(plan, executed.result, writer.replies)
+            if plan.desired.rolled and not self.roll.turns:
+                self.roll = forecast(self._served.client.engine.api, plan, writer.replies)
+                found.pods, found.incomplete = self.roll.pods, self.roll.doubt or found.incomplete
         return executed
 
     def run_effects(self, effects: list[Effect], executed: Executed, calls: Calls) -> Result:

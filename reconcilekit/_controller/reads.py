@@ -118,7 +118,7 @@ class _MetadataWatch(Informer):
 class Reading(Protocol):
     """What a visit reads through."""
 
-    def read(self, owner: ObjectRef, query: Query) -> Answer: ...
+    def read(self, owner: ObjectRef, query: Query, *, afresh: bool = False) -> Answer: ...
 
     def release(self, owner: ObjectRef, queries: set[Query]) -> None: ...
 
@@ -141,7 +141,7 @@ class Reads:
         )
         self._api.write_listeners.append(self._note_write)
 
-    def read(self, owner: ObjectRef, query: Query) -> Answer:
+    def read(self, owner: ObjectRef, query: Query, *, afresh: bool = False) -> Answer:
         """It registers first, so that no change slips in between. A failed read raises, and never looks empty."""
         watched = (query.resource, query.namespace)
         with self._lock:
@@ -155,7 +155,7 @@ class Reads:
             read.owners.add(owner)
         is_watched = bool(self._watches.current([watched]))
         with holding(read.lock):
-            objects = (is_watched and read.objects) or self._fetch(read, owner, is_watched)
+            objects = (is_watched and not afresh and read.objects) or self._fetch(read, owner, is_watched)
             if read.secrets is None or read.secrets.objects != objects:
                 read.secrets = Source(objects, read.secrets)
             return Answer(objects, read.origin, read.changed_at, is_watched, read.secrets)

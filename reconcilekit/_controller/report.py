@@ -62,6 +62,7 @@ class Report:
             wait.after if wait else None,
             served.effects.revisit,
             served.pacing.revisit,
+            served.rolls.revisit,
             served.pod_trouble.revisit,
         )
         return Visited(final, min(filter(None, times), default=None), calls.inputs.are_watched)

@@ -13,6 +13,7 @@ from reconcilekit._controller.owner_client import OwnerClient
 from reconcilekit._controller.pacing import Pacing
 from reconcilekit._controller.pod_trouble import PodTrouble
 from reconcilekit._controller.reads import Query, Reading
+from reconcilekit._controller.rolls import Rolls
 from reconcilekit._objects.hiding import concealing
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._reconciler.origins import Causes
@@ -34,6 +35,7 @@ class Served:
         "may_have_children",
         "pacing",
         "pod_trouble",
+        "rolls",
     )
 
     def __init__(
@@ -45,6 +47,7 @@ class Served:
         self.effects = Effects(self.client, functions.settings)
         self.pacing = Pacing(self.client, pacer, reads, functions.settings.status is not False)
         self.pod_trouble, self.change_causes = PodTrouble(self.client, reads), ChangeCauses()
+        self.rolls = Rolls()
         self.input = b""  # of the copy that the last visit began with
         self.may_have_children = dig(owner, "status", "observedGeneration") is not None
         self._queries: set[Query] = set()
@@ -60,7 +63,7 @@ class Served:
             self.effects.start_afresh()
         self.causes.begin_visit()
         self.effects.revisit = self.pod_trouble.revisit = None
-        inputs = Inputs(client.engine, self._reads, owner)
+        inputs = Inputs(client.engine, self._reads, owner, afresh=self.rolls.begin())
         calls = Calls(owner, self.caller, inputs, self.causes, is_fresh=is_fresh)
         try:
             with concealing(inputs.secrets):

@@ -8,6 +8,7 @@ from reconcilekit._controller.cleanup import childrens_request
 from reconcilekit._controller.effects import waits_for
 from reconcilekit._controller.owner import BehindError, OwnerGoneError, check_whole, input_digest, spec_digest
 from reconcilekit._controller.report import Visited
+from reconcilekit._controller.rolls import with_drains_in_time
 from reconcilekit._controller.served import Served
 from reconcilekit._controller.visit_writer import VisitWriter
 from reconcilekit._objects.limits import was_cut
@@ -43,8 +44,9 @@ def visit(served: Served, writer: VisitWriter) -> Visited:
                     desired = engine.desire(children, request)
                     observed = engine.observe(desired, may_assume_new=attempt == 0)
                     plan = engine.check(decide(desired, observed))
+                    effects = with_drains_in_time(effects, plan)
                     plan = pacing.pace(plan, effects, calls)
-                    plan = with_effect(plan, waits_for(pacing.allowed(effects)))
+                    plan = served.rolls.gate(with_effect(plan, waits_for(pacing.allowed(effects))))
                     plan = writer.add_finalizer(_confirmed(plan, served, calls))
                     latest = writer.execute(plan, calls)
                     engine.remember(children, request, plan, latest, (key, pacing.is_held))

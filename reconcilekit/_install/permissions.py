@@ -52,6 +52,10 @@ def needs(usage: Usage, catalogue: Catalogue, home: str) -> Iterator[Grant]:
     for ref, obj in usage.children.items():
         if read_policy(obj).grow and of_templates(claims_of(obj)):
             yield Grant(reach(usage, ref.namespace), "", "persistentvolumeclaims", "list watch patch")
+    # `roll`
+    for child in (ref for ref, policy in zip(usage.children, policies, strict=True) if policy.roll):
+        yield Grant(reach(usage, child.namespace), "", "pods", "list delete")
+        yield Grant(reach(usage, child.namespace), "", "pods/eviction", "create")
     # Status
     if settings.status is not False:
         has_subresource = catalogue.has_status(*runtime.type)

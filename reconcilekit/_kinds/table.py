@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reconcilekit._kinds import names, normalise, readiness
+from reconcilekit._kinds import names, normalise, readiness, rolling
 from reconcilekit._kinds.readiness import READY, Readiness
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, Path, parse_path
@@ -48,6 +48,7 @@ class KindInfo:
     has_user_code: bool = False
     normalisers: tuple[Callable[[Obj], None], ...] = ()
     ready: Callable[[Obj], Readiness | bool] | None = None
+    after_ready: Callable[[Obj, Readiness], Readiness] | None = None  # what holds under a user's rule too
     pod: Path | None = None  # where its pod or pod template stands
     ignore: tuple[Path, ...] = ()
     appended: tuple[Path, ...] = ()
@@ -75,9 +76,9 @@ class KindInfo:
             answer = self.ready(live)
         except Exception as error:  # a user's rule must not take a watch down
             return Readiness(False, f"its readiness rule raised {type(error).__name__}")
-        if isinstance(answer, Readiness):
-            return answer
-        return READY if answer else Readiness(False, "its readiness rule says no")
+        if not isinstance(answer, Readiness):
+            answer = READY if answer else Readiness(False, "its readiness rule says no")
+        return self.after_ready(live, answer) if self.after_ready else answer
 
 
 _TEMPLATE: Path = ("spec", "template")
@@ -152,6 +153,7 @@ _BUILT_IN: dict[tuple[str, str], KindInfo] = {
         _SCALED,
         normalisers=(normalise.stateful_set,),
         ready=readiness.stateful_set,
+        after_ready=rolling.counting_outdated,
         propagation=normalise.pods_of_stateful_set,
         longest_name=names.stateful_set,
     ),

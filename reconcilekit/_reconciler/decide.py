@@ -79,6 +79,7 @@ def _plan_writes(desired: DesiredSet, observed: Observed) -> Plan:
         warnings=tuple(warnings),
         owner_state=observed.owner_state,
         proof=observed.proof,
+        pods=observed.pods,
     )
 
 

@@ -26,6 +26,7 @@ from reconcilekit._reconciler.observe import Observer
 from reconcilekit._reconciler.policy_paths import PolicyPaths
 from reconcilekit._reconciler.reader import Reader
 from reconcilekit._reconciler.records import Records
+from reconcilekit._reconciler.replacements import with_replacements
 from reconcilekit._reconciler.request import DueEffect, Options, Request, Trigger, identify
 from reconcilekit._reconciler.results import PLANS_AT_MOST, Executed, not_ready
 from reconcilekit._reconciler.service_selectors import with_dropped_pods
@@ -68,7 +69,7 @@ class Engine:
         membership = Membership(cache, self.reader, records, Claims(api, discovery), discovery, memory, width)
         self._intents = IntentReader(kinds, discovery)
         self._checker = Checker(applier, PolicyPaths(api), self.breaker, width)
-        self.observe = Observer(cache, self.reader, records, membership, self.gate, memory).observe
+        self.observe = Observer(api, cache, self.reader, records, membership, self.gate, memory).observe
         self.tools = Tools(
             api, discovery, cache, applier, self.gate, records, membership, memory, self.breaker, width
         )
@@ -99,7 +100,7 @@ class Engine:
         for ref, live in plan.settled.items():  # so that the next pass need not read them
             store = self.cache.running((plan.desired.resources[ref], ref.namespace))
             self._memory.note_settled(plan.desired.intents[ref], live, store)
-        return plan
+        return with_replacements(plan)
 
     def remember(
         self, objects: list[Any], request: Request, plan: Plan, executed: Executed, key: object = None

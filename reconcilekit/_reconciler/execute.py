@@ -28,7 +28,7 @@ def execute(plan: Plan, writer: Writer, progress: Progress | None = None) -> Exe
 class _Run:
     def __init__(self, plan: Plan, writer: Writer, progress: Progress | None) -> None:
         self._plan, self._writer, self._progress = plan, writer, progress
-        self._lock = threading.Lock()
+        self._lock, self._total = threading.Lock(), len(plan.steps)
         self._outcomes: dict[ObjectRef, Outcome] = {}
         self._failed: set[ObjectRef] = set()  # or skipped
         self._deferred: set[ObjectRef] = set()
@@ -56,6 +56,7 @@ class _Run:
             self._leave(self._open(plan.deletions), Hold("skipped", "the record cannot be kept"))
         for _, wave in itertools.groupby(plan.deletions, lambda step: step.wave):
             self._take(writer.delete, self._unblocked(wave))
+        self._take(writer.replace_pods, self._unblocked(plan.replacements))
 
         outcomes = tuple(self._outcomes[step.action.ref] for step in plan.steps)
         left, is_tidy = None, False
@@ -185,9 +186,7 @@ class _Run:
                 (self._deferred if outcome.status == "deferred" else self._failed).add(outcome.action.ref)
             if self._progress:
                 try:
-                    self._progress(
-                        outcome, len(self._outcomes), len(self._plan.writes) + len(self._plan.deletions)
-                    )
+                    self._progress(outcome, len(self._outcomes), self._total)
                 except Exception as error:  # a broken progress bar must not leave the set half applied
                     self._progress, name = None, type(error).__name__
                     self._warnings.append(f"the progress callback raised {name}, and got no further outcomes")

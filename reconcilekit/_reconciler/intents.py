@@ -37,6 +37,7 @@ class DesiredSet(NamedTuple):
     unserved: Mapping[
         ObjectRef, str
     ] = {}  # the objects whose kind the server lacks, each with its words for that
+    rolled: tuple[ObjectRef, ...] = ()  # those with the policy `roll`: by stage, and then in the order given
 
     @property
     def rules(self) -> Rules:
@@ -99,7 +100,10 @@ class IntentReader:
                 self._kept[_context(request)] = reusable
         secrets = Secrets([intent.desired.at_creation for intent in intents.values()])
         ordered = _in_order(intents, definitions)
-        return DesiredSet(request, self._kinds, secrets, ordered, resources, definitions, unserved)
+        rolled = tuple(ref for ref, intent in intents.items() if intent.policy.roll)
+        return DesiredSet(
+            request, self._kinds, secrets, ordered, resources, definitions, unserved, rolled=rolled
+        )
 
     def _take_unchanged(self, request: Request, snapshots: dict[Source, bytes]) -> dict[Source, Intent]:
         with self._lock:

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
+from reconcilekit._api.client import Api
 from reconcilekit._api.discovery import defined_by
 from reconcilekit._api.wire import CONFIG_MAPS
 from reconcilekit._kinds.readiness import Readiness
+from reconcilekit._kinds.rolling import has_outdated_pods
 from reconcilekit._objects.errors import ApiError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj
@@ -17,6 +19,7 @@ from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.intents import DesiredSet
 from reconcilekit._reconciler.membership import Members, Membership
 from reconcilekit._reconciler.memory import Memory, Proof
+from reconcilekit._reconciler.pods import Pods, look_at, read_workloads
 from reconcilekit._reconciler.reader import Reader
 from reconcilekit._reconciler.records import Records
 from reconcilekit._reconciler.rules import OwnerState
@@ -39,6 +42,7 @@ class Observed(NamedTuple):
     members: Members = Members()
     owner_state: OwnerState | None = None  # if anything depends on it
     proof: Proof | None = None
+    pods: Mapping[ObjectRef, Pods] = {}  # of the StatefulSets with `roll`, if any of them has an outdated one
     volumes: Mapping[ObjectRef, Volumes] = {}  # of the StatefulSets whose claims grow
 
     @property
@@ -55,6 +59,7 @@ class _Cached(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Observer:
+    _api: Api
     _cache: Cache
     _reader: Reader
     _records: Records
@@ -69,7 +74,8 @@ class Observer:
         """
         if desired.request.owner_is_going and desired.intents:
             return Observed(desired.intents, owner_state=OwnerState.DELETING)
-        return self._with_volumes(desired, self._objects(desired, may_assume_new))
+        observed = self._objects(desired, may_assume_new)
+        return self._with_volumes(desired, self._with_pods(desired, observed) if desired.rolled else observed)
 
     def _with_volumes(self, desired: DesiredSet, observed: Observed) -> Observed:
         volumes, proof = {}, observed.proof
@@ -168,6 +174,22 @@ class Observer:
                 )
         return Observed(
             intents, settled, live, {ref: why for ref, why in forbidden.items() if ref not in live}
+        )
+
+    def _with_pods(self, desired: DesiredSet, observed: Observed) -> Observed:
+        """Pods are judged by a StatefulSet that was read just now, so that one is judged again too."""
+        known = [ref for ref in desired.rolled if ref in observed.settled]
+        found = [observed.live[ref] for ref in desired.rolled if ref in observed.live]
+        found += read_workloads(self._api, (ref for ref in known if not observed.settled[ref]))
+        if not any(map(has_outdated_pods, found)):
+            return observed
+        found += read_workloads(self._api, (ref for ref in known if observed.settled[ref]))
+        pods = look_at(self._api, found)
+        return observed._replace(
+            settled={ref: state for ref, state in observed.settled.items() if ref not in pods},
+            live={**observed.live, **{ref: each.workload for ref, each in pods.items()}},
+            pods=pods,
+            proof=None,  # no watch of ours covers pods
         )
 
     def _in_older_versions(

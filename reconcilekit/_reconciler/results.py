@@ -38,10 +38,10 @@ class Executed(NamedTuple):
 
     def after(self, earlier: Self | None) -> Self:
         """With what an earlier pass of the same call did and warned of."""
-        done = {o.action.ref: o for o in earlier.result.outcomes if o.status == "done"} if earlier else {}
+        done = {_subject(o): o for o in earlier.result.outcomes if o.status == "done"} if earlier else {}
         if earlier is None or not done:
             return self
-        outcomes = tuple((done | {outcome.action.ref: outcome for outcome in self.result.outcomes}).values())
+        outcomes = tuple((done | {_subject(outcome): outcome for outcome in self.result.outcomes}).values())
         plan = ActionPlan((outcome.action for outcome in outcomes), self.result.plan.kept)
         warnings = tuple(dict.fromkeys(earlier.result.warnings + self.result.warnings))
         return self._replace(result=replace(self.result, plan=plan, outcomes=outcomes, warnings=warnings))
@@ -60,6 +60,12 @@ class Executed(NamedTuple):
         if self.timed_out_after is not None:
             raise not_ready(result, f"{self.set} is not taken down after {self.timed_out_after:g} s")
         return result
+
+
+def _subject(outcome: Outcome) -> object:
+    """A roll has one outcome for each pod, beside that of the update."""
+    action = outcome.action
+    return (action.ref, action.changes) if action.reason == "outdated" else action.ref
 
 
 def apply_error(result: Result) -> ApplyError:

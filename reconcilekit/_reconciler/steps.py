@@ -17,6 +17,7 @@ from reconcilekit._plan.action import Action
 from reconcilekit._plan.plan import ActionPlan, Status
 from reconcilekit._reconciler.intents import DesiredSet
 from reconcilekit._reconciler.memory import Proof
+from reconcilekit._reconciler.pods import Pods, is_ready
 from reconcilekit._reconciler.request import Request
 from reconcilekit._reconciler.rules import Leaver, OwnerState, Wave
 from reconcilekit._sets.marks import Scope
@@ -66,6 +67,15 @@ class Step:
     only_grows: bool = False  # a recreate that larger claim templates alone make necessary
     hold: Hold | None = None
     error: ReconcileKitError | None = None  # why it cannot even be tried
+    pods: tuple[Obj, ...] = ()  # for a replacement: the outdated pods that go
+
+    @property
+    def evicts(self) -> bool:
+        return any(map(is_ready, self.pods))
+
+    @property
+    def removes(self) -> bool:
+        return self.action.verb in ("delete", "recreate") or bool(self.pods)
 
 
 class Record(NamedTuple):
@@ -113,6 +123,10 @@ class Plan:
     warnings: tuple[str, ...] = ()
     owner_state: OwnerState | None = None  # if planning needed it
     proof: Proof | None = None
+    pods: Mapping[ObjectRef, Pods] = field(
+        default_factory=dict
+    )  # of the StatefulSets with `roll`, during one
+    replacements: tuple[Step, ...] = ()
     was_kept: bool = False  # by a caller, who may apply it much later
 
     @property
@@ -121,7 +135,7 @@ class Plan:
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        return (*self.writes, *self.deletions)
+        return (*self.writes, *self.deletions, *self.replacements)
 
     def with_storage(self, ref: ObjectRef, state: Readiness) -> Readiness:
         """An object's own readiness, joined with that of its claims."""
@@ -135,7 +149,7 @@ class Plan:
 
     @property
     def deletes(self) -> bool:
-        return any(step.action.verb in ("delete", "recreate") and not step.hold for step in self.steps)
+        return any(step.removes and not step.hold for step in self.steps)
 
     @property
     def creates(self) -> bool:
@@ -199,8 +213,13 @@ class Plan:
 
     def without_deletes(self, why: str, *, but_growth: bool = False) -> Self:
         def held(step: Step) -> Step:
-            is_due = step.action.verb in ("delete", "recreate") and not step.hold
+            is_due = step.removes and not step.hold
             is_spared = but_growth and step.only_grows
             return replace(step, hold=Hold("deferred", why)) if is_due and not is_spared else step
 
-        return replace(self, writes=tuple(map(held, self.writes)), deletions=tuple(map(held, self.deletions)))
+        return replace(
+            self,
+            writes=tuple(map(held, self.writes)),
+            deletions=tuple(map(held, self.deletions)),
+            replacements=tuple(map(held, self.replacements)),
+        )

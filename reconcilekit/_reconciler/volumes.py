@@ -112,22 +112,27 @@ def _is_short(each: Shortfall) -> bool:
 
 def only_grows(api: Api, resource: Resource, live: Obj, new: Obj) -> bool:
     """Whether larger claims are all that keeps `live` from being updated to `new`. The server knows what else would."""
+    return as_grown(api, resource, live, new) is not None
+
+
+def as_grown(api: Api, resource: Resource, live: Obj, new: Obj) -> Obj | None:
+    """`live` with the spec of `new`, as the server would store that. None if more than growth is in the way."""
     if not asks_for_more(live, new) or asks_for_more(new, live):
-        return False
+        return None
     spec, had = clone(new["spec"]), sizes_of(live)
     for template in spec["volumeClaimTemplates"]:
         if size := had.get(dig(template, "metadata", "name")):
             template["spec"]["resources"]["requests"]["storage"] = size
     patch = [{"op": "replace", "path": "/spec", "value": spec}]
     try:
-        api.request(
+        reply = api.request(
             "PATCH", resource.path_of(ref_of(live)), {"dryRun": "All"}, patch, content_type=_JSON_PATCH
         )
     except ApiError as error:
         if error.status >= 500 or error.status == 429:
             raise
-        return False
-    return True
+        return None
+    return reply | {"spec": reply["spec"] | {"volumeClaimTemplates": new["spec"]["volumeClaimTemplates"]}}
 
 
 def grow(api: Api, action: Action, manager: str, *, dry_run: bool) -> None:

@@ -42,14 +42,21 @@ def with_effect(plan: Plan, effect: DueEffect | None) -> Plan:
     def held(step: Step, stage: float) -> Step:
         return replace(step, hold=step.hold or hold) if stage > effect.stage else step
 
-    applied = tuple(step.action.ref for step in plan.writes if step.wave[0] <= effect.stage)
-    needs = (Need(Until.NOT_FAILED, applied, _NOT_DONE), Need(Until.NOT_DEFERRED, applied, _NOT_DONE))
     return replace(
         plan,
         writes=tuple(held(step, step.wave[0]) for step in plan.writes),
         deletions=tuple(held(s, s.unblocks) if s.action.verb == "delete" else s for s in plan.deletions),
-        effect_needs=(*needs, *earlier_stages(plan, effect.stage)),
+        # A ready pod goes after the effects of its stage. Those of later stages wait for the whole roll.
+        replacements=tuple(held(s, s.wave[0] + 1) if s.evicts else s for s in plan.replacements),
+        effect_needs=after_stage(plan, effect.stage),
     )
+
+
+def after_stage(plan: Plan, stage: int) -> tuple[Need, ...]:
+    """The objects of a stage are applied, and those of earlier stages are ready."""
+    applied = tuple(step.action.ref for step in plan.writes if step.wave[0] <= stage)
+    needs = (Need(Until.NOT_FAILED, applied, _NOT_DONE), Need(Until.NOT_DEFERRED, applied, _NOT_DONE))
+    return (*needs, *earlier_stages(plan, stage))
 
 
 def what_comes_later(plan: Plan) -> dict[ObjectRef, str]:

@@ -14,7 +14,13 @@ from reconcilekit._diff.managed_fields import FieldOwners
 from reconcilekit._kinds import readiness
 from reconcilekit._kinds.readiness import Readiness
 from reconcilekit._kinds.table import CRD, NAMESPACE
-from reconcilekit._objects.errors import ApiError, ReconcileKitError, RefusedError, RunawayError
+from reconcilekit._objects.errors import (
+    ApiError,
+    ReconcileKitError,
+    RefusedError,
+    RunawayError,
+    StalePlanError,
+)
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._ownership.intent import Intent
@@ -24,7 +30,7 @@ from reconcilekit._ownership.verdict import judge
 from reconcilekit._plan.action import object_changes
 from reconcilekit._plan.plan import Outcome
 from reconcilekit._plan.rollout import with_fate_of_pods
-from reconcilekit._reconciler import volumes
+from reconcilekit._reconciler import pods, volumes
 from reconcilekit._reconciler.applier import Applier
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.claims import claims_note
@@ -103,6 +109,23 @@ class Writer(ABC):
                 plan, applier.refreshed(plan, step, step.intent), step.intent, self._remnants, dry_run=True
             )
 
+    def replace_pods(self, step: Step) -> Outcome:
+        api, action, seen = self._tools.api, step.action, self._plan.pods
+        if step.error:
+            raise step.error
+        if self._plan.was_kept:
+            now = pods.look_at(api, pods.read_workloads(api, seen))
+            if pods.versions_of(now) != pods.versions_of(seen):
+                raise StalePlanError(
+                    f"{action.ref} or its pods have changed since this plan was made. Plan again."
+                )
+        for pod in step.pods:
+            if not pods.remove(api, pod, dry_run=not self.is_real):
+                note = f"its disruption budget has no room for {ref_of(pod)}"
+                self.readiness[action.ref] = Readiness(False, f"{self.readiness[action.ref].reason}; {note}")
+                return Outcome(action, "deferred", note=note)
+        return Outcome(action, "done", action.changes)
+
     def begin(self) -> list[str]:
         """Returns warnings."""
         return []
@@ -167,11 +190,19 @@ class DryRunWriter(Writer):
                 raise
             return _unchecked(step, absent[0])
         if reply is None:
+            if step.only_grows and (grown := self._as_grown(step, intent)):
+                self.replies[action.ref] = grown
             return Outcome(action, "done", action.changes)
         self.replies[action.ref] = reply
         if step.live and step.verdict and action.verb == "update":  # admission may undo or add a change
             step = replace(step, action=with_fate_of_pods(action, step.live, reply))
         return _written(step, intent, reply)
+
+    def _as_grown(self, step: Step, intent: Intent) -> Obj | None:
+        """A recreate has no reply in a dry run. One that only grows claims comes to the same as an update."""
+        live = step.live
+        body = live and self._tools.applier.replacement_of(step.resource, intent, live)
+        return volumes.as_grown(self._tools.api, step.resource, live, body) if live and body else None
 
     def delete(self, step: Step) -> Outcome:
         self._tools.gate.delete(self._plan, step, dry_run=True)
@@ -231,7 +262,7 @@ class LiveWriter(Writer):
         try:
             if (plan.writes or options.prune) and not options.deletes_set:
                 record.cover()
-            keeps_record = options.prune or (plan.writes and record.scope.kinds)
+            keeps_record = options.prune or ((plan.writes or plan.replacements) and record.scope.kinds)
             if keeps_record and (claims := claims_note(plan, record.notes)):
                 record.note(CLAIMS_NOTE, claims)
             for name, text in plan.new_notes.items() - record.notes.items() if keeps_record else ():

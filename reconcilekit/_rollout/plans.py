@@ -20,7 +20,7 @@ class Split:
         self._plan, self._seen, kinds = plan, seen, plan.desired.kinds
         self._pruned = {s.action.ref: s.resource for s in plan.deletions if s.action.verb == "delete"}
         self._prunes_a_workload = any(kinds.of(*ref[:2]).is_workload for ref in self._pruned)
-        self._changes = [step for step in plan.writes if self._is_change(step)]
+        self._changes = [step for step in (*plan.writes, *plan.replacements) if self._is_change(step)]
 
     def is_paced(self, *, has_once_effect: bool) -> bool:
         """Whether it replaces or removes running pods. Before a Wait any change counts, as the rest is unknown."""
@@ -32,12 +32,15 @@ class Split:
         """The owner stays on its old release as a whole. What the release does not change is still mended."""
         plan, pruned = self._plan, self._pruned
         as_it_is = {
-            s.action.ref: plan.desired.readiness_of(s.live) if s.live else READY for s in self._changes
+            s.action.ref: plan.desired.readiness_of(s.live) if s.live else READY
+            for s in self._changes
+            if s.action.reason != "outdated"
         }
         return replace(
             plan,
             writes=tuple(step for step in plan.writes if step.action.ref not in as_it_is),
             deletions=tuple(step for step in plan.deletions if step.action.ref not in pruned),
+            replacements=(),
             readiness={**plan.readiness, **as_it_is},
             leftovers=plan.leftovers._replace(staying={**plan.leftovers.staying, **pruned}, searched=None),
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import parse_qsl, urlencode
 
+from reconcilekit._kinds.rolling import is_on_delete
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj, Path, dig, format_path, parse_path
@@ -24,7 +25,7 @@ REVISION_LABEL = PREFIX + "revision"
 _OWN_ANNOTATION = PREFIX + "own-policy"
 _NAMES = (
     *("ignore", "initial", "exclusive", "nullable", "on-immutable", "create-only", "keep", "stage"),
-    *("generate", "generate-length", "revision-of", "revision-history"),
+    *("generate", "generate-length", "revision-of", "revision-history", "roll"),
 )
 # A comma or a space separates paths, except inside brackets.
 _ONE_PATH = re.compile(r'(?:\[(?:"(?:[^"\\]|\\.)*"|[^\]"])*\]|[^\s,])+')
@@ -42,6 +43,7 @@ class Policy:
     create_only: bool = False
     keep: bool = False
     stage: int = 0
+    roll: bool = False
     generate: tuple[str, ...] = ()
     generate_length: int = 32
     revision_of: str = ""
@@ -62,6 +64,7 @@ def with_policy(
     create_only: bool = False,
     keep: bool = False,
     stage: int | None = None,
+    roll: bool = False,
 ) -> dict[str, Any]:
     """A copy of an object that says how it is to be treated. Paths are written as plans show them.
 
@@ -74,6 +77,7 @@ def with_policy(
     create_only: never update the object.
     keep: never delete the object, and give it no owner reference.
     stage: apply the object only once every object of a lower stage is ready. The default is 0.
+    roll: for a StatefulSet with `OnDelete`: replace its outdated pods, one at a time. Until then it is not ready.
 
     Before the object is written, a path that neither it nor the live object has is checked. InputError is raised if
     the server's OpenAPI schema rules the path out, or if it is a slip away from a field that we set.
@@ -89,6 +93,9 @@ def with_policy(
     settings["create-only"] = "true" if create_only else ""
     settings["keep"] = "true" if keep else ""
     settings["stage"] = "" if stage is None else str(stage)
+    if not isinstance(roll, bool):
+        raise InputError(f"roll: must be True or False, not {type(roll).__name__}")
+    settings["roll"] = "true" if roll else ""
     return annotated(read_object(obj), settings)
 
 
@@ -202,11 +209,20 @@ def read_policy(obj: Obj) -> Policy:
         create_only=settings.choice("create-only", "false", "true"),
         keep=settings.choice("keep", "false", "true") or keep,
         stage=settings.number("stage", 0, -1000, 1000),
+        roll=settings.choice("roll", "false", "true"),
         generate=_generated_keys(given.get("generate", "")),
         generate_length=settings.number("generate-length", 32, 8, 4096),
         revision_of=given.get("revision-of", ""),
         revision_history=settings.number("revision-history", 0, 0, 1000),
     )
+    if policy.roll and ref_of(obj)[:2] != ("apps", "StatefulSet"):
+        raise _error(
+            "roll", f"only a StatefulSet's pods can be rolled, and this is a {clip(obj['kind'], 60)}"
+        )
+    if policy.roll and not is_on_delete(obj):
+        raise _error(
+            "roll", "needs spec.updateStrategy.type: OnDelete, or Kubernetes replaces the pods itself"
+        )
     if policy.generate and ref_of(obj)[:2] != ("", "Secret"):
         raise _error("generate", "only a Secret's values can be generated")
     if on_immutable == "grow" and ref_of(obj)[:2] != ("apps", "StatefulSet"):
@@ -222,7 +238,7 @@ def read_policy(obj: Obj) -> Policy:
 class _Settings:
     def __init__(self, given: dict[str, str]) -> None:
         self._given = given
-        for name in given.keys() - _NAMES:
+        for name in given.keys() - {*_NAMES, "rollout"}:  # that one is an owner's, and no slip for "roll"
             # A misspelt "keep" must not go unnoticed. Other names may be a later release's.
             for meant in difflib.get_close_matches(name, _NAMES, 1, 0.7):
                 raise _error(name, f"no such policy. Did you mean {PREFIX}{meant}?")
