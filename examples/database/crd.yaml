@@ -32,6 +32,20 @@ spec:
               replicas: {type: integer, minimum: 1, maximum: 9, default: 1}
               login: {type: string, description: The name of a Secret in this namespace.}
               backupTo: {type: string, description: Where the last backup goes.}
+              storage:
+                type: string
+                pattern: ^[1-9][0-9]*[MGT]i$
+                description: For each replica. It can only grow.
+                default: 1Gi
+              storageClass: {type: string, nullable: true}
+              users:
+                type: array
+                items: {type: string}
+                default: []
+              restore:
+                type: string
+                nullable: true
+                description: A snapshot to load into an empty database.
           status:
             type: object
             x-kubernetes-preserve-unknown-fields: true

@@ -13,12 +13,16 @@ spec:
       labels: {app: database-operator}
     spec:
       serviceAccountName: database-operator
+      volumes:
+        - {name: stand-in, emptyDir: {}}  # for sql.py. A real client needs none
       containers:
         - name: operator
           image: example.invalid/database-operator:1  # yours, with reconcilekit and this folder
           command: [python, database.py]
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          volumeMounts:
+            - {name: stand-in, mountPath: /tmp}
           ports:
             - {name: probes, containerPort: 8081}
           livenessProbe:

@@ -8,18 +8,20 @@ def service(name):
     return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec}
 
 
-def server(name, spec, rolls_with, key):
+def server(name, spec, replicas, rolls_with, key):
     labels = {"database": name}
     container = logged_in(spec) | {"volumeMounts": [{"name": "data", "mountPath": "/data"}]}
     pod = rk.PodTemplate({"metadata": {"labels": labels}, "spec": {"containers": [container]}})
-    storage = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    storage = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": spec.storage}}}
+    storage["storageClassName"] = spec.storage_class  # None leaves it to the cluster's default
     return {
         "apiVersion": "apps/v1",
         "kind": "StatefulSet",
         "metadata": {"name": name},
         "spec": {
             "serviceName": name,
-            "replicas": spec.replicas,
+            "replicas": replicas,
+            "updateStrategy": {"type": "OnDelete"},  # the operator says when a pod restarts
             "selector": {"matchLabels": labels},
             "template": pod.with_checksum(rolls_with, key=key).as_template(),
             # Kubernetes keeps these claims when the StatefulSet is deleted.

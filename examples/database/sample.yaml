@@ -14,3 +14,5 @@ spec:
   replicas: 2
   login: orders-login
   backupTo: s3://backups.example.invalid/orders
+  users: [shop]
+  restore: s3://backups.example.invalid/orders/monday

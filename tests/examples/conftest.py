@@ -44,7 +44,11 @@ class Example:
 
     @contextlib.contextmanager
     def running(self, **variables):
-        environment = os.environ | {"KUBECONFIG": str(self._folder / "kubeconfig")} | variables
+        environment = (
+            os.environ
+            | {"KUBECONFIG": str(self._folder / "kubeconfig"), "SQL_FOLDER": str(self._folder)}
+            | variables
+        )
         with (
             (self._folder / "log").open("a") as log,
             subprocess.Popen(
@@ -58,6 +62,15 @@ class Example:
             finally:
                 process.kill()
 
+    def preview(self, *arguments):
+        """As the operator's own account."""
+        command = [sys.executable, "-m", "reconcilekit", "preview", self.script, *arguments]
+        environment = os.environ | {
+            "KUBECONFIG": str(self._folder / "kubeconfig"),
+            "SQL_FOLDER": str(self._folder),
+        }
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
     def log(self):
         return (self._folder / "log").read_text()
 
@@ -69,7 +82,11 @@ class Example:
 def example(request, plane, other, tmp_path):
     """The one that the test module names in EXAMPLE."""
     example = Example(request.module.EXAMPLE, plane, tmp_path)
-    assert len(example.script.read_text().splitlines()) < 60
+    lines = len(example.script.read_text().splitlines())
+    if request.module.EXAMPLE == "database":
+        assert lines + len(example.script.with_name("model.py").read_text().splitlines()) < 100
+    else:
+        assert lines < 60
     with installed(other, example.load("rbac.yaml")):
         yield example
         print(example.log())

@@ -12,15 +12,17 @@ from tests.support import secret
 
 
 @pytest.fixture
-def load(monkeypatch):
+def load(monkeypatch, tmp_path):
     def loaded(name, plane, **change):
         monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
+        monkeypatch.setenv("SQL_FOLDER", str(tmp_path))
         monkeypatch.syspath_prepend(EXAMPLES / name)
         try:
             operator = runpy.run_path(str(EXAMPLES / name / f"{name}.py"))
         finally:
             sys.modules.pop("manifests", None)
             sys.modules.pop("model", None)
+            sys.modules.pop("sql", None)
         *given, first = rk.load_manifests(EXAMPLES / name / "sample.yaml")
         second = copy.deepcopy(first)
         second["spec"] |= change
@@ -44,6 +46,17 @@ def test_the_database_converges_beside_real_controllers(load, plane):
         assert_converges(plane, operator["database"], versions, spec=operator["DatabaseSpec"], **options)
         is None
     )
+
+
+def test_the_database_converges_through_a_roll_unless_its_drain_is_broken(load, plane, monkeypatch):
+    operator, versions, given = load("database", plane, image="example.invalid/database:2")
+    for version in versions:
+        version["spec"] |= {"replicas": 1, "users": [], "restore": None}
+    options = {"given": given, "spec": operator["DatabaseSpec"], "reverse": False, "kubelet": True}
+    assert assert_converges(plane, operator["database"], versions, **options) is None
+    monkeypatch.setattr(operator["Sql"], "drain", lambda *_: 1 / 0)
+    with pytest.raises(AssertionError, match="drain orders-0"):
+        assert_converges(plane, operator["database"], versions, **options)
 
 
 def test_the_replicator_converges(load, control_plane):

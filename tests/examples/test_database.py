@@ -1,11 +1,12 @@
 import contextlib
+import json
 
 import urllib3
 
 from reconcilekit.testing import Fate, Kubelet
 from reconcilekit.testing._control_plane import _free_ports
-from tests.shops import await_reason, conditions, events
-from tests.support import eventually, manifest
+from tests.shops import await_reason, conditions, events, installed
+from tests.support import eventually, manifest, unique
 
 EXAMPLE = "database"
 SERVER = manifest("apps/v1", "StatefulSet", "orders")
@@ -17,7 +18,66 @@ def answers(port, probe):
         return urllib3.request("GET", url, retries=False, timeout=5).status == 200
 
 
-def test_two_replicas_carry_a_database_through_a_whole_life(example, plane, other, namespace):
+def statements(folder, owner):
+    """What the stand-in SQL server has run, less the UIDs of pods."""
+    done = json.loads((folder / f"database-{owner['metadata']['uid']}.json").read_text())
+    return [f"{command} {argument.split()[0]}" for command, argument in done]
+
+
+def test_an_upgrade_does_exactly_what_its_preview_names(example, plane, other, namespace, tmp_path):
+    def by_name(kind):
+        return {each["metadata"]["name"]: each for each in other.list("v1", kind)}
+
+    def effects_done():
+        return {each["message"] for each in events(other, owner) if each["reason"] == "EffectDone"}
+
+    login, owner = example.load("sample.yaml")
+    fields = {"provisioner": "example.invalid/disks", "allowVolumeExpansion": True}
+    disks = manifest("storage.k8s.io/v1", "StorageClass", unique("disks"), **fields)
+    owner["spec"] |= {"storageClass": disks["metadata"]["name"]}
+    with installed(other, [disks]), Kubelet(plane, namespace):
+        other.create(login)
+        with example.running(PORT=str(*_free_ports(1))):
+            owner = await_reason(other, other.create(owner))
+            eventually(lambda: len(effects_done()) == 2)
+        installation, earlier, pods = statements(tmp_path, owner), effects_done(), by_name("Pod")
+        assert installation == [f"RESTORE {owner['spec']['restore']}", "CREATE USER shop"]
+
+        upgrade = {"image": "example.invalid/database:2", "storage": "2Gi", "users": ["shop", "reports"]}
+        other.patch(owner, {"spec": upgrade})
+        example.audit.reset()
+        done = example.preview("-n", namespace, "-o", "json")
+        assert done.returncode == 1, done.stdout + done.stderr
+        (named,) = json.loads(done.stdout)["owners"]
+        assert not any(each.is_write for each in example.audit.requests) and named["incomplete"] is None
+        assert statements(tmp_path, owner) == installation
+
+        with example.running(PORT=str(*_free_ports(1))):
+            await_reason(other, owner)
+            eventually(lambda: effects_done() - earlier == set(named["effects"]))
+            evicted = [each.name for each in example.audit.requests if each.subresource == "eviction"]
+            assert evicted == named["pods"] == ["orders-1", "orders-0"]
+            assert all(
+                by_name("Pod")[name]["metadata"]["uid"] != pods[name]["metadata"]["uid"] for name in pods
+            )
+            claims = [
+                each["name"] for each in named["plan"]["actions"] if each["kind"] == "PersistentVolumeClaim"
+            ]
+            sizes = {
+                name: each["status"]["capacity"]["storage"]
+                for name, each in by_name("PersistentVolumeClaim").items()
+            }
+            assert sizes == dict.fromkeys(claims, "2Gi") and len(claims) == 2
+            assert statements(tmp_path, owner)[2:] == [
+                "DRAIN orders-1",
+                "DRAIN orders-0",
+                "CREATE USER reports",
+            ]
+            other.delete(other.patch(owner, {"metadata": {"annotations": {"reconcilekit/release": "true"}}}))
+            eventually(lambda: other.get(owner) is None)
+
+
+def test_two_replicas_carry_a_database_through_a_whole_life(example, plane, other, namespace, tmp_path):
     def pods(selector):
         return {pod["metadata"]["uid"]: pod for pod in other.list("v1", "Pod", labelSelector=selector)}
 
@@ -68,6 +128,7 @@ def test_two_replicas_carry_a_database_through_a_whole_life(example, plane, othe
         other.patch(owner, {"spec": {"replicas": 1}})
         await_replicas(1)
         assert pods("database").keys() < before.keys()
+        assert statements(tmp_path, owner)[2:] == ["DRAIN orders-1", "DRAIN orders-0", "DRAIN orders-1"]
 
         other.delete(owner)
         (backup,) = eventually(lambda: pods("job-name")).values()
