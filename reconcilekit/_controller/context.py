@@ -126,13 +126,18 @@ class Inputs:
 
 
 class Context(Generic[_Spec]):
-    """A function with a second required parameter gets one, for that call.
+    """What an operator's function reads other objects through, and states its status in.
 
-    Reads are cached, and a change to what was asked for calls the function again. They return private copies, and
-    raise if they are forbidden. `namespace` defaults to the owner's. In an async function, await them.
+    A function gets one if it has a second required parameter. It is valid for that one call.
 
-    status: fields for the owner's status. None removes one.
-    conditions: more conditions for it, each a Condition or a dict. Both are written also after Wait or a failure.
+    `get`, `require` and `list` are cached, and the function is called again when their answer changes. They return
+    private copies, and raise if the read fails or is forbidden. Their `namespace` defaults to the owner's. In an async
+    function, await them.
+
+    status: a dict of fields for the owner's status. A value of None removes the field.
+    conditions: a list of further conditions, each a Condition or a dict.
+
+    Both are written even if the function then raises Wait or fails.
     """
 
     def __init__(self, inputs: Readable) -> None:
@@ -158,7 +163,7 @@ class Context(Generic[_Spec]):
 
     @property
     def credentials(self) -> Credentials:
-        """The Controller's. A client that the function builds from them follows `--context` and a test's plane."""
+        """The Controller's credentials. A client that you build from them follows a preview's `--context` too."""
         return self._inputs.credentials
 
     def get(self, api_version: str, kind: str, name: str, *, namespace: str | None = None) -> Any:
@@ -195,7 +200,7 @@ class Context(Generic[_Spec]):
         return _run(lambda: self._inputs.query(api_version, kind, namespace, selector=text))
 
     def revisit(self, seconds: float) -> None:
-        """Call the function again after this long, for what no watch can see. Of several times, the shortest holds."""
+        """Call the function again after `seconds`, to poll for what no watch sees. The shortest time wins."""
         self._inputs.revisit = min(checked_seconds("seconds", seconds), self._inputs.revisit or math.inf)
 
     def _getter(
