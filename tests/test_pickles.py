@@ -16,6 +16,7 @@ import reconcilekit as rk
 from reconcilekit import admission, testing
 from tests.pickled import cluster_values, offline_values, other_values
 from tests.public_api import public_names
+from tests.support import config_map, manifest
 
 STORED = sorted((Path(__file__).parent / "stored" / "v1" / "pickles").iterdir())
 API_ERROR = rk.ApiError("invalid", 422, "Invalid", [rk.Cause("spec", "bad")], 1.0)
@@ -65,6 +66,8 @@ def values(stored_values):
             {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
         ),
         admission.Seal("example.com/seal", "spec.size"),
+        rk.Rollout(at_once=2, first="tier=canary"),
+        testing.render(lambda _: [config_map()], manifest("example.com/v1", "Shop", "corner")),
         testing.Fate.exit(1),
         testing.KeyPair(b"certificate", b"key"),
         testing.ProxiedRequest("GET", "/api"),

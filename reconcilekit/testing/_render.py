@@ -23,6 +23,7 @@ from reconcilekit._models.storing import fill_defaults
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ObjectRef, group_of, ref_of
 from reconcilekit._objects.paths import Children, Obj, dig, maps_in
+from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.plain import clone
 from reconcilekit._objects.reading import CLUSTER_SCOPED, Source, read_object, repeated, sources
 from reconcilekit._objects.selectors import Selector
@@ -34,6 +35,7 @@ from reconcilekit.aio._bridge import EventLoop, call_sync_or_async
 LONG_AGO = "2000-01-01T00:00:00Z"
 
 
+@pickled_by_public_name
 @dataclass(frozen=True, slots=True)
 class Rendered:
     """What one call of a function stated.
