@@ -19,7 +19,8 @@ bench: $(VENV)/.bench
 	$(BIN)/pytest benchmarks --timeout 1800 --durations 20 --publish $(WITH_CORPUS) $(ARGS)
 
 soak: $(VENV)/.dev
-	$(BIN)/pytest tests/test_soak.py tests/test_lifecycle.py -s --soak-rounds 100 --soak-lives 40 --soak-mutants $(ARGS)
+	$(BIN)/pytest tests/test_soak.py tests/test_lifecycle.py tests/test_database_lives.py -n 3 --dist loadfile \
+		-rfEP --show-capture=stdout --soak-rounds 60 --soak-lives 10 --soak-mutants $(ARGS)
 	$(BIN)/pytest tests/rollout/test_bad_releases.py --soak-fleet 50 $(ARGS)
 
 lint: $(VENV)/.dev

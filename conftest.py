@@ -9,9 +9,9 @@ import pytest
 def pytest_addoption(parser):
     parser.addoption("--corpus", type=Path, help="a folder of real manifests, used instead of generated ones")
     parser.addoption("--soak-rounds", type=int, default=5, help="how long the soak runs")
-    parser.addoption("--soak-lives", type=int, default=2, help="how many runs the lifecycle machine makes")
+    parser.addoption("--soak-lives", type=int, default=2, help="how many runs each lifecycle machine makes")
     parser.addoption(
-        "--soak-mutants", action="store_true", help="also run it with rules taken out of the gate"
+        "--soak-mutants", action="store_true", help="also run them with rules taken out, and every stop"
     )
     parser.addoption("--soak-fleet", type=int, default=6, help="how many owners each kind of release reaches")
     parser.addoption("--soak-seed", type=int, default=1)

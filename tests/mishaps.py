@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import pkgutil
 import threading
 import time
 from collections import Counter
@@ -20,6 +21,7 @@ PATIENCE = 30  # seconds; it only ends a failing run
 LULL = 0.2  # seconds without a request. A deletion that comes later is seen after the next step.
 SPEC = "example.com/spec"
 FOREIGN_FINALIZER = "example.com/backup"
+HITS = ("kills that hit a write", "")  # in the tally
 # The garbage collector takes up to 30 s to learn of a new kind. A Service has conditions too.
 OWNER = manifest("v1", "Service", "shop", spec={"type": "ExternalName", "externalName": "a.invalid"})
 
@@ -161,11 +163,10 @@ class Machine(RuleBasedStateMachine):
                 self.operator.set_trap(moment)
         yield
         if moment.is_behind:
-            self.operator.controller.enqueue("shop", self.home)  # as its resync would
-            self.await_lull()
+            self.work_behind()
         elif moment.operator.startswith("killed"):
             self.run_until_trapped()
-            self.tally["kills that hit a write", ""] += self.operator.is_trapped
+            self.tally[HITS] += self.operator.is_trapped
             self.stop_operator()
         elif moment != DOWN:
             self.trap = None
@@ -180,6 +181,10 @@ class Machine(RuleBasedStateMachine):
             self.stop_operator()
             self.start_operator(moment)
             self.await_lull()
+
+    def work_behind(self):
+        self.operator.controller.enqueue("shop", self.home)  # as its resync would
+        self.await_lull()
 
     def start_operator(self, lag=UP):
         if self.operator is None:
@@ -250,6 +255,9 @@ def take_out(monkeypatch, target, stand_in):
         calls.append(target)
         return stand_in(*arguments, **options)
 
-    monkeypatch.setattr(f"reconcilekit.{target}", counted)
+    path = f"reconcilekit.{target}"
+    monkeypatch.setattr(
+        path, property(counted) if isinstance(pkgutil.resolve_name(path), property) else counted
+    )
     monkeypatch.setattr("tests.mishaps.PATIENCE", 8)
     return calls
