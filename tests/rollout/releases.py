@@ -25,10 +25,10 @@ def release(image, style="plain", on_call=lambda name: None):
             raise rk.Wait("the front is not ready")
         settings = {"COLOUR": owner["spec"]["colour"], "LOGIN": login.get("metadata", {}).get("uid", "none")}
         main = deployment(name, image, env=[{"name": key, "value": each} for key, each in settings.items()])
-        if style == "roll":
+        if style in ("roll", "on delete"):
             main["kind"] = "StatefulSet"
             main["spec"] |= {"replicas": 2, "serviceName": name, "updateStrategy": {"type": "OnDelete"}}
-            main = rk.with_policy(main, roll=True)
+            main = rk.with_policy(main, roll=True) if style == "roll" else main
         yield rk.with_policy(main, stage=1) if style == "stages" else main
 
     return children

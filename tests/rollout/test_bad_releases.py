@@ -179,6 +179,7 @@ def operate(plane, kubeconfig, credentials, namespace):
     [
         ("sync", "stages", True),
         ("sync", "wait", True),
+        ("sync", "roll", True),
         ("sync", "plain", False),
         ("aio", "plain", True),
         ("kopf", "plain", True),
@@ -221,3 +222,22 @@ def test_each_kind_of_release_stops_and_is_corrected(operate, other, request, ru
     with running(FIXED):
         await_release(fleet, FIXED)
         eventually(lambda: not fleet.having("UpToDate", "False") and not fleet.notes())
+
+
+def test_turning_roll_on_over_outdated_pods_is_paced(operate, other):
+    fleet = Fleet(other, 3, "StatefulSet")
+
+    def await_templates(image):
+        eventually(
+            lambda: [container_of(each)["image"] for each in fleet.workloads().values()] == [image] * 3
+        )
+
+    for image in (GOOD, BAD):  # the second leaves the pods as they are
+        with operate["sync"](fleet.kind, release(image, "on delete"), rollout=None):
+            await_templates(image)
+            eventually(lambda: fleet.having("Ready", "True").keys() == fleet.names)
+    with operate["sync"](fleet.kind, release(BAD, "roll")):
+        eventually(lambda: len(fleet.held()) == 2 or len(await_broken(fleet, 0)) > 1)
+        mend(fleet, fleet.names)
+        assert await_broken(fleet, 1) == fleet.names - fleet.held().keys()
+        assert len(fleet.held()) == 2
