@@ -7,7 +7,7 @@ WITH_CORPUS := $(if $(CORPUS),--corpus=$(CORPUS))
 
 .PHONY: demo test lint bench soak
 
-demo: $(VENV)/.dev
+demo: $(VENV)/.testing
 	$(BIN)/reconcilekit demo
 
 test: $(VENV)/.dev
@@ -29,7 +29,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# One stamp per extra: .venv/.dev, .venv/.bench
+# One stamp per extra: .venv/.testing, .venv/.dev, .venv/.bench
 $(VENV)/.%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
