@@ -294,8 +294,8 @@ def contains(live: Any, desired: Any) -> bool:
                 elif kind is dict or kind is list:
                     if len(found) != len(value) and (kind is list or not value or key in NEVER_DEFAULTED):
                         return False
-                    # A CRD's schema is most of its bulk. It is typed, so True cannot pass for 1 in it.
-                    if key != "openAPIV3Schema" or found != value:
+                    # A CRD's schema is most of its bulk, and usually stored as it was written.
+                    if key != "openAPIV3Schema" or not identical(found, value):
                         presents.append(found)
                         wanteds.append(value)
                 elif (kind is not int and kind is not bool and kind is not float) or found != value:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from reconcilekit._objects.errors import InputError
-from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.paths import Obj, maps_in
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.text import clip, inert
 
@@ -97,5 +97,5 @@ def _is_path_segment(name: str) -> bool:
 
 def controller_of(obj: Obj) -> Obj | None:
     """The owner reference that is marked as the object's controller."""
-    references: list[Obj] = obj["metadata"].get("ownerReferences") or []
+    references = maps_in(obj["metadata"].get("ownerReferences"))
     return next((reference for reference in references if reference.get("controller")), None)

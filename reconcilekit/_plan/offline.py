@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
 
-from reconcilekit._diff.compare import Edit, contains, find_edits
+from reconcilekit._diff.compare import Edit, contains, find_edits, identical
 from reconcilekit._diff.managed_fields import (
     NOBODY,
     FieldOwners,
@@ -238,7 +238,7 @@ def _without_equal_schemas(live: Obj, crd: Obj) -> tuple[Obj, Obj]:
     if live["metadata"].get("resourceVersion"):
         with suppress(KeyError, TypeError, RecursionError):  # copying the objects says what is wrong
             (bare_live, old), (bare_crd, new) = _split_schemas(live), _split_schemas(crd)
-            if old == new:  # as `contains` compares them
+            if identical(old, new):
                 return bare_live, bare_crd
     return live, crd
 

@@ -155,7 +155,13 @@ def test_a_definition_shows_a_change_inside_its_schema_and_a_removal_beside_an_e
     size = "spec.versions[name=v1].schema.openAPIV3Schema.properties.spec.properties.size"
     assert not against([live], [definition(1, categories=["gadgets"])])
     assert changes(against([live], [definition(1)])) == [("remove", "spec.names.categories")]
-    assert changes(against([live], [definition(2, categories=["gadgets"])])) == [
-        ("change", f"{size}.default")
-    ]
+    for default in (2, True):
+        changed = definition(default, categories=["gadgets"])
+        assert changes(against([live], [changed])) == [("change", f"{size}.default")]
     assert live == given
+
+
+def test_a_malformed_owner_reference_is_no_crash(other):
+    live = other.apply(config_map(a="1"), manager="me")
+    live["metadata"]["ownerReferences"] = [True]
+    assert ("change", "data.a") in changes(against([live], [config_map(a="2")]))
