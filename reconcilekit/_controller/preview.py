@@ -41,7 +41,8 @@ from reconcilekit._reconciler.execute import execute
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 from reconcilekit._reconciler.request import Request
 from reconcilekit._reconciler.results import Executed, apply_error
-from reconcilekit._reconciler.steps import Plan
+from reconcilekit._reconciler.steps import Plan, Step
+from reconcilekit._reconciler.volumes import asks_for_more
 from reconcilekit._reconciler.waits import what_comes_later
 from reconcilekit._reconciler.writers import DryRunWriter
 from reconcilekit._rollout.pacer import Census
@@ -287,14 +288,15 @@ class _DryRun:
             elif ref in tokens:
                 self.unknown.append(ref)
         if not found.is_checked:  # only the server knows which fields are immutable
-            found.may_be_recreated = [
-                step.action.ref
-                for step in plan.writes
-                if step.action.verb == "update"
-                and step.intent
-                and step.intent.policy.recreate
-                and not all(change.path.startswith("metadata.") for change in step.action.changes)
-            ]
+            found.may_be_recreated = [step.action.ref for step in plan.writes if _may_be_recreated(step)]
+
+
+def _may_be_recreated(step: Step) -> bool:
+    if step.action.verb != "update" or step.intent is None:
+        return False
+    if step.intent.policy.recreate:
+        return not all(change.path.startswith("metadata.") for change in step.action.changes)
+    return step.intent.policy.grow and asks_for_more(step.live, step.intent.body)
 
 
 def _joined(earlier: ActionPlan, later: list[Action]) -> Iterable[Action]:

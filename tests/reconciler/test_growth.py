@@ -201,6 +201,25 @@ def test_a_preview_names_the_claims_and_a_held_owner_keeps_them(
     assert requested(other) == {"data-db-0": "1Gi"}
 
 
+def test_a_preview_with_read_only_access_says_that_growth_may_recreate(
+    reconciler, new_reconciler, other, plane, namespace, new_owner, server
+):
+    owner, reader, rbac = new_owner(), unique("reader"), "rbac.authorization.k8s.io"
+    reconciler.reconcile([server("1Gi")], owner=owner, prune=True)
+    rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
+    role, subject = {"apiGroup": rbac, "kind": "Role", "name": reader}, {"kind": "User", "name": reader}
+    other.create(manifest(f"{rbac}/v1", "Role", reader, rules=rules))
+    other.create(manifest(f"{rbac}/v1", "RoleBinding", reader, roleRef=role, subjects=[subject]))
+    using = new_reconciler(using=rk.Credentials.from_kubeconfig(plane.kubeconfig_for(reader, groups=())))
+
+    def preview(desired):
+        kind = owner["apiVersion"], owner["kind"]
+        return str(rk.Controller(using, *kind, lambda *_: [desired], namespace=namespace).preview())
+
+    assert "1 object would be recreated if" in preview(server("2Gi"))
+    assert "recreated if" not in preview(server("1Gi", replicas=3))
+
+
 def test_only_a_stateful_set_grows():
     with pytest.raises(rk.InputError, match=r"on-immutable.*StatefulSet"):
         rk.with_policy(manifest(*CLAIM, "data"), on_immutable="grow")
