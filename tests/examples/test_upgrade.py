@@ -3,6 +3,7 @@ import runpy
 import reconcilekit as rk
 from reconcilekit.testing import Kubelet
 from tests.examples.conftest import EXAMPLES
+from tests.shops import installed
 from tests.support import eventually
 
 SHARD = {"apiVersion": "apps/v1", "kind": "StatefulSet"}
@@ -36,9 +37,8 @@ def test_what_rolls_and_goes_is_exactly_what_the_preview_named(
 
     other.apply(*rk.load_manifests(EXAMPLES / "shop/crd.yaml"))
     eventually(lambda: other.send("GET", "/apis/example.com/v1/shops")[0] == 200)
-    for shop in example["SHOPS"]:
-        other.create(shop)
-    with Kubelet(plane, namespace):
+    # The Shops must go afterwards: another test's operator serves every namespace.
+    with installed(other, example["SHOPS"]), Kubelet(plane, namespace):
         run("today")
         old_objects, old_pods = objects(), pods()
         audit.reset()
