@@ -197,10 +197,13 @@ class Cleanup:
 _DELETES = {"prune": True, "allow_empty": True, "deletes_set": True}
 
 
-def childrens_request(client: OwnerClient, settings: Settings, owner: Obj, wait: Wait | None) -> Request:
+def childrens_request(
+    client: OwnerClient, settings: Settings, owner: Obj, wait: Wait | None, *, has_only_effects: bool = False
+) -> Request:
     """For a living owner, as its function saw it. A function that waits has not dropped its other children."""
     flags = {"prune": settings.prune and wait is None, "is_partial": wait is not None}
-    return _request(client, settings, owner, allow_empty=settings.allow_empty, **flags)
+    flags |= {"allow_empty": settings.allow_empty, "has_only_effects": has_only_effects}
+    return _request(client, settings, owner, **flags)
 
 
 def _request(client: OwnerClient, settings: Settings, owner: Obj, **flags: Any) -> Request:

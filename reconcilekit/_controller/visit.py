@@ -33,7 +33,8 @@ def visit(served: Served, writer: VisitWriter) -> Visited:
             children, stated_effects, wait = calls.call(served.functions.children)
             if served.client.copy.is_halted:
                 raise BehindError
-            request = childrens_request(served.client, served.functions.settings, calls.owner, wait)
+            settings, only = served.functions.settings, bool(stated_effects) and not children
+            request = childrens_request(served.client, settings, calls.owner, wait, has_only_effects=only)
             effects = served.effects.due(stated_effects)
             pacing.reconsider(calls)
 

@@ -19,7 +19,7 @@ from reconcilekit._reconciler.claims import Claims
 from reconcilekit._reconciler.decide import decide
 from reconcilekit._reconciler.execute import Progress, execute
 from reconcilekit._reconciler.gate import Gate
-from reconcilekit._reconciler.intents import DesiredSet, IntentReader
+from reconcilekit._reconciler.intents import DesiredSet, IntentReader, refuse_emptying
 from reconcilekit._reconciler.membership import Membership
 from reconcilekit._reconciler.memory import Memory
 from reconcilekit._reconciler.observe import Observer
@@ -96,6 +96,8 @@ class Engine:
         return self._intents.read(objects, request)
 
     def check(self, plan: Plan) -> Plan:
+        if plan.request.options.has_only_effects and plan.deletions:
+            refuse_emptying(plan.request)
         plan = self._checker.check(with_dropped_pods(plan, self.api, self.refusals))
         for ref, live in plan.settled.items():  # so that the next pass need not read them
             store = self.cache.running((plan.desired.resources[ref], ref.namespace))

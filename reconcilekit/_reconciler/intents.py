@@ -55,6 +55,14 @@ class DesiredSet(NamedTuple):
         return self.intents[ref].kind_info.readiness(live, has_status=self.resources[ref].has_status)
 
 
+def refuse_emptying(request: Request) -> None:
+    if request.options.prune and not request.options.allow_empty:
+        raise InputError(
+            f"nothing is desired, so pruning would delete all of {request.set}. "
+            "If that is meant, pass allow_empty=True (--allow-empty)"
+        )
+
+
 class IntentReader:
     def __init__(self, kinds: Kinds, discovery: Discovery) -> None:
         self._kinds, self._discovery = kinds, discovery
@@ -65,11 +73,8 @@ class IntentReader:
         if any(isinstance(each, Effect) for each in objects):
             raise InputError("an Effect is no object: only a Controller or the kopf decorator can run one")
         given = list(sources(objects))
-        if not given and request.options.prune and not request.options.allow_empty:
-            raise InputError(
-                f"nothing is desired, so pruning would delete all of {request.set}. "
-                "If that is meant, pass allow_empty=True (--allow-empty)"
-            )
+        if not given and not request.options.has_only_effects:
+            refuse_emptying(request)
         snapshots = _snapshots(given) if len(given) >= LARGE_SET else {}
         unchanged = self._take_unchanged(request, snapshots) if snapshots else {}
         all_desired = [

@@ -19,6 +19,7 @@ class Options(NamedTuple):
     delete_protected: bool = False
     deletes_set: bool = False
     is_partial: bool = False  # the objects are not the whole set, so nothing is deleted
+    has_only_effects: bool = False  # no object is desired, which is no slip unless there are some to lose
     has_finalize: bool = False  # the garbage collector must leave the set's data for us to delete afterwards
     fails_alone: bool = False  # a faulty object stops only what needs it, and is no reason to refuse the rest
     is_owner_watched: bool = False  # the caller knows that the owner exists, so planning does not read it

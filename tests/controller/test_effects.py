@@ -16,9 +16,16 @@ from tests.support import config_map, deployment, eventually
 PAUSE = {"metadata": {"annotations": {"reconcilekit/paused": "true"}}}
 
 
-@pytest.fixture
-def start(start):
-    return partial(start, allow_empty=True)
+def test_a_function_may_yield_only_effects_while_it_has_no_child_to_lose(start, new_owner, other):
+    def shop(owner):
+        yield rk.Effect("seed", print, once="1")
+        yield from [config_map()] * (owner["spec"]["colour"] == "red")
+
+    start(shop)
+    owner = await_reason(other, new_owner())
+    await_reason(other, other.patch(owner, {"spec": {"colour": "red"}}))
+    await_reason(other, other.patch(owner, {"spec": {"colour": "blue"}}), "InvalidInput")
+    assert other.get(config_map())
 
 
 def make_ready(other, workload):
@@ -130,7 +137,7 @@ def test_a_change_during_one_effect_stops_the_next(start, new_owner, other, chan
             yield rk.Effect("first", partial(other.patch, owner, change), once="1")
             yield rk.Effect("second", partial(ran.append, "second"), once="1")
 
-    start(shop)
+    start(shop, allow_empty=True)
     await_reason(other, new_owner(), "Paused" if change is PAUSE else "Ready")
     assert not ran
 
@@ -228,7 +235,7 @@ def test_an_async_one_is_awaited_or_else_refused(start, credentials, new_owner, 
 
     async def main():
         async with aio.Reconciler(credentials, manager="operator") as reconciler:
-            options = {"namespace": namespace, "finalize": finalize, "allow_empty": True}
+            options = {"namespace": namespace, "finalize": finalize}
             running = asyncio.create_task(aio.Controller(reconciler, *kind, shop, **options).run())
             other.delete(await asyncio.to_thread(await_reason, other, owner))
             await asyncio.to_thread(eventually, lambda: not other.get(owner))
