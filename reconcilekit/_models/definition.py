@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from reconcilekit._models.model import Model, model_of
 from reconcilekit._models.storing import EMBEDDED, KEEPS_UNKNOWN, dropped_fields
+from reconcilekit._models.structural import without_defaults
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import check_text, group_of
 from reconcilekit._objects.paths import Obj, format_path
@@ -122,7 +123,8 @@ def fields_lost_by(owner: Obj, model: Model) -> list[str]:
 
 
 def _status(annotation: Any) -> Obj:
-    schema = _OPEN if annotation is None else _without_defaults(model_of(annotation, "status").schema)
+    # With defaults, the stored status would differ from the one that was written, and be written again.
+    schema = _OPEN if annotation is None else without_defaults(model_of(annotation, "status").schema)
     if schema.get("type") != "object" or "additionalProperties" in schema:
         raise InputError("status: must be a type with named fields, so that it can hold ours too")
     theirs = schema.get("properties", {})
@@ -134,13 +136,3 @@ def _status(annotation: Any) -> Obj:
     # We write conditions before the function has stated any field of its own.
     optional = {key: value for key, value in schema.items() if key not in ("required", "minProperties")}
     return optional | {"properties": theirs | _OUR_STATUS}
-
-
-def _without_defaults(schema: Obj) -> Obj:
-    """With them, the stored status would differ from the one that was written, and be written again."""
-    found = {key: value for key, value in schema.items() if key != "default"}
-    if "properties" in found:
-        found["properties"] = {name: _without_defaults(each) for name, each in found["properties"].items()}
-    return found | {
-        key: _without_defaults(found[key]) for key in ("items", "additionalProperties") if key in found
-    }

@@ -13,7 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema, NoDefault
 from pydantic_core import SchemaValidator, ValidationError, core_schema, to_jsonable_python
 
 from reconcilekit._models.patterns import from_python_re
-from reconcilekit._models.structural import PROBLEM
+from reconcilekit._models.structural import CONVERTED, PROBLEM
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import canonical
 
@@ -72,6 +72,12 @@ class _Generator(GenerateJsonSchema):
         found = super().enum_schema(schema)
         takes_more = issubclass(schema["cls"], enum.Flag) or _has_fallback(schema["cls"])
         return _without(found, "enum") if takes_more else found
+
+    def function_before_schema(self, schema: Any) -> Obj:
+        return super().function_before_schema(schema) | _if_converted(schema)
+
+    def function_wrap_schema(self, schema: Any) -> Obj:
+        return super().function_wrap_schema(schema) | _if_converted(schema)
 
     def model_fields_schema(self, schema: Any) -> Obj:
         return self._with_aliases(super().model_fields_schema(schema), schema["fields"].items())
@@ -132,6 +138,13 @@ class _Generator(GenerateJsonSchema):
             for first, *deeper in paths:
                 properties[first] = {} if deeper else properties.get(first, described)
         return found
+
+
+def _if_converted(schema: Any) -> Obj:
+    """pydantic describes what such a validator returns. Only those of its own types are known to take the same."""
+    module = getattr(schema["function"]["function"], "__module__", None) or ""
+    is_known = "json_schema_input_schema" in schema or module.partition(".")[0] == "pydantic"
+    return {} if is_known else {CONVERTED: True}
 
 
 def _has_fallback(cls: type) -> bool:

@@ -15,7 +15,7 @@ def dropped_fields(value: Any, schema: Obj, path: Path = ()) -> Iterator[Path]:
     if isinstance(value, list) and "items" in schema:
         for index, item in enumerate(value):
             yield from dropped_fields(item, schema["items"], (*path, index))
-    elif isinstance(value, dict) and schema.get("type") == "object":
+    elif isinstance(value, dict) and (schema.get("type") == "object" or "properties" in schema):
         for name, item in value.items():
             if schema.get(EMBEDDED) and name in _OF_EVERY_OBJECT:
                 continue

@@ -14,7 +14,9 @@ from reconcilekit._objects.paths import EVERY, Obj, Path, format_path
 from reconcilekit._objects.text import inert
 
 PROBLEM = "x-reconcilekit-problem"
+CONVERTED = "x-reconcilekit-converted"  # a validator sees the input first, and may take other forms of it
 _INT_OR_STRING = "x-kubernetes-int-or-string"
+_EXTENSION = "x-kubernetes-"
 _CEL_RULES = "x-kubernetes-validations"
 _NULL: Obj = {"type": "null"}
 _ANYTHING: Obj = {KEEPS_UNKNOWN: True, "nullable": True}
@@ -41,20 +43,27 @@ class _Converter:
     def __init__(self, definitions: Obj) -> None:
         self._definitions = definitions
         self._open: list[str] = []
+        self._needs_types = False  # CEL rules and list keys cannot refer to a field that has none
 
     def convert(self, schema: Any, path: Path) -> Obj:
         if not isinstance(schema, dict):  # `true` stands for any value
             return _ANYTHING
         if PROBLEM in schema:
             raise InputError(f"{format_path(path)}: {inert(schema[PROBLEM])}")
-        if "$ref" in schema:
-            return self._inlined(schema, path)
+        outer = self._needs_types
+        self._needs_types |= any(key.startswith(_EXTENSION) for key in schema)
         members = schema.get("anyOf") or schema.get("oneOf") or _members_by_type(schema)
-        if members and not isinstance(schema.get("type"), str):
+        if "$ref" in schema:
+            found = self._inlined(schema, path)
+        elif members and not isinstance(schema.get("type"), str):
             found = _union([self.convert(member, path) for member in members])
         else:
             found = self._typed(schema, path)
-        return _annotated(found | _constraints(schema, found.get("type", "")), schema)
+        found = found | _constraints(schema, found.get("type", ""))
+        if CONVERTED in schema:
+            found = _loosened(found, keeps_type=self._needs_types or len(path) == 1 or _CEL_RULES in found)
+        self._needs_types = outer
+        return _annotated(found, schema)
 
     def _inlined(self, schema: Obj, path: Path) -> Obj:
         name = schema["$ref"].rpartition("/")[2]
@@ -67,7 +76,7 @@ class _Converter:
         self._open.append(name)
         found = self.convert(self._definitions[name], path)
         self._open.pop()
-        return _annotated(found | _constraints(schema, found.get("type", "")), schema)
+        return found
 
     def _typed(self, schema: Obj, path: Path) -> Obj:
         kind = schema.get("type")
@@ -139,6 +148,25 @@ def _union(members: list[Obj]) -> Obj:
     return found | ({"nullable": True} if is_nullable else {})
 
 
+def _loosened(found: Obj, *, keeps_type: bool) -> Obj:
+    """A validator may read a field under its old name, so none is dropped, and no default gets in ahead of it."""
+    if not keeps_type:
+        kept = {key: found[key] for key in ("description", "properties") if key in found}
+        return without_defaults(kept) | _ANYTHING
+    if "properties" not in found:
+        return found
+    return without_defaults({key: found[key] for key in found if key != "required"}) | {KEEPS_UNKNOWN: True}
+
+
+def without_defaults(schema: Obj) -> Obj:
+    found = {key: value for key, value in schema.items() if key != "default"}
+    if "properties" in found:
+        found["properties"] = {name: without_defaults(each) for name, each in found["properties"].items()}
+    return found | {
+        key: without_defaults(found[key]) for key in ("items", "additionalProperties") if key in found
+    }
+
+
 def _constraints(schema: Obj, kind: str) -> Obj:
     found = {key: schema[key] for key in _LIMITS.get(kind, ()) if key in schema}
     if schema.get("format") in _FORMATS and kind:
@@ -173,7 +201,7 @@ def _annotated(found: Obj, schema: Obj) -> Obj:
     extra = {
         key: value
         for key, value in schema.items()
-        if key.startswith("x-kubernetes-") or key in ("description", "nullable")
+        if key.startswith(_EXTENSION) or key in ("description", "nullable")
     }
     if _CEL_RULES in found and _CEL_RULES in extra:  # a type's rules, and its field's
         extra[_CEL_RULES] = [

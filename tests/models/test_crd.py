@@ -158,3 +158,41 @@ def test_a_bad_argument_is_named(change, message):
 )
 def test_the_plural_is_english(kind, plural):
     assert rk.crd("example.com/v1", kind, None)["metadata"]["name"] == f"{plural}.example.com"
+
+
+class Image(BaseModel):
+    name: str
+    tag: str = "latest"
+
+    @pydantic.model_validator(mode="wrap")
+    @classmethod
+    def from_text(cls, given, handler):
+        return handler({"name": given} if isinstance(given, str) else given)
+
+
+class Lenient(BaseModel):
+    replicas: int = 1
+    image: Image
+    tier: Annotated[Tier, pydantic.BeforeValidator(str.lower)] | None = None
+    port: Annotated[int, pydantic.BeforeValidator(int, json_schema_input_type=int | str)] = 80
+    home: pydantic.HttpUrl | None = None
+    host: Annotated[str, pydantic.BeforeValidator(str.strip)] | None = Field(
+        None, json_schema_extra={"x-kubernetes-validations": [{"rule": "self != 'root'"}]}
+    )
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def from_old_names(cls, given):
+        return {"replicas": given.get("size", 1), "image": given.get("picture")} | given
+
+
+def test_the_server_keeps_what_a_validator_would_convert(other):
+    with serving(other, Lenient) as kind:
+        for spec in (
+            {"size": 3, "picture": "web", "tier": "PAID"},
+            {"image": "web"},
+            {"image": {"name": "a"}},
+        ):
+            assert kind.try_create(spec)[1]["spec"] == spec
+        for spec in ({"port": []}, {"home": 1}, {"host": "root"}, {"image": {"name": 1}}):
+            assert kind.try_create(spec)[0] in (422, 500)  # an apply answers a wrong type with 500
