@@ -3,6 +3,8 @@
 import math
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 import orjson
@@ -12,8 +14,9 @@ from reconcilekit._auth.credentials import Credentials
 from reconcilekit._controller.conditions import Condition, check_reason
 from reconcilekit._controller.reads import Query, Reading
 from reconcilekit._models.model import Model
+from reconcilekit._models.secrets import secrets_in
 from reconcilekit._objects.errors import ApiError, ClosedError, InputError
-from reconcilekit._objects.hiding import Secrets
+from reconcilekit._objects.hiding import Secrets, conceal
 from reconcilekit._objects.identity import ObjectRef, check_name, check_text, ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import clone
@@ -215,8 +218,11 @@ class Context(Generic[_Spec]):
 
 def give_spec(context: Context, owner: Obj, model: Model | None) -> None:
     """It raises for an invalid spec, unless the owner is being deleted: that must stay possible."""
-    context._owner, context._model = owner, model
-    context._spec = model.read(owner) if model and "deletionTimestamp" not in owner["metadata"] else _UNREAD
+    context._owner, context._model, context._spec = owner, model, _UNREAD
+    if model:
+        with suppress(Exception) if "deletionTimestamp" in owner["metadata"] else nullcontext():
+            context._spec = model.read(owner)
+            conceal(partial(secrets_in, context._spec))
 
 
 def _check_query(api_version: str, kind: str, namespace: str | None) -> None:

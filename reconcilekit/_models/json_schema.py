@@ -1,18 +1,18 @@
 """pydantic's JSON Schema of a type, corrected where it says less or more than the type takes."""
 
-import dataclasses
 import enum
 import re
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from typing import Any
 
 import orjson
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter
+from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, NoDefault
 from pydantic_core import SchemaValidator, ValidationError, core_schema, to_jsonable_python
 
 from reconcilekit._models.patterns import from_python_re
+from reconcilekit._models.secrets import secrets_in
 from reconcilekit._models.structural import CONVERTED, PROBLEM
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import canonical
@@ -157,19 +157,8 @@ def _without(schema: Obj, *keys: str) -> Obj:
 
 def _refuse_secrets(value: Any) -> None:
     """It looks at the value and not at its dump, in which a model's serialiser may have revealed a secret."""
-    if isinstance(value, Secret | SecretStr | SecretBytes):
+    if any(secrets_in(value)):
         raise _SecretFoundError
-    parts: Iterable[Any] = ()
-    if isinstance(value, BaseModel):
-        parts = (item for _, item in value)
-    elif dataclasses.is_dataclass(value):
-        parts = (getattr(value, field.name, None) for field in dataclasses.fields(value))
-    elif isinstance(value, Mapping):
-        parts = value.values()
-    elif isinstance(value, Collection) and not isinstance(value, str | bytes):
-        parts = value
-    for part in parts:
-        _refuse_secrets(part)
 
 
 def _as_json(value: Any) -> Any:

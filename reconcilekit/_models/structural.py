@@ -151,7 +151,7 @@ def _union(members: list[Obj]) -> Obj:
 def _loosened(found: Obj, *, keeps_type: bool) -> Obj:
     """A validator may read a field under its old name, so none is dropped, and no default gets in ahead of it."""
     if not keeps_type:
-        kept = {key: found[key] for key in ("description", "properties") if key in found}
+        kept: Obj = {key: found[key] for key in ("description", "properties") if key in found}
         return without_defaults(kept) | _ANYTHING
     if "properties" not in found:
         return found

@@ -243,6 +243,12 @@ def concealing(*holders: Any) -> Iterator[None]:
         secrets._finder = None  # it holds the values of the outer blocks too
 
 
+def conceal(holder: Any) -> None:
+    """Add to the innermost block's `Secrets`, if one is open."""
+    for secrets in _open.get()[-1:]:
+        secrets.add(holder)
+
+
 def conceal_earlier(key: str, value: str, field: str = "stringData") -> None:
     """Hide a value that is no longer in its Secret, wherever the innermost block's `Secrets` are used."""
     for secrets in _open.get()[-1:]:

@@ -75,6 +75,23 @@ def test_an_invalid_owner_can_be_deleted_unless_finalize_reads_its_spec(start, n
     eventually(lambda: not other.get(careful))
 
 
+def test_what_the_model_declares_secret_is_hidden(reconciler, new_owner, other, namespace):
+    def careless(owner, ctx):
+        password = ctx.spec.password.get_secret_value()
+        yield config_map(owner["metadata"]["name"], url=f"db://{ctx.spec.colour}/{password}")
+        raise rk.Wait(f"{password} is refused") if ctx.spec.shards else ValueError(password)
+
+    owner = new_owner(colour="blue", password="hunter2222")
+    new_owner("failing", colour="blue", password="hunter3333", shards=0)
+    controller = rk.Controller(reconciler, *install_kind(other), careless, namespace=namespace, spec=ShopSpec)
+    found = controller.preview()
+    assert "db://blue/(hidden)" in str(found)
+    assert "ValueError: (hidden)" in str(found)
+    assert "hunter" not in f"{found}{found.to_json()}"
+    with controller:
+        assert "hunter" not in str(await_reason(other, owner, "Waiting")["status"])
+
+
 def test_an_async_controller_takes_a_model(credentials, new_owner, other, namespace):
     async def children(owner, ctx):
         return list(shop(owner, ctx))
