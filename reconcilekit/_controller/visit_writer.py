@@ -1,8 +1,10 @@
 """All that a visit writes. The loop has a writer that does, and a preview one that only takes note."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Protocol
 
+from reconcilekit._api.errors import is_forbidden
 from reconcilekit._controller.calls import Calls
 from reconcilekit._controller.cleanup import Cleanup
 from reconcilekit._controller.conditions import AssessedError, waiting_on
@@ -88,6 +90,10 @@ class LiveVisitWriter:
         except StalePlanError:  # the owner is gone or going
             raise
         except ReconcileKitError as error:
+            if is_forbidden(error) and not plan.needs_cleanup() and plan.request.on_owner is None:
+                # It was only to cover a recreate, which a role without `patch` on owners must still allow.
+                warning = f"if the owner is deleted during this recreate, its pods stay: {error}"
+                return replace(plan, warnings=(*plan.warnings, warning))
             return plan.without_finalizer(error)
         return plan.with_finalizer(scope)
 

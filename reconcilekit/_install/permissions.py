@@ -9,7 +9,7 @@ from reconcilekit._install.definitions import Catalogue
 from reconcilekit._install.usage import Usage
 from reconcilekit._objects.identity import group_of
 from reconcilekit._objects.reading import BUILT_IN_GROUPS
-from reconcilekit._sets.lifetimes import claims_of, of_templates
+from reconcilekit._sets.lifetimes import STATEFUL_SET, claims_of, of_templates
 from reconcilekit._sets.policy import read_policy
 
 EVERYWHERE = ""
@@ -60,9 +60,12 @@ def needs(usage: Usage, catalogue: Catalogue, home: str) -> Iterator[Grant]:
     if settings.status is not False:
         has_subresource = catalogue.has_status(*runtime.type)
         yield Grant(served, owner.group, f"{owners}/status" if has_subresource else owners, "patch")
-    # The finalizer, for `finalize` or for a child that an owner reference cannot reach
+    # The finalizer, for `finalize` or for what an owner reference cannot reach, such as the pods in a recreate
     is_out_of_reach = any(owner.namespace not in ("", child.namespace) for child in usage.children)
-    if settings.finalize or is_out_of_reach:
+    orphans_pods = any(
+        ref[:2] == STATEFUL_SET and read_policy(obj).grow for ref, obj in usage.children.items()
+    )
+    if settings.finalize or is_out_of_reach or orphans_pods:
         yield Grant(served, owner.group, owners, "patch")
     # An effect with `once`
     if any(each.once is not None for each in usage.effects):

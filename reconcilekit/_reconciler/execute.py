@@ -202,7 +202,7 @@ class _Run:
             reason = "it is not in this cluster, so the garbage collector deletes its children"
             waiting.insert(0, Waiting(owner.ref, reason, failed=True))
         warnings = tuple(dict.fromkeys(map(scrub, self._warnings)))
-        return Result(plan.action_plan(), outcomes, tuple(waiting), warnings, plan.needs_cleanup(writer.gone))
+        return Result(plan.action_plan(), outcomes, tuple(waiting), warnings, writer.needs_cleanup)
 
 
 def _first_among(refs: Iterable[ObjectRef], among: set[ObjectRef]) -> ObjectRef | None:

@@ -15,6 +15,7 @@ from reconcilekit._objects.hiding import concealing
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._ownership.takeover import repair_manager
+from reconcilekit._reconciler import orphans
 from reconcilekit._reconciler.rules import OwnerState, left_alone, state_of
 from reconcilekit._reconciler.steps import Plan, Step
 from reconcilekit._sets import lifetimes, marks, members
@@ -77,6 +78,9 @@ class Gate:
         `first` is called with the very version that is then deleted.
         """
         request, rules, ref = plan.request, plan.desired.rules, step.action.ref
+        if step.live and step.live == orphans.noted(plan.record.notes, request.set).get(ref):
+            self._check_owner(plan, step.live)  # only its pods are left
+            return None
         if step.intent is not None and rules.holds_any(ref, plan.desired.resources, plan.leftovers.staying):
             raise RefusedError(f"{ref}: not recreated, because deleting it would delete other members")
 
@@ -87,15 +91,19 @@ class Gate:
                 is_allowed = members.is_member(live, request.set) and not rules.keeps(live)
             if not is_allowed:
                 raise StalePlanError(f"{ref} was moved to another set or marked to keep after planning")
-            state = self.owner_state(request.set.owner)
-            has_vanished = state is OwnerState.GONE and plan.owner_state is not OwnerState.GONE
-            if has_vanished or rules.spares(state, live):
-                raise Withheld(left_alone(request.set, state))
+            self._check_owner(plan, live)
             if first and not dry_run:
                 first(live)
             return self._delete(step.resource, live, propagation, dry_run)
 
         return self._on_fresh_copy(step, checked_delete)
+
+    def _check_owner(self, plan: Plan, live: Obj) -> None:
+        """Raise if the owner's state forbids deleting this member now."""
+        state = self.owner_state(plan.request.set.owner)
+        has_vanished = state is OwnerState.GONE and plan.owner_state is not OwnerState.GONE
+        if has_vanished or plan.desired.rules.spares(state, live):
+            raise Withheld(left_alone(plan.request.set, state))
 
     def check_kept_plan(self, plan: Plan) -> None:
         """For a plan that was kept: children made for an owner that has gone since would never be cleaned up."""

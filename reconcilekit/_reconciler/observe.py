@@ -14,6 +14,7 @@ from reconcilekit._objects.errors import ApiError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj
 from reconcilekit._ownership.intent import Intent
+from reconcilekit._reconciler import orphans
 from reconcilekit._reconciler.claims import needed_by_live_claims, with_lifetime
 from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.intents import DesiredSet
@@ -22,7 +23,7 @@ from reconcilekit._reconciler.memory import Memory, Proof
 from reconcilekit._reconciler.pods import Pods, look_at, read_workloads
 from reconcilekit._reconciler.reader import Reader
 from reconcilekit._reconciler.records import Records
-from reconcilekit._reconciler.rules import OwnerState
+from reconcilekit._reconciler.rules import Leaver, OwnerState
 from reconcilekit._reconciler.steps import Record
 from reconcilekit._reconciler.volumes import Volumes, growing, look_at_volumes
 from reconcilekit._sets import members
@@ -110,7 +111,7 @@ class Observer:
             if needed := needed_by_live_claims(as_found, found.leavers):
                 again = desired._replace(intents={**desired.intents, **needed})
                 observed = self._read(again, self._ask_the_cache(again, stores), unread)
-            observed = observed._replace(members=found)
+            observed = observed._replace(members=_with_orphans(as_found, found))
             observed = observed._replace(owner_state=self._owner_state(desired, observed))
         except ReconcileKitError as error:  # this stops pruning, and no other write
             observed = observed._replace(members=Members(Record(request.on_owner or Scope(), error=error)))
@@ -218,6 +219,21 @@ class Observer:
         seen = [*(each.live for each in found.leavers), *observed.live.values()]
         is_orphaning = desired.rules.shows_orphaning(self._records.fetch(request.set), seen)
         return OwnerState.ORPHANING if is_orphaning else state
+
+
+def _with_orphans(desired: DesiredSet, found: Members) -> Members:
+    """A StatefulSet that was dropped halfway through a recreate is a leaver still, because its pods are there."""
+    for ref, old in orphans.noted(found.record.notes, desired.request.set).items():
+        if ref in desired.intents or orphans.keeps_pods(found.found.get(ref)) or desired.rules.keeps(old):
+            continue
+        wave = (members.stage_of(old), desired.kinds.of(*ref[:2]).order)
+        others = (each for each in found.leavers if each.ref != ref)
+        found = found._replace(
+            found={**found.found, ref: old},
+            leavers=(*others, Leaver(ref, orphans.STATEFUL_SETS, old, wave)),
+            may_go=found.may_go | {ref},
+        )
+    return found
 
 
 def _kept(desired: DesiredSet, intent: Intent) -> Intent:

@@ -22,6 +22,7 @@ from reconcilekit._objects.plain import canonical
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.remnant import ADOPTS, remnant_of, replacement
 from reconcilekit._ownership.takeover import repair_manager
+from reconcilekit._reconciler import orphans
 from reconcilekit._reconciler.records import RecordKeeper
 from reconcilekit._reconciler.steps import Plan
 from reconcilekit._sets import marks, notes
@@ -42,10 +43,13 @@ class Remnants:
 
     def save(self, intent: Intent, live: Obj) -> None:
         remnant, name = remnant_of(intent, live), self._note_name(intent.ref)
-        if remnant == self._stored(name):
-            return
-        is_needed = replacement(intent, remnant) != intent.for_creation()
+        is_stored = remnant == self._stored(name)
+        is_needed = not is_stored and replacement(intent, remnant) != intent.for_creation()
         try:
+            if ADOPTS in remnant and "deletionTimestamp" not in live["metadata"]:
+                self._record.note(orphans.note_name(intent.ref), orphans.note_of(live, intent.set))
+            if is_stored:
+                return
             if is_needed or ADOPTS in remnant:  # after a crash, fewer replicas may be desired
                 self._store(name, intent, remnant)
             else:
@@ -106,6 +110,16 @@ class Remnants:
         self._drop(name)
         return live
 
+    @property
+    def orphaned(self) -> dict[ObjectRef, Obj]:
+        """The old StatefulSets whose pods may have no owner."""
+        return orphans.noted(self._record.notes, self._plan.request.set)
+
+    def end_orphans(self, ref: ObjectRef) -> None:
+        if old := self.orphaned.get(ref):
+            orphans.end(self._api, self._plan.request.set, old)
+            self._record.note(orphans.note_name(ref), None)
+
     def tidy(self) -> None:
         """After a pass: finish what a crash left, follow an old object that lingers, and drop what has no use."""
         names = {name for name in self._record.notes if name.startswith(_NOTE)}
@@ -115,6 +129,16 @@ class Remnants:
             else {}
         )
         written = {step.action.ref for step in self._plan.writes}
+        for ref, old in self.orphaned.items():
+            live = self._api.get(orphans.STATEFUL_SETS, ref)
+            if (
+                live and orphans.is_heir(live) and ref in written
+            ):  # it is in the way of one that is desired again
+                self.end_orphans(ref)
+            elif orphans.keeps_pods(live) and (
+                ref not in written or dig(live, "metadata", "uid") != old["metadata"]["uid"]
+            ):
+                self._record.note(orphans.note_name(ref), None)
         for name in sorted(names):
             intent = desired.get(name)
             if intent is None:

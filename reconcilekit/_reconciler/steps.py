@@ -166,10 +166,16 @@ class Plan:
             )
         )
 
+    @property
+    def _orphans_pods(self) -> bool:
+        """Whether it may recreate a StatefulSet, whose pods the garbage collector then cannot reach for a while."""
+        recreated = (step for step in self.writes if step.action.verb == "recreate" and not step.hold)
+        return any(step.intent and step.intent.kind_info.propagation for step in recreated)
+
     def scope_for_owner(self) -> Scope | None:
         """What the owner must list beside our finalizer before the first write, if it does not yet."""
         listed = self.request.on_owner
-        if listed is None and not self.needs_cleanup():
+        if listed is None and not (self.needs_cleanup() or self._orphans_pods):
             return None
         members = Scope.of([*self.desired.intents, *self.leftovers.uncollected], self.request.set)
         wanted = members.including(listed or self.record.scope)

@@ -155,6 +155,11 @@ class Writer(ABC):
         if is_not_found(outcome.error):
             self._tools.discovery.forget(step.resource)  # its CRD may be gone
 
+    @property
+    def needs_cleanup(self) -> bool:
+        has_orphans = self._plan.request.set.owner is not None and bool(self._remnants.orphaned)
+        return has_orphans or self._plan.needs_cleanup(self.gone)
+
     def could_find_again(self, intent: Intent) -> bool:
         """Whether an object that is created now could be pruned later, although the record cannot be written."""
         is_unnumbered = intent.policy.revision_of and not intent.initial_marks
@@ -286,7 +291,7 @@ class LiveWriter(Writer):
         staying = (
             () if object_set.finalizes else plan.leftovers.staying
         )  # nobody would read that record again
-        left = Scope.of([*plan.desired.intents, *staying, *self.going], object_set)
+        left = Scope.of([*plan.desired.intents, *staying, *self.going, *self._remnants.orphaned], object_set)
         before = plan.leftovers.searched.including(left)
         if before == left and left.kinds:
             return None
@@ -373,6 +378,7 @@ class LiveWriter(Writer):
                 if store:
                     store.remember(lingering)
             else:
+                self._remnants.end_orphans(ref)
                 self.gone.add(ref)
                 if store:
                     store.forget(ref, step.action.uid or "")
