@@ -30,6 +30,7 @@ from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.text import inert
 from reconcilekit._plan.plan import Result
+from reconcilekit._reconciler import orphans
 from reconcilekit._reconciler.request import DueEffect, Options, Request
 from reconcilekit._reconciler.results import Executed
 from reconcilekit._reconciler.rules import foreign_finalizers
@@ -143,7 +144,11 @@ class Cleanup:
             return None
         if others := foreign_finalizers(calls.owner):
             return waiting_on(calls.owner, f"its children stay until {', '.join(others)} has finished")
-        return self._delete(self._childrens_set(calls))
+        result = self._delete(self._childrens_set(calls))
+        ended = {orphans.note_name(each.action.ref) for each in result.outcomes if each.status == "done"}
+        notes = self._finalizer.orphan_notes
+        self._finalizer.copy_orphan_notes({name: notes[name] for name in notes.keys() - ended})
+        return result
 
     def _delete_finalizes_objects(self, _: Calls) -> Result | None:
         return self._delete(self._finalizes_set(**_DELETES)) if self._finalizer.state().is_finalized else None

@@ -15,7 +15,9 @@ from reconcilekit._controller.owner import (
 from reconcilekit._controller.owner_client import OwnerClient
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.selectors import Selector
+from reconcilekit._reconciler import orphans
 from reconcilekit._reconciler.request import Options
 from reconcilekit._sets import marks
 from reconcilekit._sets.marks import ObjectSet, Scope
@@ -134,6 +136,16 @@ class Finalizer:
         if text and is_due(owner) and is_due(live := self._client.read()):
             steps = annotating(live, {_selector_annotation(manager): text})
             self._client.patch(steps, lambda current: held_state(current, manager).selector == text)
+
+    @property
+    def orphan_notes(self) -> dict[str, str]:
+        return orphans.copied_to(self._client.copy.owner["metadata"].get("annotations"), self._client.manager)
+
+    def copy_orphan_notes(self, notes: dict[str, str]) -> None:
+        if notes != self.orphan_notes and self.state().is_held:
+            key, text = marks.orphans_annotation(self._client.manager), canonical(notes).decode()
+            steps = annotating(self._client.read(), {key: text})
+            self._client.patch(steps, lambda current: marks.annotation(current, key) == text)
 
     def mark_finalized(self) -> None:
         """With the UID, so that the mark means nothing on a restored copy."""

@@ -83,19 +83,21 @@ class LiveVisitWriter:
         return self._served.client.engine.recall(children, request, key)
 
     def add_finalizer(self, plan: Plan) -> Plan:
-        if (scope := plan.scope_for_owner()) is None:
-            return plan
+        scope, notes = plan.scope_for_owner(), plan.orphan_notes
         try:
-            self._finalizer.add(scope)
+            if scope is not None:
+                self._finalizer.add(scope)
+            if notes or plan.leftovers.searched is not None:  # only a prune has read the record
+                self._finalizer.copy_orphan_notes(notes)
         except StalePlanError:  # the owner is gone or going
             raise
         except ReconcileKitError as error:
             if is_forbidden(error) and not plan.needs_cleanup() and plan.request.on_owner is None:
                 # It was only to cover a recreate, which a role without `patch` on owners must still allow.
-                warning = f"if the owner is deleted during this recreate, its pods stay: {error}"
+                warning = f"if the owner is deleted during a recreate, its pods stay: {error}"
                 return replace(plan, warnings=(*plan.warnings, warning))
             return plan.without_finalizer(error)
-        return plan.with_finalizer(scope)
+        return plan if scope is None else plan.with_finalizer(scope)
 
     def execute(self, plan: Plan, calls: Calls) -> Executed:
         is_shared = rivals_for(

@@ -71,6 +71,14 @@ def noted(texts: Mapping[str, str], object_set: ObjectSet) -> dict[ObjectRef, Ob
     return found
 
 
+def copied_to(owner_annotations: Mapping[str, str] | None, manager: str) -> dict[str, str]:
+    """The copy of the notes on an owner. A foreground deletion takes the record before the cleanup can read it."""
+    with suppress(ValueError, AttributeError):
+        texts = orjson.loads((owner_annotations or {}).get(marks.orphans_annotation(manager), "{}"))
+        return {name: text for name, text in texts.items() if name.startswith(_NOTE)}
+    return {}
+
+
 def is_heir(live: Obj) -> bool:
     return marks.annotation(live, marks.DIGEST_ANNOTATION) == _HEIR
 

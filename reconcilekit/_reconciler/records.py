@@ -10,6 +10,7 @@ from reconcilekit._api.wire import CONFIG_MAPS
 from reconcilekit._objects.errors import ApiError, InputError, StalePlanError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._reconciler import orphans
 from reconcilekit._reconciler.breaker import Breaker
 from reconcilekit._reconciler.creation import apply_over, create
 from reconcilekit._reconciler.gate import Gate
@@ -45,7 +46,10 @@ class Records:
                 request.options.deletes_set and request.on_owner
             ):  # the owner's copy is enough for a cleanup
                 raise
-        return Record(scope, notes_in(record)), proof if entry else None
+        notes = notes_in(record)
+        if record is None and request.options.deletes_set:
+            notes = orphans.copied_to(request.owner_annotations, object_set.manager)
+        return Record(scope, notes), proof if entry else None
 
     def cached(self, object_set: ObjectSet) -> Obj | None:
         """Its outline. It costs a request only if the cache cannot watch it."""

@@ -15,11 +15,13 @@ from reconcilekit._ownership.intent import Intent
 from reconcilekit._ownership.verdict import Verdict
 from reconcilekit._plan.action import Action
 from reconcilekit._plan.plan import ActionPlan, Status
+from reconcilekit._reconciler import orphans
 from reconcilekit._reconciler.intents import DesiredSet
 from reconcilekit._reconciler.memory import Proof
 from reconcilekit._reconciler.pods import Pods, is_ready
 from reconcilekit._reconciler.request import Request
 from reconcilekit._reconciler.rules import Leaver, OwnerState, Wave
+from reconcilekit._sets.lifetimes import STATEFUL_SET
 from reconcilekit._sets.marks import Scope
 
 NOT_RECORDED = "it could not be recorded"
@@ -167,15 +169,23 @@ class Plan:
         )
 
     @property
-    def _orphans_pods(self) -> bool:
-        """Whether it may recreate a StatefulSet, whose pods the garbage collector then cannot reach for a while."""
-        recreated = (step for step in self.writes if step.action.verb == "recreate" and not step.hold)
-        return any(step.intent and step.intent.kind_info.propagation for step in recreated)
+    def orphan_notes(self) -> dict[str, str]:
+        """On the StatefulSets whose pods are out of the garbage collector's reach, or may be during this pass."""
+        object_set, notes = self.request.set, self.record.notes
+        names = map(orphans.note_name, orphans.noted(notes, object_set))
+        return {name: notes[name] for name in names} | {
+            orphans.note_name(step.action.ref): orphans.note_of(step.live, object_set)
+            for step in self.writes
+            if step.action.verb == "recreate"
+            and step.live
+            and not step.hold
+            and step.action.ref[:2] == STATEFUL_SET
+        }
 
     def scope_for_owner(self) -> Scope | None:
         """What the owner must list beside our finalizer before the first write, if it does not yet."""
         listed = self.request.on_owner
-        if listed is None and not (self.needs_cleanup() or self._orphans_pods):
+        if listed is None and not (self.needs_cleanup() or self.orphan_notes):
             return None
         members = Scope.of([*self.desired.intents, *self.leftovers.uncollected], self.request.set)
         wanted = members.including(listed or self.record.scope)

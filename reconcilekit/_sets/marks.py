@@ -32,10 +32,11 @@ GENERATED_ANNOTATION = "reconcilekit/generated"  # a Secret's generated keys tha
 REPLACES_ANNOTATION = "reconcilekit/replaces"
 NEEDED_BY_ANNOTATION = "reconcilekit/needed-by"  # why a member has no owner reference; see lifetimes.py
 # On an owner, each followed by a hash of the manager's name.
-FINALIZER_MARKS = SCOPE_PREFIX, FINALIZED_PREFIX, SELECTOR_PREFIX = (
+FINALIZER_MARKS = SCOPE_PREFIX, FINALIZED_PREFIX, SELECTOR_PREFIX, ORPHANS_PREFIX = (
     "reconcilekit/scope-",
     "reconcilekit/finalized-",
     "reconcilekit/selector-",
+    "reconcilekit/orphans-",
 )
 ONCE_PREFIX = "reconcilekit/once-"
 OWNER_MARKS = (*FINALIZER_MARKS, ONCE_PREFIX)
@@ -73,6 +74,10 @@ def manager_mark(manager: str) -> str:
 
 def scope_annotation(manager: str) -> str:
     return SCOPE_PREFIX + short_hash(manager.encode(), 8)
+
+
+def orphans_annotation(manager: str) -> str:
+    return ORPHANS_PREFIX + short_hash(manager.encode(), 8)
 
 
 def once_annotation(manager: str) -> str:

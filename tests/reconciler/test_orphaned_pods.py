@@ -141,7 +141,7 @@ def controller(reconciler, namespace, order):
     return rk.Controller(reconciler, "v1", "Service", lambda *_: [server(order)], namespace=namespace)
 
 
-@pytest.mark.parametrize("cascade", ["Background", "Orphan"])
+@pytest.mark.parametrize("cascade", ["Background", "Foreground", "Orphan"])
 def test_they_go_as_their_owner_does(doomed, reconciler, other, namespace, cascade):
     owner = other.create(OWNER)
     reconciler.reconcile([server()], owner=owner, prune=True)
@@ -149,7 +149,9 @@ def test_they_go_as_their_owner_does(doomed, reconciler, other, namespace, casca
     with controller(doomed, namespace, "Parallel"):
         await_orphans(other)
     other.delete(owner, propagationPolicy=cascade)
-    eventually(lambda: "orphan" not in (other.get(owner) or owner)["metadata"].get("finalizers", ()))
+    eventually(
+        lambda: len(other.get(owner)["metadata"]["finalizers"]) == 1
+    )  # the garbage collector is through
     with controller(reconciler, namespace, "Parallel"):
         eventually(lambda: other.get(owner) is None)
     if cascade == "Orphan":
