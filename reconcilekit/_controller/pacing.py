@@ -95,7 +95,9 @@ class Pacing:
         is_paced = split.is_paced(has_once_effect=any(each.once is not None for each in effects))
         if standing.phase is Phase.UPDATING:
             # An edit in a calm fleet stores nothing. After a restart, it would find nobody to wait for.
-            return self._noting(plan) if self._is_noted or (is_paced and not self._pacer.is_calm) else plan
+            # But what is left of its roll would pass for a release, and could be held halfway.
+            needs_note = is_paced and (bool(plan.desired.rolled) or not self._pacer.is_calm)
+            return self._noting(plan) if self._is_noted or needs_note else plan
         if not is_paced:
             if not (plan.record.error or (standing.is_canary and calls.wait)):  # else there may be more to it
                 self._set(Standing(Phase.UP_TO_DATE, is_canary=standing.is_canary))

@@ -10,7 +10,7 @@ from reconcilekit._api.errors import is_not_found
 from reconcilekit._api.wire import Resource
 from reconcilekit._kinds.readiness import Readiness
 from reconcilekit._objects.errors import ApiError, InputError
-from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._reconciler.claims import Claims
 from reconcilekit._reconciler.intents import DesiredSet
@@ -137,9 +137,8 @@ class Membership:
         ]
         stores = self._cache.current(watched)
         proof = {store: store.version(object_set.id) for store in stores.values()}
-        states = [
-            desired.readiness_of(s.live) for s in plan.writes if s.live and s.action.ref[:2] in scope.kinds
-        ]
+        written = [step.live for step in plan.writes if step.live and step.action.ref[:2] in scope.kinds]
+        states = [(live, desired.readiness_of(live)) for live in written]
         seen = [
             (entry.outline, entry.readiness)
             for store in proof
@@ -149,8 +148,11 @@ class Membership:
             kind = desired.kinds.of(resource.group, resource.kind)
             listed = self._list(object_set, resource, [name]).values()
             seen += [(live, kind.readiness(live, has_status=resource.has_status)) for live in listed]
-        states += [state for live, state in seen if members.is_member(live, object_set)]
-        return all(states), None if unseen else dict(proof.items())
+        states += [(live, state) for live, state in seen if members.is_member(live, object_set)]
+        # Pods that are only outdated still serve, so replacing them can do harm, and needs a slot.
+        whole = {ref for ref, pods in plan.pods.items() if pods.is_whole}
+        are_ready = all(state or ref_of(live) in whole for live, state in states)
+        return are_ready, None if unseen else dict(proof.items())
 
     def _where_to_look(self, desired: DesiredSet, record: Record) -> Scope:
         """A lost record is not an empty set, so every other trace of the members counts too."""
