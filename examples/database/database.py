@@ -15,7 +15,8 @@ import reconcilekit as rk
 
 def database(owner, ctx: rk.Context[DatabaseSpec]):
     name, spec, sql = owner["metadata"]["name"], ctx.spec, Sql(owner)
-    status = (ctx.get("apps/v1", "StatefulSet", name) or {}).get("status", {})
+    live = ctx.get("apps/v1", "StatefulSet", name) or {}
+    status = live.get("status", {})
     ctx.status["readyReplicas"] = status.get("readyReplicas", 0)
 
     # `require` waits while the Secret is missing, and a change to it calls this function again.
@@ -39,7 +40,8 @@ def database(owner, ctx: rk.Context[DatabaseSpec]):
 
     # A roll takes the outdated pod with the highest ordinal, once all are ready, and after this effect.
     outdated = [pod for pod in pods if revision(pod) != status.get("updateRevision", revision(pod))]
-    if outdated and len(pods) == spec.replicas and all(map(rk.readiness, pods)):
+    is_current = live and status.get("observedGeneration") == live["metadata"]["generation"]
+    if outdated and is_current and len(pods) == spec.replicas and all(map(rk.readiness, pods)):
         pod = outdated[-1]
         yield rk.Effect(
             f"drain {pod['metadata']['name']}", partial(sql.drain, pod), once=pod["metadata"]["uid"]

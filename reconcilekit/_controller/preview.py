@@ -22,6 +22,7 @@ from reconcilekit._controller.preview_report import OwnerPreview, Preview
 from reconcilekit._controller.reads import Reads
 from reconcilekit._controller.report import Visited, already_waits
 from reconcilekit._controller.roll_forecast import Forecast, forecast
+from reconcilekit._controller.rolls import without_drains
 from reconcilekit._controller.served import Served
 from reconcilekit._controller.strays import strays_by_owner
 from reconcilekit._controller.visit import visit
@@ -231,6 +232,7 @@ class _DryRun:
         return executed
 
     def run_effects(self, effects: list[Effect], executed: Executed, calls: Calls) -> Result:
+        effects = without_drains(effects, self.roll.undrained)
         described = [inert(scrub(each.description)) for each in effects]
         self._found.effects = [
             *self._found.effects,

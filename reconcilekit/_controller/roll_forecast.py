@@ -1,7 +1,7 @@
 """For a preview: the pods that a roll would replace, and what a function would read at each turn of it."""
 
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ class Forecast(NamedTuple):
     pods: list[ObjectRef]  # in the order of replacing
     turns: list[Turn]  # the first is the state before any pod goes
     doubt: str | None = None
+    undrained: Sequence[Obj] = ()  # broken pods, and those that a rollback leaves in place
 
 
 def forecast(api: Api, plan: Plan, replies: Mapping[ObjectRef, Obj]) -> Forecast:
@@ -41,7 +42,9 @@ def forecast(api: Api, plan: Plan, replies: Mapping[ObjectRef, Obj]) -> Forecast
     broken = [(ref, pod) for ref, look in looks.items() for pod in look.outdated if not is_ready(pod)]
     ready = [(ref, pod) for ref, look in looks.items() for pod in look.outdated[::-1] if is_ready(pod)]
     groups = [group for group in (broken, *([each] for each in ready)) if group]
-    return Forecast([ref_of(pod) for _, pod in broken + ready], list(_turns(looks, groups)), doubt)
+    going = [ref_of(pod) for _, pod in broken + ready]
+    spared = [pod for look in plan.pods.values() for pod in look.outdated if ref_of(pod) not in going]
+    return Forecast(going, list(_turns(looks, groups)), doubt, [*(pod for _, pod in broken), *spared])
 
 
 def _once_seen(api: Api, look: Pods, reply: Obj | None, *, is_changed: bool) -> Pods:

@@ -124,6 +124,7 @@ class LiveVisitWriter:
                 finalizer.narrow(*executed.narrowed)
 
     def run_effects(self, effects: list[Effect], executed: Executed, calls: Calls) -> Result:
+        effects = self._served.rolls.in_turn(effects)
         return self._served.effects.run(effects, executed, calls, self.reporting.reporter)
 
     def report(self, calls: Calls, outcome: Result | BaseException | None) -> Visited:
