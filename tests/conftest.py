@@ -22,6 +22,21 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+# These start first, the longest at the top, so that no file is left to run alone at the end.
+SLOW_FILES = """
+    examples/test_converge rollout/test_bad_releases watch/test_watch cli/test_demo process/test_replicas
+    reconciler/test_crashes testing/test_converges_with_pods test_database_lives test_lifecycle cli/test_sets
+    testing/test_converges cli/test_preview ownership/test_cases ownership/test_random_edits test_manual
+    examples/test_database runs/test_runner reconciler/test_breaker test_soak test_types runs/test_volume_recycler
+    watch/test_cache cli/test_manifests examples/test_multi_cluster examples/test_replicator
+""".split()  # noqa: SIM905
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    rank = {f"tests/{name}.py": place for place, name in enumerate(SLOW_FILES)}
+    items.sort(key=lambda item: rank.get(item.nodeid.partition("::")[0], len(rank)))
+
 
 @pytest.fixture(autouse=True)
 def process_settings():
