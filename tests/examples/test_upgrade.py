@@ -46,7 +46,7 @@ def test_what_rolls_and_goes_is_exactly_what_the_preview_named(
         assert [request for request in audit.requests if request.is_write] == []
         run("tomorrow")
         rolled = sorted(old_pods[uid] for uid in old_pods.keys() - pods().keys())
+        gone = sorted(old_objects[uid] for uid in old_objects.keys() - objects().keys())
     assert rolled == [ref.name for ref in preview.rolls] == ["bakery-0", "florist-0"]
     assert str(preview).count("checksum") == 1
-    gone = sorted(old_objects[uid] for uid in old_objects.keys() - objects().keys())
     assert gone == [(ref.kind, ref.name) for ref in preview.deletes] != []
