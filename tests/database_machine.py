@@ -229,7 +229,7 @@ class Databases(Machine):
         with self.step(f"others set {what}", moment):
             value = {
                 "replicas": min(self.theirs["replicas"] + 1, MOST_REPLICAS),
-                "history": self.theirs["history"] + 1,
+                "history": self.theirs["history"] + self.other.is_at_least(31),  # immutable before that
                 "restarted": f"{self.theirs['restarted']}+",
             }[what]
             patch = {

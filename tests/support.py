@@ -57,6 +57,10 @@ class Other:
         assert status in (200, 404), live
         return live if status == 200 else None
 
+    def is_at_least(self, minor):
+        """Whether the server is Kubernetes 1.`minor` or later."""
+        return int(self.send("GET", "/version")[1]["gitVersion"].split(".")[1]) >= minor
+
     def list(self, api_version, kind, **query):
         path = self.path({"apiVersion": api_version, "kind": kind}, named=False)
         return _ok(self.send("GET", path, **query))["items"]

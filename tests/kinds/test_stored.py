@@ -62,6 +62,8 @@ def test_every_empty_value_of_a_workload_is_dropped_kept_or_defaulted_as_the_ser
                 ours, theirs = as_stored(kind, sent), decoded(sent)
                 for one, another in ((decoded(ours), theirs), (ours, as_stored(kind, theirs))):
                     wrong |= {f"{kind} {path}" for path in differences(one, another)}
+    if not other.is_at_least(31):  # it refuses these two when they are empty, so it never stores them
+        wrong = {each for each in wrong if not each.endswith(("Claims[0].source", "Conditions[0].status"))}
     assert not wrong, "\n".join(sorted(wrong))
 
 

@@ -57,7 +57,12 @@ def test_an_overlay_is_refused_exactly_where_the_baseline_forbids_the_pod(other,
     labels = {"pod-security.kubernetes.io/enforce": "baseline"}
     other.patch(manifest("v1", "Namespace", namespace), {"metadata": {"labels": labels}})
     statuses = set()
+    # The table follows the newest baseline. An older server lacks these, or still forbids them.
+    newer = {"appArmorProfile": 30, "container_engine_t": 31, "tcp_rmem": 32}
+    unknown = [word for word, minor in newer.items() if not other.is_at_least(minor)]
     for overlay in overlays():
+        if any(word in str(overlay) for word in unknown):
+            continue
         pod = PLAIN.with_overlay(overlay, allow=["metadata", "spec"]).as_pod("a")
         status, reply = other.send("POST", other.path(pod, named=False), pod, dryRun="All")
         assert is_refused(PLAIN, overlay) == (status == 403), (overlay, reply)
