@@ -16,10 +16,11 @@ from reconcilekit._reconciler.request import Options, Request
 from reconcilekit._reconciler.steps import Plan
 from reconcilekit._rollout.config_reads import ConfigReads, Key, changed_keys
 from reconcilekit._rollout.fleet import Phase, Standing
-from reconcilekit._rollout.note import NOTE, if_permitted, note_for, standing_in
+from reconcilekit._rollout.note import NOTE, if_permitted, note_for, ready_note, standing_in
 from reconcilekit._rollout.pacer import Pacer
-from reconcilekit._rollout.plans import Split, is_first_install, live_workloads
+from reconcilekit._rollout.plans import Split, adds_a_workload, is_first_install, live_workloads
 from reconcilekit._sets import marks
+from reconcilekit._sets.notes import notes_in
 
 HELD, UPDATING = "RolloutHeld", "RolloutUpdating"
 WINDOW_SECONDS = 60.0
@@ -44,7 +45,9 @@ class Pacing:
     _rotated: tuple[tuple[Query, Key], ...] = ()  # changes to objects that may be this owner's alone
     _workloads: tuple[ObjectRef, ...] = ()  # the desired ones that we have seen
     _is_new: bool | None = None  # it has no record and has had no plan. None until the record has been read
-    _is_noted: bool = False  # the record may say that it has begun
+    _is_installing: bool = False  # it was new, and has not been ready yet
+    _is_noted: bool = False  # the record may have a note on it
+    _was_ready: bool = False  # until it was given a workload of the release, while it was held
     _was_updating: bool = False  # when it was paused
     _was_waiting: bool = False  # for the same reason, before it was held
     _held_from: float = 0  # the stage of the first child that is held
@@ -87,8 +90,10 @@ class Pacing:
     def pace(self, plan: Plan, effects: list[Effect], calls: Calls) -> Plan:
         """The plan as it may be carried out now."""
         if self._pacer.rollout is None:
+            self._is_noted |= NOTE in plan.record.notes  # by an earlier release, which was paced
             return plan
         if self._is_new and is_first_install(plan):
+            self._is_installing = True
             self._go_without_slot()
         standing, split = self._standing, Split(plan, self._workloads)
         self.is_held, self._is_new, self._workloads = False, False, live_workloads(plan, self._workloads)
@@ -96,17 +101,19 @@ class Pacing:
         if standing.phase is Phase.UPDATING:
             # An edit in a calm fleet stores nothing. After a restart, it would find nobody to wait for.
             # But what is left of its roll would pass for a release, and could be held halfway.
-            needs_note = is_paced and (bool(plan.desired.rolled) or not self._pacer.is_calm)
+            needs_note = is_paced and (bool(plan.desired.rolled) or self._could_be_held())
             return self._noting(plan) if self._is_noted or needs_note else plan
         if not is_paced:
             if not (plan.record.error or (standing.is_canary and calls.wait)):  # else there may be more to it
                 self._set(Standing(Phase.UP_TO_DATE, is_canary=standing.is_canary))
             return plan
 
-        are_ready, proof = self._client.engine.tools.membership.are_workloads_ready(plan)
         if standing.phase not in _WAITING:
             reason = condition_in(calls.owner, "Ready").get("reason")
             self._was_waiting = calls.wait is not None and reason == calls.wait.reason
+        membership = self._client.engine.tools.membership
+        are_ready, proof = membership.are_workloads_ready(plan, if_none=not self._was_waiting)
+        are_ready |= self._was_ready
         if standing.phase not in _WAITING or are_ready != standing.was_ready:
             is_open = standing.is_in_window if standing.phase in _WAITING else self._is_in_window(calls)
             self._set(Standing(Phase.HELD, False, standing.is_canary, are_ready, is_open))
@@ -114,7 +121,12 @@ class Pacing:
             return self._noting(plan)
         self.is_held, self._held_from = True, split.first_held_stage()
         both = None if plan.proof is None or proof is None else {**proof, **plan.proof}
-        return replace(split.rest(), proof=both)
+        rest = replace(split.rest(), proof=both)
+        if are_ready and adds_a_workload(rest):
+            # If that one never became ready, every held owner would seem to need no slot.
+            self._was_ready = self._is_noted = True
+            return replace(rest, new_notes={**rest.new_notes, NOTE: ready_note(self._client.uid)})
+        return rest
 
     def allowed(self, effects: list[Effect]) -> list[Effect]:
         if not self.is_held:
@@ -128,6 +140,8 @@ class Pacing:
 
     def end(self, calls: Calls, *, has_plan: bool, is_ready: bool, is_failing: bool) -> None:
         rollout, self.why_held = self._pacer.rollout, None
+        if rollout is None and is_ready:
+            self._finish()
         if rollout is None or self._standing.phase in (Phase.UNKNOWN, Phase.IDLE):
             return
         if not calls.has_returned:
@@ -139,6 +153,8 @@ class Pacing:
             if self._ready_since is None:
                 if is_failing and standing.was_ready:
                     self._pacer.note_halt()
+                if (calls.wait or not has_plan) and not self._is_installing and self._could_be_held():
+                    self._note_unfinished()
             elif (remaining := self._ready_since + soak - time.monotonic()) > 0:
                 self.revisit = remaining
             else:
@@ -150,6 +166,8 @@ class Pacing:
             # A part of the release may be yet to show, and the rest must not go ahead of a canary.
             is_awaited = standing.is_canary and self._has_ready_workloads()
             self._set(Standing(Phase.UNDECIDED, is_canary=standing.is_canary, was_ready=is_awaited))
+        elif is_ready:
+            self._finish()
         else:
             self._set(Standing(Phase.UP_TO_DATE, is_canary=standing.is_canary))
         if self._rotated:
@@ -218,15 +236,29 @@ class Pacing:
 
     def _has_ready_workloads(self) -> bool:
         engine = self._client.engine
-        return engine.tools.membership.are_workloads_ready(Plan(engine.desire([], self._request())))[0]
+        plan = Plan(engine.desire([], self._request()))
+        return self._was_ready or engine.tools.membership.are_workloads_ready(plan)[0]
 
     def _read_record(self) -> Standing | None:
         is_new, noted = False, None
         with if_permitted():
             record = self._client.engine.records.cached(self._request().set)
             is_new, noted = record is None, standing_in(record, self._client.uid)
-        self._is_new, self._is_noted = is_new, noted is not None
+            self._was_ready = notes_in(record).get(NOTE) == ready_note(self._client.uid)
+        self._is_new, self._is_noted = is_new, noted is not None or self._was_ready
         return noted
+
+    def _could_be_held(self) -> bool:
+        """Whether, after a restart, it might find other owners or a window to wait for."""
+        return not self._pacer.is_calm or bool(self._pacer.rollout and self._pacer.rollout.when)
+
+    def _note_unfinished(self) -> None:
+        """The function has stopped short of the change, so there was no write that the note could go before."""
+        if not self._is_noted:
+            with if_permitted():
+                note = note_for(self._standing, self._client.uid)
+                self._client.engine.records.note(self._request().set, NOTE, note)
+            self._is_noted = True
 
     def _noting(self, plan: Plan) -> Plan:
         self._is_noted = True
@@ -237,5 +269,6 @@ class Pacing:
         if self._is_noted:
             with if_permitted():
                 self._client.engine.records.note(self._request().set, NOTE, None)
-        self._is_noted, self._ready_since = False, None
+        self._is_noted = self._was_ready = self._is_installing = False
+        self._ready_since = None
         self._set(Standing(Phase.UP_TO_DATE, is_canary=self._standing.is_canary))

@@ -123,7 +123,7 @@ class Membership:
             if members.is_member(live, object_set)
         ]
 
-    def are_workloads_ready(self, plan: Plan) -> tuple[bool, Proof | None]:
+    def are_workloads_ready(self, plan: Plan, *, if_none: bool = True) -> tuple[bool, Proof | None]:
         """Whether all of the set's live workloads are, also those that the plan does not know of."""
         desired, object_set = plan.desired, plan.request.set
         scope = plan.record.scope.including(Scope.of(desired.intents, object_set))
@@ -151,7 +151,7 @@ class Membership:
         states += [(live, state) for live, state in seen if members.is_member(live, object_set)]
         # Pods that are only outdated still serve, so replacing them can do harm, and needs a slot.
         whole = {ref for ref, pods in plan.pods.items() if pods.is_whole}
-        are_ready = all(state or ref_of(live) in whole for live, state in states)
+        are_ready = all(state or ref_of(live) in whole for live, state in states) if states else if_none
         return are_ready, None if unseen else dict(proof.items())
 
     def _where_to_look(self, desired: DesiredSet, record: Record) -> Scope:

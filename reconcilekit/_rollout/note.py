@@ -17,10 +17,15 @@ def note_for(standing: Standing, uid: str) -> str:
     return f"{word} {uid}"
 
 
+def ready_note(uid: str) -> str:
+    """For a held owner that was ready until it was given a workload of the new release."""
+    return f"ready {uid}"
+
+
 def standing_in(record: Obj | None, uid: str) -> Standing | None:
-    """None unless it has a note on this owner. One on an earlier owner of the same name says nothing."""
+    """None unless this owner has begun. A note on an earlier owner of the same name says nothing."""
     word, _, noted_uid = notes_in(record).get(NOTE, "").partition(" ")
-    if noted_uid != uid:
+    if noted_uid != uid or word == "ready":
         return None
     return Standing(Phase.UPDATING, has_slot=word == "slot", was_ready=word in ("slot", "first"))
 

@@ -26,6 +26,7 @@ class Pacer:
         self._due: set[ObjectRef] = set()
         self._outdated: set[ObjectRef] = set()  # to be planned in a visit that has yet to begin
         self._told: dict[ObjectRef, str | None] = {}  # what each held owner last said that it waits for
+        self._passed_over: set[ObjectRef] = set()  # their function hung when their turn came
         self._untold = False
         self._slots_moved_at, self._update_after, self._is_halted = time.monotonic(), FIRST_UPDATE, False
         self._has_news = False  # the slots have moved since the held owners were last told
@@ -75,10 +76,14 @@ class Pacer:
                 self._invite()
 
     def stop_waiting_for(self, ref: ObjectRef) -> None:
-        """Its function hangs. That must not keep the others from saying whom they wait for, or from going last."""
+        """A hung function must not hold up the others. Its owner loses a turn only once, as it may just be slow."""
         with self._lock:
-            if (standing := self.standing(ref)).phase is Phase.UNPLANNED:
-                self.update(ref, standing._replace(phase=Phase.UNDECIDED))
+            standing = self.standing(ref)
+            if standing.phase is Phase.INVITED and ref not in self._passed_over:
+                self._passed_over.add(ref)
+            elif standing.phase not in (Phase.UNPLANNED, Phase.HELD):
+                return
+            self.update(ref, standing._replace(phase=Phase.UNDECIDED, has_slot=False))
 
     def know_every_owner(self, *, is_known: bool) -> None:
         """No slot is given out before, since an owner that we have not heard of may hold one."""
@@ -154,6 +159,8 @@ class Pacer:
         else:
             self._standings[ref] = new
         self._place(ref, old, new)
+        if new is None or new.phase is Phase.UPDATING:
+            self._passed_over.discard(ref)
         if new is None or new.phase is not Phase.HELD:
             self._told.pop(ref, None)
         self._has_news = True
@@ -201,4 +208,6 @@ class Census(Pacer):
                 standing._replace(phase=Phase.UNDECIDED) if is_unplanned else standing, []
             ).append(ref)
         first = who_may_go(fleet, slots(self.rollout, len(self._standings))) if self.rollout else {}
-        return list(first), sorted(self._held.keys() - first.keys())
+        later = sorted(self._held.keys() - first.keys())
+        holders = [ref for ref, each in self._standings.items() if each.has_slot and later]  # as in a halt
+        return [*holders, *first], later

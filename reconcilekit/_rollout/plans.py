@@ -6,7 +6,7 @@ from math import inf
 
 from reconcilekit._kinds.readiness import READY
 from reconcilekit._objects.identity import ObjectRef
-from reconcilekit._objects.paths import dig
+from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._reconciler.steps import Plan, Step
 from reconcilekit._sets.policy import REVISION_NUMBER_ANNOTATION
 
@@ -55,7 +55,14 @@ class Split:
         if step.error or step.action.ref in self._seen:
             return False
         replaces_a_workload = step.intent.kind_info.is_workload and self._prunes_a_workload
-        return replaces_a_workload or _is_next_revision(step) or bool(step.displaces)
+        replaces_a_job = step.intent.kind_info.pod is not None and any(
+            ref[:2] == step.action.ref[:2] for ref in self._pruned
+        )
+        return replaces_a_workload or replaces_a_job or _is_next_revision(step) or bool(step.displaces)
+
+
+def adds_a_workload(plan: Plan) -> bool:
+    return any(s.action.verb == "create" and s.intent and s.intent.kind_info.is_workload for s in plan.writes)
 
 
 def is_first_install(plan: Plan) -> bool:
@@ -77,6 +84,11 @@ def _is_next_revision(step: Step) -> bool:
     return intent is not None and intent.kind_info.pod is not None and number != "1"
 
 
+def _images(pod: Obj) -> set[tuple[str, str]]:
+    containers = (*maps_in(dig(pod, "spec", "containers")), *maps_in(dig(pod, "spec", "initContainers")))
+    return {(str(each.get("name")), str(each.get("image"))) for each in containers}
+
+
 def _disturbs_pods(step: Step) -> bool:
     if step.action.rolls_pods:
         return True
@@ -84,5 +96,7 @@ def _disturbs_pods(step: Step) -> bool:
         return False
     if step.live is None:
         return _is_next_revision(step)
+    if step.action.ref[:2] == ("", "Pod"):  # the pod stays, but the kubelet restarts the container
+        return not _images(step.intent.body) <= _images(step.live)
     before, after = (dig(each, "spec", "replicas") for each in (step.live, step.intent.body))
     return isinstance(before, int) and isinstance(after, int) and after < before

@@ -2,7 +2,7 @@
 
 from tests.rollout.releases import GOOD, container_of
 from tests.shops import conditions, install_kind
-from tests.support import eventually, manifest
+from tests.support import deployment, eventually, manifest
 
 
 class Fleet:
@@ -57,3 +57,24 @@ class Fleet:
 
         eventually(has_halted)
         return self.touched()
+
+
+def set_ready(fleet, *names, ready=True):
+    for name in names:
+        live = fleet.other.get(deployment(name))
+        count = live["spec"]["replicas"]
+        status = {
+            "observedGeneration": live["metadata"]["generation"],
+            "replicas": count,
+            "updatedReplicas": count,
+        }
+        status |= dict.fromkeys(["readyReplicas", "availableReplicas"], count * ready)
+        fleet.other.patch(live, {"status": status}, subresource="status")
+
+
+def annotate(fleet, name, key, value):
+    fleet.other.patch(fleet.owner(name), {"metadata": {"annotations": {f"reconcilekit/{key}": value}}})
+
+
+def name_of(owner):
+    return owner["metadata"]["name"]

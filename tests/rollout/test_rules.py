@@ -1,6 +1,5 @@
 """Who goes, and what a held owner still gets. No controller runs, so each test says when a workload is ready."""
 
-import contextlib
 import threading
 import time
 
@@ -11,66 +10,12 @@ import reconcilekit.kopf
 from reconcilekit._controller import pacing
 from reconcilekit._rollout import pacer
 from tests.kopf_thread import running_kopf
-from tests.rollout.fleets import Fleet
+from tests.rollout.fleets import Fleet, annotate, name_of, set_ready
 from tests.rollout.releases import BAD, FIXED, GOOD, container_of, release
 from tests.shops import GROUP, await_reason, installed
 from tests.support import config_map, crd, deployment, eventually, manifest, secret
 
 CANARY = {"shop2": {"ring": "first"}}
-
-
-def set_ready(fleet, *names, ready=True):
-    for name in names:
-        live = fleet.other.get(deployment(name))
-        count = live["spec"]["replicas"]
-        status = {
-            "observedGeneration": live["metadata"]["generation"],
-            "replicas": count,
-            "updatedReplicas": count,
-        }
-        status |= dict.fromkeys(["readyReplicas", "availableReplicas"], count * ready)
-        fleet.other.patch(live, {"status": status}, subresource="status")
-
-
-def annotate(fleet, name, key, value):
-    fleet.other.patch(fleet.owner(name), {"metadata": {"annotations": {f"reconcilekit/{key}": value}}})
-
-
-def name_of(owner):
-    return owner["metadata"]["name"]
-
-
-@pytest.fixture
-def ship(new_reconciler, namespace):
-    """Stops the release that runs, and starts this one."""
-    with contextlib.ExitStack() as stack:
-
-        def shipped(fleet, function, **options):
-            stack.close()
-            if function is None:
-                return None
-            controller = rk.Controller(
-                new_reconciler(), *fleet.kind, function, namespace=namespace, **options
-            )
-            return stack.enter_context(controller)
-
-        yield shipped
-
-
-@pytest.fixture
-def fleet_of(other, ship):
-    """Three ready owners, whose first release still runs."""
-
-    def make(function=None, labels=None, **options):
-        fleet = Fleet(other, 3, labels=labels)
-        fleet.controller = ship(fleet, function or release(GOOD), **options)
-        for name in fleet.names:
-            await_reason(other, fleet.owner(name), "Progressing")
-        set_ready(fleet, *fleet.workloads())
-        eventually(lambda: fleet.having("Ready", "True").keys() == fleet.names)
-        return fleet
-
-    return make
 
 
 def test_waiting_and_a_fleet_with_nothing_to_roll_cost_no_request(fleet_of, ship, audit, namespace):
