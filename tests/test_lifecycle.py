@@ -85,7 +85,7 @@ def claim_blindly(gate, object_set, resource, live, write, *, dry_run):
     return write()
 
 
-def prune_regardless(client, settings, owner, wait):
+def prune_regardless(client, settings, owner, wait, **_flags):
     return childrens_request(client, dataclasses.replace(settings, allow_empty=True), owner, None)
 
 
