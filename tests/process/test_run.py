@@ -292,10 +292,12 @@ def test_a_refused_watch_is_unhealthy_and_an_outage_only_unready(
 ):
     monkeypatch.setattr(run, "HUNG_AFTER", 0)
     with FaultyProxy(plane) as proxy:
-        running(new_controller(using=new_reconciler(using=proxy.credentials)), port=0)
+        # With a Lease, the refusal of its first renewal could end the run before the watch meets one.
+        running(new_controller(using=new_reconciler(using=proxy.credentials)), port=0, lease=False)
         port = said(logs, "probes.listening")["port"]
         said(logs, "controller.started")
-        await_reason(other, new_owner())
+        for name in ("listed", "watched"):  # only an open watch can show the second
+            await_reason(other, new_owner(name))
         proxy.fault = lambda request: status
         proxy.cut_watches()
         eventually(
