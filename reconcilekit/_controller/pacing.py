@@ -18,7 +18,13 @@ from reconcilekit._rollout.config_reads import ConfigReads, Key, changed_keys
 from reconcilekit._rollout.fleet import Phase, Standing
 from reconcilekit._rollout.note import NOTE, if_permitted, note_for, ready_note, standing_in
 from reconcilekit._rollout.pacer import Pacer
-from reconcilekit._rollout.plans import Split, adds_a_workload, is_first_install, live_workloads
+from reconcilekit._rollout.plans import (
+    Split,
+    adds_a_workload,
+    is_first_install,
+    live_workloads,
+    may_bring_config,
+)
 from reconcilekit._sets import marks
 from reconcilekit._sets.notes import notes_in
 
@@ -43,6 +49,7 @@ class Pacing:
     _is_edited: bool = False  # and no visit has begun to serve that
     _config: ConfigReads = field(default_factory=dict)
     _rotated: tuple[tuple[Query, Key], ...] = ()  # changes to objects that may be this owner's alone
+    _expects_config: bool = False  # a child that the release added may bring a Secret, as a Certificate does
     _workloads: tuple[ObjectRef, ...] = ()  # the desired ones that we have seen
     _is_new: bool | None = None  # it has no record and has had no plan. None until the record has been read
     _is_installing: bool = False  # it was new, and has not been ready yet
@@ -103,6 +110,7 @@ class Pacing:
             # But what is left of its roll would pass for a release, and could be held halfway.
             needs_note = is_paced and (bool(plan.desired.rolled) or self._could_be_held())
             return self._noting(plan) if self._is_noted or needs_note else plan
+        self._expects_config |= standing.phase not in _WAITING and may_bring_config(plan)
         if not is_paced:
             if not (plan.record.error or (standing.is_canary and calls.wait)):  # else there may be more to it
                 self._set(Standing(Phase.UP_TO_DATE, is_canary=standing.is_canary))
@@ -214,7 +222,7 @@ class Pacing:
     def _follow_config(self, calls: Calls) -> None:
         """Who else reads a Secret is known only once every owner's function has been called."""
         ref, now, are_readers_known = self._client.ref, calls.inputs.config, self._pacer.is_all_planned
-        changes = {*self._rotated, *changed_keys(self._config, now)}
+        changes = {*self._rotated, *changed_keys(self._config, now, with_new=not self._expects_config)}
         self._rotated = tuple(each for each in changes if self._reads.readers_of(*each) <= {ref})
         # A function that stopped early may read the rest in a later visit.
         self._config = now if calls.has_returned and not calls.wait else {**self._config, **now}
@@ -269,6 +277,6 @@ class Pacing:
         if self._is_noted:
             with if_permitted():
                 self._client.engine.records.note(self._request().set, NOTE, None)
-        self._is_noted = self._was_ready = self._is_installing = False
+        self._is_noted = self._was_ready = self._is_installing = self._expects_config = False
         self._ready_since = None
         self._set(Standing(Phase.UP_TO_DATE, is_canary=self._standing.is_canary))

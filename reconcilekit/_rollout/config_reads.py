@@ -24,12 +24,12 @@ def stamps_of(found: list[Obj], owner_uid: str) -> dict[Key, Stamp]:
     return {ref_of(each)[2:]: _stamp(each, owner_uid) for each in found}
 
 
-def changed_keys(earlier: ConfigReads, later: ConfigReads) -> Iterator[tuple[Any, Key]]:
-    """Each with the query that found it."""
+def changed_keys(earlier: ConfigReads, later: ConfigReads, *, with_new: bool) -> Iterator[tuple[Any, Key]]:
+    """Each with the query that found it. `with_new` also counts the objects that have appeared."""
     for query, now in later.items():
         if (before := earlier.get(query, now)) == now:
             continue
-        for key in before.keys() | now.keys():
+        for key in (before.keys() | now.keys()) if with_new else before:
             (old_intent, old), (new_intent, new) = (each.get(key, (None, None)) for each in (before, now))
             if old_intent == new_intent and old != new:
                 yield query, key

@@ -8,6 +8,7 @@ from reconcilekit._kinds.readiness import READY
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._reconciler.steps import Plan, Step
+from reconcilekit._rollout.config_reads import is_config
 from reconcilekit._sets.policy import REVISION_NUMBER_ANNOTATION
 
 _CHANGES = ("intent", "adoption", "outdated")  # the reasons for a write that is no mending
@@ -63,6 +64,11 @@ class Split:
 
 def adds_a_workload(plan: Plan) -> bool:
     return any(s.action.verb == "create" and s.intent and s.intent.kind_info.is_workload for s in plan.writes)
+
+
+def may_bring_config(plan: Plan) -> bool:
+    """Whether it creates a child for which another controller might make a Secret or a ConfigMap."""
+    return any(step.action.verb == "create" and not is_config(step.resource) for step in plan.writes)
 
 
 def is_first_install(plan: Plan) -> bool:

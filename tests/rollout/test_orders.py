@@ -9,7 +9,7 @@ from reconcilekit._controller import loop
 from tests.rollout.fleets import Fleet, annotate, name_of, set_ready
 from tests.rollout.releases import BAD, FIXED, GOOD, container_of, release
 from tests.shops import await_reason
-from tests.support import config_map, deployment, eventually, manifest
+from tests.support import config_map, deployment, eventually, manifest, secret
 
 CLOSED = rk.Rollout(when=lambda owner: False)
 
@@ -167,3 +167,23 @@ def test_an_owner_that_has_never_got_past_a_wait_halts_nobody(fleet_of, ship, ot
     eventually(lambda: fleet.touched() == fleet.names)
     set_ready(fleet, *fleet.names)
     eventually(lambda: other.get(config_map("stuck-version"))["data"]["image"] == FIXED)
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_secret_that_a_new_child_brings_is_a_part_of_the_release(fleet_of, ship, other, waits):
+    def function(owner, ctx):
+        yield manifest("v1", "ServiceAccount", name_of(owner))  # stands for a Certificate
+        if not ctx.get("v1", "Secret", name_of(owner)) and waits:
+            raise rk.Wait("its Secret is missing")
+        seen[name_of(owner)] = ctx.get("v1", "Secret", name_of(owner))
+        yield from release(BAD)(owner, ctx)
+
+    fleet, seen = fleet_of(), {}
+    ship(fleet, function)
+    eventually(lambda: {name_of(each) for each in other.list("v1", "ServiceAccount")} >= fleet.names)
+    for name in fleet.names:
+        other.create(secret(name, key="issued"))
+    eventually(lambda: all(map(seen.get, fleet.names)))
+    rotated = min(fleet.names - fleet.await_halt(1))
+    other.patch(secret(rotated), {"stringData": {"key": "rotated"}})
+    assert rotated in fleet.await_halt(2)
