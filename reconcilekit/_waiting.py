@@ -60,6 +60,13 @@ def holding(lock: "threading.Lock | threading.Semaphore") -> Iterator[None]:
         lock.release()
 
 
+def start_thread(job: Callable[[], None], name: str | None = None) -> threading.Thread:
+    """A daemon with the caller's context: log fields, guards and cancellation."""
+    thread = threading.Thread(target=contextvars.copy_context().run, args=[job], name=name, daemon=True)
+    thread.start()
+    return thread
+
+
 _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
 

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from reconcilekit._api import wire
-from reconcilekit._api.errors import error_from_reply, is_not_found, is_passing
+from reconcilekit._api.errors import error_from_reply, ignoring, is_not_found, is_passing
 from reconcilekit._api.wire import Resource
 from reconcilekit._api.writes import Written, written_by
 from reconcilekit._auth.credentials import Credentials
@@ -113,14 +113,10 @@ class Api:
             reply = transport.request(method, target, headers=headers, body=body, timeout=self.timeout)
         if not 200 <= reply.status < 300:
             raise error_from_reply(reply.status, reply.headers, reply.data)
+        path = target.partition("?")[0]
         if method != "GET" and (warning := reply.headers.get("Warning")) and "/secrets" not in target:
-            log(
-                "warning",
-                "request.warning",
-                path=target.partition("?")[0],
-                warning=inert(clip(scrub(warning), 1000)),
-            )
-        what = f"{method} {target.partition('?')[0]}"
+            log("warning", "request.warning", path=path, warning=inert(clip(scrub(warning), 1000)))
+        what = f"{method} {path}"
         document = wire.decode(reply.data, what)
         if target.startswith("/api") and not isinstance(document.get("kind"), str):
             raise UnreachableError(f"The reply to {what} has no kind. Is this a Kubernetes API server?")
@@ -145,11 +141,8 @@ class Api:
                 stream.close()
 
     def get(self, resource: Resource, ref: ObjectRef) -> Obj | None:
-        try:
+        with ignoring(is_not_found):
             return self.request("GET", resource.path_of(ref))
-        except ApiError as error:
-            if not is_not_found(error):
-                raise
         return None
 
     def pages(
@@ -166,12 +159,10 @@ class Api:
     def list(self, resource: Resource, namespace: str = "", selector: str = "") -> list[Obj]:
         return [item for page in self.pages(resource, namespace, selector) for item in page]
 
-    def apply(
-        self, resource: Resource, body: Obj, manager: str, *, dry_run: bool = False, subresource: str = ""
-    ) -> Obj:
+    def apply(self, resource: Resource, body: Obj, manager: str, *, dry_run: bool = False) -> Obj:
         """A forced server-side apply. It rejects unknown fields anyway, and strictness would parse it twice."""
         query = _write_query(manager, dry_run) | {"force": "true", "fieldValidation": ""}
-        path = resource.path_of(ref_of(body), subresource)
+        path = resource.path_of(ref_of(body))
         return self.request("PATCH", path, query, body, content_type="application/apply-patch+yaml")
 
     def create(self, resource: Resource, body: Obj, manager: str, *, dry_run: bool = False) -> Obj:
@@ -187,10 +178,9 @@ class Api:
         # Setting a field to null removes it, and unlike "remove" does not fail when it is gone already.
         patch = [{"op": "add", "path": pointer, "value": value} for pointer, value in guarded.items()]
         path, query = resource.path_of(ref_of(live)), _write_query(manager, dry_run)
-        with concealing(
-            live, {"kind": live["kind"], **{pointer[1:]: value for pointer, value in fields.items()}}
-        ):
-            return self.request("PATCH", path, query, patch, content_type="application/json-patch+json")
+        written = {"kind": live["kind"], **{pointer[1:]: value for pointer, value in fields.items()}}
+        with concealing(live, written):
+            return self.request("PATCH", path, query, patch, content_type=wire.JSON_PATCH)
 
     def delete(
         self,
@@ -204,14 +194,10 @@ class Api:
         """The server's reply. An object that is gone already counts as deleted."""
         options = {"preconditions": preconditions, "propagationPolicy": propagation}
         dry = {"dryRun": "All"} if dry_run else {}
-        try:
-            # With a body the server reads dryRun there alone; the audit log shows it only in the URL.
-            return self.request(
-                "DELETE", resource.path_of(ref), dry, options | {name: [v] for name, v in dry.items()}
-            )
-        except ApiError as error:
-            if not is_not_found(error):
-                raise
+        # With a body the server reads dryRun there alone; the audit log shows it only in the URL.
+        body = options | {name: [value] for name, value in dry.items()}
+        with ignoring(is_not_found):
+            return self.request("DELETE", resource.path_of(ref), dry, body)
         return None
 
     def evict(self, pod: ObjectRef, preconditions: Mapping[str, str], *, dry_run: bool = False) -> None:

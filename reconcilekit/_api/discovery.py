@@ -5,22 +5,15 @@ import threading
 from collections.abc import Iterable, Iterator
 
 from reconcilekit._api.client import JSON, Api
-from reconcilekit._api.errors import is_not_found
+from reconcilekit._api.errors import ignoring, is_not_found
 from reconcilekit._api.wire import Resource, version_path
-from reconcilekit._objects.errors import ApiError, InputError
+from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import check_name, group_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.text import clip, inert
 
-_AGGREGATED = ",".join(
-    [
-        *(
-            f"{JSON};g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList"
-            for version in ("v2", "v2beta1")
-        ),
-        JSON,
-    ]
-)
+_AGGREGATED_IN = JSON + ";g=apidiscovery.k8s.io;v={};as=APIGroupDiscoveryList"
+_AGGREGATED = ",".join([_AGGREGATED_IN.format("v2"), _AGGREGATED_IN.format("v2beta1"), JSON])
 
 
 class Discovery:
@@ -68,14 +61,13 @@ class Discovery:
     def unknown(self, api_version: str, kind: str) -> InputError:
         served = [version for version, known in self._known if known == kind]
         spellings = {known.lower(): known for _, known in self._known}
-        alike = [
-            spellings[close]
-            for close in difflib.get_close_matches(clip(kind, 100).lower(), spellings, 1, 0.8)
-        ]
+        alike = difflib.get_close_matches(clip(kind, 100).lower(), spellings, 1, 0.8)
         if served:
             advice = f"It serves {kind} as {', '.join(served)}"
+        elif alike:
+            advice = f"Did you mean {spellings[alike[0]]}?"
         else:
-            advice = f"Did you mean {alike[0]}?" if alike else "Install its CRD, or put the CRD in this set"
+            advice = "Install its CRD, or put the CRD in this set"
         return InputError(
             inert(f"kind: the server has no {clip(kind, 100)} in {clip(api_version, 300)}. {advice}")
         )
@@ -98,11 +90,8 @@ class Discovery:
         return resources_in(self._get(version_path(api_version)), api_version)
 
     def _get(self, path: str) -> Obj:
-        try:
+        with ignoring(is_not_found):
             return self._api.request("GET", path)
-        except ApiError as error:
-            if not is_not_found(error):
-                raise
         return {}
 
 

@@ -5,8 +5,8 @@ last section go by text, because the server offers nothing else for them.
 """
 
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from reconcilekit._api.wire import decode
@@ -56,6 +56,20 @@ def error_from_status(status: Obj) -> ApiError:
     error._kind = _name(dig(status, "details", "kind"), 100)
     error._cause_reasons = frozenset(_name(cause.get("reason"), 100) for cause in causes)
     return error
+
+
+def reworded(error: ApiError, message: str) -> ApiError:
+    return ApiError(message, error.status, error.reason, error.causes, error.retry_after)
+
+
+@contextmanager
+def ignoring(is_expected: Callable[[ApiError], bool]) -> Iterator[None]:
+    """As `contextlib.suppress`, for the errors that one of the predicates below picks."""
+    try:
+        yield
+    except ApiError as error:
+        if not is_expected(error):
+            raise
 
 
 def _name(value: Any, limit: int) -> str:
@@ -208,6 +222,11 @@ def is_retired_version(error: ApiError) -> bool:
 def is_allocated(error: ApiError) -> bool:
     """Another Service holds the node port or the IP address."""
     return _says(error, "already allocated")
+
+
+def is_not_expandable(error: ApiError) -> bool:
+    """Admission refuses to grow a claim whose storage class does not allow it."""
+    return "can be resized" in str(error)
 
 
 def is_circumstantial(error: ApiError) -> bool:

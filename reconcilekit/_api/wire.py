@@ -19,6 +19,7 @@ _UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 # The test of a JSON patch compares bytes with the server's own JSON, in which Go escapes exactly these.
 _ESCAPED_BY_GO = re.compile("[&<>\u2028\u2029]")
 JSON_PATCH = "application/json-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
 _LONGEST_LINE = 64 * 2**20
 
 
@@ -58,6 +59,10 @@ def lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
             raise UnreachableError(f"The watch sent a line of over {_LONGEST_LINE >> 20} MiB.")
     if pending.strip():
         raise UnreachableError("The watch ended inside an event.")
+
+
+def json_pointer(*path: str | int) -> str:
+    return "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)
 
 
 def target(path: str, query: Mapping[str, Any] | None) -> str:
@@ -100,3 +105,5 @@ def version_path(api_version: str) -> str:
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 PODS = Resource("v1", "Pod", "pods", namespaced=True)
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", namespaced=True)
+SECRETS = Resource("v1", "Secret", "secrets", namespaced=True)
+STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets", namespaced=True)

@@ -2,6 +2,7 @@
 
 from reconcilekit._controller.calls import Calls
 from reconcilekit._controller.reads import Query
+from reconcilekit._objects.identity import is_going
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._plan.plan import Result
 
@@ -24,9 +25,9 @@ class ChangeCauses:
 
     def explain(self, calls: Calls, stated: bytes, result: Result | None, *, is_whole: bool) -> str:
         """Once for each visit. `stated` is the owner's digest, and `is_whole` says that the plan left nothing out."""
-        news = (
-            [] if stated == self._input else [_EDIT if self._input else _at_first_sight(calls.owner, result)]
-        )
+        news = []
+        if stated != self._input:
+            news.append(_EDIT if self._input else _at_first_sight(calls.owner, result))
         read = calls.inputs.digests
         news += [_changed(query) for query, digest in read.items() if self._read.get(query, digest) != digest]
         self._input, self._read = stated, read if calls.has_returned else self._read | read
@@ -35,7 +36,7 @@ class ChangeCauses:
         is_through = is_whole and result is not None and all(each.status == "done" for each in outcomes)
         self._pending = () if is_through else pending
 
-        if "deletionTimestamp" in calls.owner["metadata"]:
+        if is_going(calls.owner):
             return "the owner's deletion"
         causes: list[str] = []
         for reason in {each.action.reason: None for each in outcomes if each.status == "done"}:

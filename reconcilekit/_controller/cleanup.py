@@ -22,12 +22,12 @@ from reconcilekit._controller.finalizer import (
 from reconcilekit._controller.functions import Functions
 from reconcilekit._controller.namesakes import beside_namesakes
 from reconcilekit._controller.options import Settings
-from reconcilekit._controller.owner import RELEASE_ANNOTATION, as_offered
+from reconcilekit._controller.owner import RELEASE_ANNOTATION, as_offered, has_current_report
 from reconcilekit._controller.owner_client import OwnerClient
 from reconcilekit._controller.rivals import refuse_shared
 from reconcilekit._controller.status import Reporter
 from reconcilekit._objects.errors import InputError, ReconcileKitError
-from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.text import inert
 from reconcilekit._plan.plan import Result
 from reconcilekit._reconciler import orphans
@@ -79,11 +79,9 @@ class Cleanup:
 
     def _explain_if_unattended(self, calls: Calls, owner: Obj) -> None:
         """The selector that the owner names may be another shard's, or one that no Controller has any more."""
-        metadata, observed = owner["metadata"], dig(owner, "status", "observedGeneration")
-        is_reported = observed is not None and observed == metadata.get("generation")
-        if is_reported or not is_deletion_held(owner, self._client.manager):
+        if has_current_report(owner) or not is_deletion_held(owner, self._client.manager):
             return
-        age = time.time() - datetime.fromisoformat(metadata["deletionTimestamp"]).timestamp()
+        age = time.time() - datetime.fromisoformat(owner["metadata"]["deletionTimestamp"]).timestamp()
         if age < _OTHER_SHARDS_SECONDS:
             calls.inputs.revisit = _OTHER_SHARDS_SECONDS - age
         else:
@@ -114,15 +112,13 @@ class Cleanup:
         engine, request = self._client.engine, self._finalizes_set(is_partial=wait is not None)
         # The owner lists these kinds too, since nothing else leads to this set's record.
         scope = Scope.of(engine.desire(objects, request).intents, request.set)
-        if scope.kinds and (
-            request.on_owner is None or request.on_owner.including(scope) != request.on_owner
-        ):
+        listed = request.on_owner
+        if scope.kinds and (listed is None or listed.including(scope) != listed):
             self._finalizer.add(scope, for_finalize=True)
             request = self._finalizes_set(is_partial=wait is not None)
         due = self._effects.due(effects)
-        result = self._effects.run(
-            due, self._apply(calls, objects, request, waits_for(due)), calls, self._reporter
-        )
+        executed = self._apply(calls, objects, request, waits_for(due))
+        result = self._effects.run(due, executed, calls, self._reporter)
         if result.ready and calls.wait is None:
             self._finalizer.mark_finalized()
         return result
@@ -159,10 +155,8 @@ class Cleanup:
         return self._client.engine.reconcile([], request) if result.changed and result.ready else result
 
     def _childrens_set(self, calls: Calls) -> Request:
-        engine, request = (
-            self._client.engine,
-            _request(self._client, self._settings, self._client.copy.owner, **_DELETES),
-        )
+        engine = self._client.engine
+        request = _request(self._client, self._settings, self._client.copy.owner, **_DELETES)
         if request.on_owner is not None or engine.api.get(CONFIG_MAPS, request.set.record):
             return request
         # The first release listed nothing on the owner, and the record is lost. The function knows where to look.
@@ -176,9 +170,8 @@ class Cleanup:
         request = _request(self._client, self._settings, self._client.copy.owner, **flags)
         name = f"{request.set.name}-finalize-{self._client.uid}"
         object_set = replace(request.set, name=name, owner=None, finalizes=self._client.ref)
-        return replace(
-            request, set=object_set, owner_is_going=False, options=request.options._replace(adopt=False)
-        )
+        options = request.options._replace(adopt=False)
+        return replace(request, set=object_set, owner_is_going=False, options=options)
 
     def _give_up(self, calls: Calls, finalizers: list[str]) -> None:
         left = "whatever the garbage collector cannot reach"

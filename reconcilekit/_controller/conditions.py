@@ -26,6 +26,7 @@ STATUS_WORDS = {True: "True", False: "False", None: "Unknown"}
 _ALL_READY = "Every object is ready"
 _ITEMS_IN_MESSAGE = 5
 # The rules of metav1.Condition.
+_FIELDS = {"type", "status", "reason", "message", "lastTransitionTime", "observedGeneration"}
 _TYPE = re.compile(r"([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?")
 _REASON = re.compile(r"[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?")
 # Numbers that move from pass to pass while nothing has happened.
@@ -74,14 +75,7 @@ def checked_conditions(conditions: Any, what: str = "conditions") -> list[Condit
 def _from_dict(given: Any) -> Condition:
     if not isinstance(given, Mapping):
         raise InputError("each must be a Condition or a dict")
-    for name in given.keys() - {
-        "type",
-        "status",
-        "reason",
-        "message",
-        "lastTransitionTime",
-        "observedGeneration",
-    }:
+    for name in given.keys() - _FIELDS:
         raise InputError(f"{inert(clip(str(name), 60))}: a condition has no such field")
     status: Any = given.get("status", "")
     status = next((value for value, word in STATUS_WORDS.items() if word == status), status)
@@ -127,11 +121,8 @@ class AssessedError(Exception):
     def of_effect(self, description: str, result: Result) -> "AssessedError":
         found = self.assessment
         reason = found.reason if found.reason in ("Timeout", "InvalidInput") else "EffectFailed"
-        self.assessment, self.result = (
-            found._replace(reason=reason, message=f"{description}: {found.message}"),
-            result,
-        )
-        self.args = (self.assessment.message,)
+        self.assessment = found._replace(reason=reason, message=f"{description}: {found.message}")
+        self.result, self.args = result, (self.assessment.message,)
         return self
 
 
@@ -166,9 +157,8 @@ def assess(outcome: Result | Exception) -> Assessment:
     elif not result.ready:
         named = {item.ref for item in result.waiting}
         undone = [item for item in result.outcomes if item.status != "done" and item.action.ref not in named]
-        found = Assessment(
-            "Progressing", ". ".join(listed(part) for part in (result.waiting, undone) if part)
-        )
+        message = ". ".join(listed(part) for part in (result.waiting, undone) if part)
+        found = Assessment("Progressing", message)
     else:
         found = Assessment("Ready", _ALL_READY)
     notes = [f"Warning: {listed(result.warnings)}"] if result.warnings else []

@@ -17,7 +17,7 @@ from reconcilekit._models.model import Model
 from reconcilekit._models.secrets import secrets_in
 from reconcilekit._objects.errors import ApiError, ClosedError, InputError
 from reconcilekit._objects.hiding import Secrets, conceal
-from reconcilekit._objects.identity import ObjectRef, check_name, check_text, ref_of
+from reconcilekit._objects.identity import ObjectRef, check_name, check_text, is_going, ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import clone
 from reconcilekit._objects.selectors import Selector
@@ -25,9 +25,8 @@ from reconcilekit._reconciler.engine import Engine
 from reconcilekit._rollout.config_reads import Key, Stamp, is_config, stamps_of
 from reconcilekit._waiting import pause
 
-if (
-    TYPE_CHECKING
-):  # with the default, a plain `Context` is a complete annotation. Python has defaults from 3.13 on.
+# The default makes a plain `Context` a complete annotation. Python's own TypeVar has defaults from 3.13 on.
+if TYPE_CHECKING:
     from typing_extensions import TypeVar
 
     _Spec = TypeVar("_Spec", default=Any, covariant=True)
@@ -115,10 +114,8 @@ class Inputs:
             if is_not_found(error):
                 self._engine.discovery.forget(resource)  # its CRD may be gone
             raise
-        self.origin, self.changed_at = (
-            max(self.origin, answer.origin),
-            max(self.changed_at, answer.changed_at),
-        )
+        self.origin = max(self.origin, answer.origin)
+        self.changed_at = max(self.changed_at, answer.changed_at)
         self.digests[query] = hash(answer.objects)
         self.are_watched &= answer.is_watched
         self.secrets.add(answer.secrets)
@@ -158,9 +155,8 @@ class Context(Generic[_Spec]):
         An owner whose spec is invalid never reaches the function. In `finalize`, reading this raises InputError.
         """
         if self._spec is _UNREAD:
-            self._spec = (
-                self._model.read(self._owner) if self._model else clone(self._owner.get("spec") or {})
-            )
+            owner, model = self._owner, self._model
+            self._spec = model.read(owner) if model else clone(owner.get("spec") or {})
         spec: _Spec = self._spec
         return spec
 
@@ -220,7 +216,7 @@ def give_spec(context: Context, owner: Obj, model: Model | None) -> None:
     """It raises for an invalid spec, unless the owner is being deleted: that must stay possible."""
     context._owner, context._model, context._spec = owner, model, _UNREAD
     if model:
-        with suppress(Exception) if "deletionTimestamp" in owner["metadata"] else nullcontext():
+        with suppress(Exception) if is_going(owner) else nullcontext():
             context._spec = model.read(owner)
             conceal(partial(secrets_in, context._spec))
 

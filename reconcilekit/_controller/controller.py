@@ -1,6 +1,5 @@
 """A whole operator for users of the plain client."""
 
-import contextvars
 import inspect
 import itertools
 import threading
@@ -24,6 +23,7 @@ from reconcilekit._objects.paths import Children
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._reconciler.reconciler import Reconciler, credentials_of, engine_of
 from reconcilekit._telemetry import log
+from reconcilekit._waiting import start_thread
 from reconcilekit._watch.machine import WatchMachine
 
 
@@ -124,13 +124,9 @@ class Runtime:
         self._machine: WatchMachine | None = None
         self._leavers: Leavers | None = None
         self._threads: list[threading.Thread] = []
-        self._stopped = False
+        self.is_stopped = False
         if _made_while_disarmed is not None:
             _made_while_disarmed.append(self)
-
-    @property
-    def is_stopped(self) -> bool:
-        return self._stopped
 
     @property
     def has_listed(self) -> bool:
@@ -174,7 +170,7 @@ class Runtime:
             self._machine = machine = WatchMachine(
                 engine.api, resource, self.namespace, query, patience=inf, on_list=lambda: None
             )
-            if not self._stopped:
+            if not self.is_stopped:
                 self.loop.start(
                     lambda: machine.has_listed,
                     on_closed=self.stop,
@@ -184,23 +180,19 @@ class Runtime:
                 if self.selector.text:
                     self._leavers = Leavers(engine, resource, self.namespace, self.functions, self.loop)
                     watches.append(self._leavers.run)
+                name = f"reconcilekit-watch-{resource.plural}"
                 for watch in watches:
-                    run, name = contextvars.copy_context().run, f"reconcilekit-watch-{resource.plural}"
-                    thread = threading.Thread(
-                        target=run, args=[self._stop_after, watch], name=name, daemon=True
-                    )
-                    thread.start()
-                    self._threads.append(thread)
+                    self._threads.append(start_thread(partial(self._stop_after, watch), name))
 
     def refresh(self) -> None:
         """List the owners and the caches again. A standby's watches may be behind without knowing it."""
-        if self._machine is not None and not self._stopped:
+        if self._machine is not None and not self.is_stopped:
             self._machine.refresh()
             self.loop.refresh()
 
     def stop(self) -> None:
         with self._lock:
-            self._stopped = True
+            self.is_stopped = True
             if self._machine is not None:
                 self._machine.stop()
             if self._leavers is not None:
@@ -226,11 +218,8 @@ class Runtime:
         engine = engine_of(reconciler)
         resource = engine.discovery.require(*self.type)
         is_elsewhere = resource.namespaced and namespace and self.namespace not in ("", namespace)
-        pages = (
-            ()
-            if is_elsewhere
-            else engine.api.pages(resource, namespace or self.namespace, self.selector.text)
-        )
+        where = namespace or self.namespace
+        pages = () if is_elsewhere else engine.api.pages(resource, where, self.selector.text)
         owners = itertools.filterfalse(is_bookkeeping, itertools.chain.from_iterable(pages))
         return survey(reconciler, self.functions, owners, progress)
 
@@ -259,11 +248,9 @@ class Runtime:
 def lead(runtimes: Sequence[Runtime]) -> None:
     """Begin the visits, once each Controller can see which of its owners another one picks too."""
     for each in runtimes:
-        host, loop = credentials_of(each.reconciler).host, each.loop
-        begin_work(
-            each.functions,
-            Reach(host, each.reconciler.manager, loop.group, loop.kind, each.namespace, id(each.reconciler)),
-        )
+        reconciler, loop, host = each.reconciler, each.loop, credentials_of(each.reconciler).host
+        reach = Reach(host, reconciler.manager, loop.group, loop.kind, each.namespace, id(reconciler))
+        begin_work(each.functions, reach)
         if each.is_stopped:
             end_work(each.functions)
     for each in runtimes:

@@ -1,8 +1,8 @@
 """What kopf does not say of the owners: that one is gone after a 410, and that its list has ended."""
 
-import contextvars
 import threading
 from collections.abc import Callable, Iterable
+from functools import partial
 from math import inf
 
 from cachetools import LRUCache
@@ -14,6 +14,7 @@ from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 from reconcilekit._telemetry import log
+from reconcilekit._waiting import start_thread
 from reconcilekit._watch.metadata import MetadataWatch
 
 _RECALLED = 4096
@@ -91,12 +92,8 @@ class Deletions:
 
     def _start(self) -> None:
         for namespace in () if self._stopped.is_set() else self._watched() - self._threads.keys():
-            run, name = contextvars.copy_context().run, f"reconcilekit-deletions-{self._loop.kind}"
-            thread = threading.Thread(
-                target=run, args=[self._keep_watching, namespace], name=name, daemon=True
-            )
-            thread.start()
-            self._threads[namespace] = thread
+            name = f"reconcilekit-deletions-{self._loop.kind}"
+            self._threads[namespace] = start_thread(partial(self._keep_watching, namespace), name)
 
     def _keep_watching(self, namespace: str) -> None:
         while not self._stopped.is_set():

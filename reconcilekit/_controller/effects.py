@@ -12,6 +12,7 @@ from reconcilekit._controller.status import Reporter
 from reconcilekit._http.guards import guarded_as_a_write
 from reconcilekit._objects.errors import InputError, ReconcileKitError
 from reconcilekit._objects.hiding import scrub
+from reconcilekit._objects.identity import is_going
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.text import clip, inert
 from reconcilekit._plan.effect import Effect
@@ -69,15 +70,13 @@ class Effects:
                     f"two effects have another `once` for the one description {_named(effect)!r}"
                 )
         self._yielded, done = frozenset(wanted), self._marks(self._client.copy.owner)
-        due = [
-            each
-            for each in effects
-            if (
-                each.description not in self._finished
-                if each.once is None
-                else _mark_of(each) not in done.items()
-            )
-        ]
+
+        def is_done(effect: Effect) -> bool:
+            if effect.once is None:
+                return effect.description in self._finished
+            return _mark_of(effect) in done.items()
+
+        due = [each for each in effects if not is_done(each)]
         if not due:
             self.start_afresh()
         return sorted(due, key=lambda each: each.stage)
@@ -128,8 +127,9 @@ class Effects:
                 times = (wait.after or backoff(self._waits, 1, 30), calls.wait.after if calls.wait else None)
                 calls.wait, self.revisit, self._waits = wait, min(filter(None, times)), self._waits + 1
                 return
-            is_last = last[effect.description] == index  # else its namesake would count as done too
-            if effect.once is None and is_last and "deletionTimestamp" in calls.owner["metadata"]:
+            # Effects may share a description, which counts as finished only after the last of them.
+            is_last = last[effect.description] == index
+            if effect.once is None and is_last and is_going(calls.owner):
                 self._finished |= {effect.description}
             self._complete(effect, calls, reporter)
         self._back_off(effects)
@@ -139,7 +139,7 @@ class Effects:
 
         An owner that is edited faster than its function runs would get none, so a second attempt runs the first.
         """
-        live, was_going = self._client.read(), "deletionTimestamp" in calls.owner["metadata"]
+        live, was_going = self._client.read(), is_going(calls.owner)
         is_edited = spec_digest(live) != spec_digest(calls.owner) and not (calls.is_fresh and is_first)
         if is_edited or (self._client.copy.is_halted and not was_going):
             self._client.copy.is_doubted = True
@@ -168,7 +168,7 @@ class Effects:
 
     @property
     def _annotation(self) -> str:
-        return marks.once_annotation(self._client.manager)
+        return marks.key_for(marks.ONCE_PREFIX, self._client.manager)
 
     def _marks(self, owner: Obj) -> _Marks:
         text = marks.annotation(owner, self._annotation)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from reconcilekit._api.errors import is_conflict, is_forbidden
+from reconcilekit._api.errors import ignoring, is_conflict, is_forbidden
 from reconcilekit._api.wire import Resource
 from reconcilekit._controller.conditions import shown
 from reconcilekit._controller.owner import digest
-from reconcilekit._objects.errors import ApiError, ReconcileKitError
+from reconcilekit._objects.errors import ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._reconciler.creation import create
@@ -100,21 +100,15 @@ def _write(engine: Engine, body: Obj, known: _Tally | None, happened_again: bool
 
 
 def _created(engine: Engine, body: Obj) -> bool:
-    try:
+    with ignoring(is_conflict):
         return bool(create(engine.api, EVENTS, body, engine.manager))
-    except ApiError as error:
-        if not is_conflict(error):
-            raise
     return False
 
 
 def _earlier(engine: Engine, ref: ObjectRef) -> _Tally | None:
-    try:
+    with ignoring(is_forbidden):  # many roles may write Events and not read them
         if live := engine.api.get(EVENTS, ref):
             return _Tally(live.get("firstTimestamp") or "", live.get("count", 0))
-    except ApiError as error:
-        if not is_forbidden(error):  # many roles may write Events and not read them
-            raise
     return None
 
 

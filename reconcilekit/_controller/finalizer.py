@@ -14,13 +14,22 @@ from reconcilekit._controller.owner import (
 )
 from reconcilekit._controller.owner_client import OwnerClient
 from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.identity import is_going
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import canonical
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._reconciler import orphans
 from reconcilekit._reconciler.request import Options
 from reconcilekit._sets import marks
-from reconcilekit._sets.marks import ObjectSet, Scope
+from reconcilekit._sets.marks import (
+    FINALIZED_PREFIX,
+    ORPHANS_PREFIX,
+    SCOPE_PREFIX,
+    SELECTOR_PREFIX,
+    ObjectSet,
+    Scope,
+    key_for,
+)
 from reconcilekit._telemetry import log
 
 _PREFIX = "reconcilekit/"
@@ -39,15 +48,14 @@ def finalizers_on(owner: Obj) -> list[str]:
 def released(owner: Obj, manager: str) -> list[str]:
     """The finalizers that the release annotation lifts. On a living owner, only another manager's."""
     value = (marks.annotation(owner, RELEASE_ANNOTATION) or "").strip()
-    is_going = bool(owner["metadata"].get("deletionTimestamp"))
     if value.lower() == "true":
-        return finalizers_on(owner) if is_going else []
-    named = finalizer_of(value) if value and (is_going or value != manager) else None
+        return finalizers_on(owner) if is_going(owner) else []
+    named = finalizer_of(value) if value and (is_going(owner) or value != manager) else None
     return [name for name in finalizers_on(owner) if name == named]
 
 
 def is_deletion_held(owner: Obj, manager: str) -> bool:
-    return "deletionTimestamp" in owner["metadata"] and held_state(owner, manager).is_held
+    return is_going(owner) and held_state(owner, manager).is_held
 
 
 def is_left_to(selector: Selector, manager: str, owner: Obj) -> bool:
@@ -94,7 +102,7 @@ class Finalizer:
         """Put it on the owner, and add to the kinds and namespaces that the owner lists."""
         live = self._client.read()
         state = held_state(live, self._client.manager)
-        if "deletionTimestamp" in live["metadata"] and not (state.is_held and for_finalize):
+        if is_going(live) and not (state.is_held and for_finalize):
             raise BehindError
         self._list(live, scope.including(Scope.parse(state.scope or "", self._set_of(live))))
 
@@ -113,9 +121,9 @@ class Finalizer:
         is_held, text, *_ = held_state(live, manager)
         if wanted == text:
             return
-        annotations = {marks.scope_annotation(manager): wanted}
+        annotations = {key_for(SCOPE_PREFIX, manager): wanted}
         if self._selector.text and not is_held:
-            annotations[_selector_annotation(manager)] = self._selector.text
+            annotations[key_for(SELECTOR_PREFIX, manager)] = self._selector.text
         steps = annotating(live, annotations)
         if not is_held:
             present = live["metadata"].get("finalizers")
@@ -134,7 +142,7 @@ class Finalizer:
             return state.is_held and self._selector.matches(labels) and not (named and named.matches(labels))
 
         if text and is_due(owner) and is_due(live := self._client.read()):
-            steps = annotating(live, {_selector_annotation(manager): text})
+            steps = annotating(live, {key_for(SELECTOR_PREFIX, manager): text})
             self._client.patch(steps, lambda current: held_state(current, manager).selector == text)
 
     @property
@@ -143,14 +151,14 @@ class Finalizer:
 
     def copy_orphan_notes(self, notes: dict[str, str]) -> None:
         if notes != self.orphan_notes and self.state().is_held:
-            key, text = marks.orphans_annotation(self._client.manager), canonical(notes).decode()
+            key, text = key_for(ORPHANS_PREFIX, self._client.manager), canonical(notes).decode()
             steps = annotating(self._client.read(), {key: text})
             self._client.patch(steps, lambda current: marks.annotation(current, key) == text)
 
     def mark_finalized(self) -> None:
         """With the UID, so that the mark means nothing on a restored copy."""
         manager = self._client.manager
-        steps = annotating(self._client.read(), {_finalized_annotation(manager): self._client.uid})
+        steps = annotating(self._client.read(), {key_for(FINALIZED_PREFIX, manager): self._client.uid})
         self._client.patch(steps, lambda current: held_state(current, manager).is_finalized)
 
     def remove(self, names: list[str]) -> None:
@@ -159,9 +167,8 @@ class Finalizer:
             if name in names:
                 place = (*_FINALIZERS, index)
                 steps += [operation("test", place, name), operation("remove", place)]
-                keys = (
-                    prefix + name[-8:] for prefix in marks.FINALIZER_MARKS
-                )  # all end in the manager's hash
+                # A finalizer's name ends in its manager's hash, and so do that manager's annotations.
+                keys = (prefix + name[-8:] for prefix in marks.FINALIZER_MARKS)
                 steps += [
                     operation("remove", (*ANNOTATIONS, key)) for key in keys if marks.annotation(live, key)
                 ]
@@ -174,14 +181,8 @@ def held_state(owner: Obj, manager: str) -> Held:
     """As this copy of the owner shows it."""
     if not (ours := finalizers_on(owner)) or finalizer_of(manager) not in ours:
         return Held()
-    is_finalized = marks.annotation(owner, _finalized_annotation(manager)) == owner["metadata"]["uid"]
-    scope = marks.annotation(owner, marks.scope_annotation(manager))
-    return Held(True, scope, is_finalized, marks.annotation(owner, _selector_annotation(manager)))
-
-
-def _selector_annotation(manager: str) -> str:
-    return marks.SELECTOR_PREFIX + finalizer_of(manager)[-8:]
-
-
-def _finalized_annotation(manager: str) -> str:
-    return marks.FINALIZED_PREFIX + finalizer_of(manager)[-8:]
+    scope, finalized_uid, selector = (
+        marks.annotation(owner, key_for(prefix, manager))
+        for prefix in (SCOPE_PREFIX, FINALIZED_PREFIX, SELECTOR_PREFIX)
+    )
+    return Held(True, scope, finalized_uid == owner["metadata"]["uid"], selector)

@@ -58,13 +58,15 @@ class Functions:
         """What the function returned, or what it had yielded when it raised Wait."""
         objects: list[Any] = []
         give_spec(context, owner, self.model)
-        arguments = [clone(as_stated(owner)), *[context] * (function in self.take_context)]
+        stated = clone(as_stated(owner))
+        arguments = (stated, context) if function in self.take_context else (stated,)
         try:
             returned = self.bridged(function, *arguments)
             if returned is None and function is not self.children:
                 return [], None
             if returned is None or inspect.iscoroutine(returned):
-                getattr(returned, "close", str)()
+                if returned is not None:
+                    returned.close()  # or Python warns that it was never awaited
                 found = "None" if returned is None else "a coroutine: use reconcilekit.aio.Controller"
                 raise InputError(f"the function must return the desired children, and returned {found}")
             if not isinstance(returned, Iterator):
@@ -216,8 +218,6 @@ def retry_after(error: BaseException | None) -> float:
 
 def is_timed(error: BaseException | None) -> bool:
     """Whether its `retry_after` says when to come back. That of other errors only says when not to."""
-    return (
-        error.is_timed
-        if isinstance(error, AssessedError)
-        else isinstance(error, RunawayError | TryLaterError)
-    )
+    if isinstance(error, AssessedError):
+        return error.is_timed
+    return isinstance(error, RunawayError | TryLaterError)

@@ -1,6 +1,5 @@
 """The loop behind the Controller and the kopf decorator: owners in, visits out."""
 
-import contextvars
 import random
 import sys
 import threading
@@ -34,7 +33,7 @@ from reconcilekit._reconciler.origins import new_origin, origin_of_change
 from reconcilekit._reconciler.reconciler import Reconciler, engine_of
 from reconcilekit._rollout.pacer import Pacer
 from reconcilekit._telemetry import bound, log, measure
-from reconcilekit._waiting import among_workers, backoff, cancellation
+from reconcilekit._waiting import among_workers, backoff, cancellation, start_thread
 
 FIRST_RETRY, LONGEST_RETRY = 0.5, 300.0
 FIRST_POLL, LONGEST_POLL = 1.0, 30.0
@@ -42,9 +41,7 @@ LONGEST_RETRY_AFTER = 3600.0
 _JITTER = (0.8, 1.0)
 HUNG_AFTER = 10.0  # a function that has run for this long is logged, and another worker is started
 SLOW_AFTER = 3.0  # a visit that waits for the server at this age hands its place to another worker
-_SLOW_VISITS_AT_MOST = (
-    32  # beside the workers. If the server is slow for everyone, more would only add to its load
-)
+_SLOW_VISITS_AT_MOST = 32  # beside the workers. More would only add load to a server that is slow for all
 _BURST_SECONDS = 0.05
 SHUTDOWN_SECONDS = 10.0  # how long visits have to end; Python cannot end a thread
 
@@ -54,10 +51,7 @@ class _Tracked:
     served: Served
     writer: LiveVisitWriter
     input: bytes = b""  # of the newest copy for which a visit has been queued
-    seen: tuple[Version, tuple[str, ...]] = (
-        0,
-        (),
-    )  # the version and the others' finalizers at the last visit
+    seen: tuple[Version, tuple[str, ...]] = (0, ())  # the version and others' finalizers at the last visit
     visited_since: float | None = None  # while a visit is under way
     has_cause: bool = False  # the next visit answers a change or a hold, and does not come by the clock
     has_echo: bool = False  # the present visit has changed something that its function reads
@@ -161,18 +155,13 @@ class Loop:
                 self.forget(ref)
             if (tracked := self._tracked.get(ref)) is None:
                 served = Served(self._reconciler, owner, self._functions, self._reads, self._pacer)
-                self._tracked[ref] = _Tracked(
-                    served, LiveVisitWriter(served), served.client.copy.input, has_cause=True
-                )
+                writer = LiveVisitWriter(served)
+                self._tracked[ref] = _Tracked(served, writer, served.client.copy.input, has_cause=True)
                 self._pacer.add(ref)
                 self._queue.add(ref, 0, _first_urgency(owner, is_listed))
                 measure("controller_owners", +1, kind=self.kind)
-            elif tracked.served.client.copy.offer(owner, is_listed=is_listed):
-                if (
-                    not self._is_leading
-                    and _is_reported(owner)
-                    and tracked.served.client.copy.input == tracked.input
-                ):
+            elif (copy := tracked.served.client.copy).offer(owner, is_listed=is_listed):
+                if not self._is_leading and _is_reported(owner) and copy.input == tracked.input:
                     self._queue.discard(ref)  # the leader has served the last edit
                     self._queue.add(ref)
                 else:
@@ -245,11 +234,8 @@ class Loop:
             self.enqueue(ref)
 
     def _spawn(self, job: Callable[[], None]) -> None:
-        name = f"reconcilekit-controller-{self.kind}"
-        thread = threading.Thread(target=contextvars.copy_context().run, args=[job], name=name, daemon=True)
-        with self._lock:
-            thread.start()
-            self._threads.add(thread)
+        with self._lock:  # a worker takes it to see whether it is among `_threads`
+            self._threads.add(start_thread(job, f"reconcilekit-controller-{self.kind}"))
 
     def _listen(self) -> None:
         while not self._notices.closed:
@@ -275,11 +261,8 @@ class Loop:
                 caller, is_worker = tracked.served.caller, thread in self._threads
                 if (since := caller.since) is None:
                     is_slow = now - (tracked.visited_since or now) > SLOW_AFTER
-                    if (
-                        is_worker
-                        and is_slow
-                        and len(self._visits.keys() - self._threads) < _SLOW_VISITS_AT_MOST
-                    ):
+                    has_room = len(self._visits.keys() - self._threads) < _SLOW_VISITS_AT_MOST
+                    if is_worker and is_slow and has_room:
                         self._spawn(self._work)
                         self._threads.discard(thread)
                 elif not tracked.has_timed_out:
@@ -297,12 +280,8 @@ class Loop:
             frame = sys._current_frames().get(hung.ident or 0)
             stack = inert("".join(traceback.format_stack(frame))[-4000:]) if frame else ""
             overrun = caller.overrun()
-            log(
-                "warning",
-                "function.hung",
-                seconds=self._settings.timeout if overrun else HUNG_AFTER,
-                stack=stack,
-            )
+            seconds = self._settings.timeout if overrun else HUNG_AFTER
+            log("warning", "function.hung", seconds=seconds, stack=stack)
             self._pacer.stop_waiting_for(ref)
             if overrun:
                 caller.interrupt()
@@ -341,11 +320,8 @@ class Loop:
                 return
             copy = tracked.served.client.copy
             copy.is_doubted |= self._is_behind()
-            written, tracked.seen, tracked.visited_since = (
-                copy.written,
-                (copy.version, copy.finalizers),
-                time.monotonic(),
-            )
+            written = copy.written
+            tracked.seen, tracked.visited_since = (copy.version, copy.finalizers), time.monotonic()
             if not tracked.has_cause:
                 tracked.served.causes.note_prompt(new_origin())
             tracked.has_cause = tracked.has_echo = tracked.has_hung = tracked.has_timed_out = False
@@ -353,12 +329,10 @@ class Loop:
         cancellation.set(tracked.cancelled)
         try:
             visited = visit(tracked.served, tracked.writer)
-        except CancelledError as error:
+        except (CancelledError, OwnerGoneError) as error:
             visited = Visited(error)
         except ReconcileKitError as error:  # the owner could not be read
-            visited = Visited(
-                error if isinstance(error, OwnerGoneError) else contained("reconcile.failed", error)
-            )
+            visited = Visited(contained("reconcile.failed", error))
         outcome = visited.outcome
         is_watched = (
             visited.are_reads_watched
@@ -372,9 +346,8 @@ class Loop:
             tracked.visited_since = None
             tracked.rewrites = tracked.rewrites + 1 if copy.written != written else 0
             self._queue.add(ref, self._next_visit(tracked, visited, is_watched))
-            if (
-                copy.input == tracked.served.input
-            ):  # the visit may have read an edit before the watch showed it
+            # The visit may have read an edit before the watch showed it.
+            if copy.input == tracked.served.input:
                 tracked.input = copy.input
             self._follow_the_owner(ref, tracked)
             if tracked.has_echo and not tracked.failures:

@@ -3,9 +3,10 @@
 import hashlib
 from typing import Any
 
+from reconcilekit._api.wire import json_pointer
 from reconcilekit._objects.errors import InputError, StalePlanError
 from reconcilekit._objects.limits import shallow
-from reconcilekit._objects.paths import Obj
+from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import canonical
 from reconcilekit._sets.marks import OWNER_MARKS
 from reconcilekit._sets.switches import marks_switching_on
@@ -42,9 +43,8 @@ def spec_digest(owner: Obj) -> bytes:
 def input_digest(owner: Obj) -> bytes:
     """Of all that people state: the spec, labels and annotations, and the wish to delete."""
     metadata = _without(owner, OWNER_MARKS)["metadata"]
-    return spec_digest(owner) + digest(
-        {key: value for key, value in metadata.items() if key not in _BOOKKEEPING}
-    )
+    stated = {key: value for key, value in metadata.items() if key not in _BOOKKEEPING}
+    return spec_digest(owner) + digest(stated)
 
 
 def as_stated(owner: Obj) -> Obj:
@@ -70,14 +70,19 @@ def check_whole(is_cut: bool) -> None:
         raise InputError("the owner is nested deeper than the limit of 250 levels")
 
 
+def has_current_report(owner: Obj) -> bool:
+    """Whether its status is about its present generation."""
+    observed = dig(owner, "status", "observedGeneration")
+    return observed is not None and observed == owner["metadata"].get("generation")
+
+
 def is_paused(owner: Obj) -> bool:
     return bool(marks_switching_on(owner, PAUSED_ANNOTATION))
 
 
 def operation(op: str, path: tuple[str | int, ...], value: Any = None) -> Obj:
     """One step of a JSON patch. A test for None passes where the key is absent."""
-    pointer = "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)
-    return {"op": op, "path": pointer} | ({} if op == "remove" else {"value": value})
+    return {"op": op, "path": json_pointer(*path)} | ({} if op == "remove" else {"value": value})
 
 
 def setting(path: tuple[str, ...], present: object, wanted: object) -> list[Obj]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from reconcilekit._api.errors import is_failed_test, is_not_found
-from reconcilekit._api.wire import CONFIG_MAPS, Resource
+from reconcilekit._api.wire import CONFIG_MAPS, JSON_PATCH, Resource
 from reconcilekit._controller.owner import OvertakenError, OwnerGoneError, digest, operation
 from reconcilekit._controller.owner_copy import OwnerCopy
 from reconcilekit._objects.errors import ApiError
@@ -45,9 +45,7 @@ class OwnerClient:
         asked_at = self.copy.version
         live = self.engine.api.get(self.resource, self.ref)
         if live is None or live["metadata"]["uid"] != self.uid:
-            self.copy.is_doubted = (
-                True  # the 404 may be a stray one, so only a watch makes us forget an owner
-            )
+            self.copy.is_doubted = True  # the 404 may be a stray one, so only a watch makes us forget it
             raise OwnerGoneError(f"{self.ref} was deleted or replaced")
         self.copy.take(live, asked_at, is_write=False)
         return live
@@ -62,18 +60,15 @@ class OwnerClient:
     ) -> Obj:
         """The server applies the steps to the newest version, so writes to other fields are no conflict."""
         resource, asked_at = self.resource, self.copy.version
+        path = resource.path_of(self.ref, subresource)
+        query = {
+            "fieldManager": self.manager,
+            "fieldValidation": "Ignore",
+            "dryRun": "All" if dry_run else "",
+        }
+        steps = [operation("test", ("metadata", "uid"), self.uid), *steps]
         try:
-            reply = self.engine.api.request(
-                "PATCH",
-                resource.path_of(self.ref, subresource),
-                {
-                    "fieldManager": self.manager,
-                    "fieldValidation": "Ignore",
-                    "dryRun": "All" if dry_run else "",
-                },
-                [operation("test", ("metadata", "uid"), self.uid), *steps],
-                content_type="application/json-patch+json",
-            )
+            reply = self.engine.api.request("PATCH", path, query, steps, content_type=JSON_PATCH)
         except ApiError as error:
             if is_not_found(error):
                 self.read()

@@ -8,6 +8,7 @@ import threading
 import orjson
 
 from reconcilekit._controller.owner import as_offered, input_digest, is_paused
+from reconcilekit._objects.identity import is_going
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import packed
 from reconcilekit._objects.versions import Version, is_newer, version_of
@@ -81,4 +82,4 @@ class OwnerCopy:
         owner = as_offered(owner)
         self.body, self.input, self.version = packed(owner), input_digest(owner), version_of(owner)
         self.finalizers = tuple(foreign_finalizers(owner))
-        self.is_halted = "deletionTimestamp" in owner["metadata"] or is_paused(owner)
+        self.is_halted = is_going(owner) or is_paused(owner)

@@ -16,7 +16,7 @@ from reconcilekit._controller.reads import Query, Reading
 from reconcilekit._kinds import pod_faults
 from reconcilekit._kinds.readiness import UNSEEN
 from reconcilekit._objects.errors import ReconcileKitError
-from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.identity import ObjectRef, is_going
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.selectors import selector_of
 from reconcilekit._plan.plan import Result, Waiting
@@ -80,7 +80,7 @@ class PodTrouble:
         resource_of, is_first_look = self._client.engine.discovery.require, not known.queries
         query = Query(resource_of(f"{ref.group}/v1", ref.kind), ref.namespace, ref.name)
         for workload in self._read(query, known):
-            if "deletionTimestamp" in workload["metadata"]:
+            if is_going(workload):
                 return
             selector = selector_of(dig(workload, "spec", "selector")).text
             pods = self._read(Query(resource_of("v1", "Pod"), ref.namespace, selector=selector), known)

@@ -16,9 +16,7 @@ class PretendedReads:
     def __init__(self, reads: Reads) -> None:
         self._reads = reads
         self._queries: set[Query] = set()
-        self._written: dict[
-            ObjectRef, tuple[str, Obj | None]
-        ] = {}  # the intent, and the object unless deleted
+        self._written: dict[ObjectRef, tuple[str, Obj | None]] = {}  # the intent, and the object if it stays
 
     def pretend(self, written: Mapping[ObjectRef, tuple[str, Obj | None]]) -> list[ObjectRef]:
         """Returns what is new. A second dry run of the same intent is not, whatever the server made up for it."""
@@ -27,9 +25,8 @@ class PretendedReads:
             intent, obj = written[ref]
             if obj is not None:  # a dry run leaves the resourceVersion as it was
                 metadata = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
-                obj = obj | {
-                    "metadata": metadata | {"resourceVersion": metadata.get("resourceVersion", "") + "1"}
-                }
+                metadata["resourceVersion"] = metadata.get("resourceVersion", "") + "1"
+                obj = obj | {"metadata": metadata}
             self._written[ref] = (intent, obj)
         return news
 

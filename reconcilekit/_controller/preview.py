@@ -1,7 +1,6 @@
 """A visit to every live owner, with a writer that stores nothing."""
 
 import contextvars
-import threading
 from collections.abc import Callable, Iterable
 from concurrent import futures
 from concurrent.futures import CancelledError
@@ -31,7 +30,7 @@ from reconcilekit._http.other_clients import guard_other_clients
 from reconcilekit._models.definition import fields_lost_by
 from reconcilekit._objects.errors import RefusedError
 from reconcilekit._objects.hiding import scrub
-from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.identity import ObjectRef, is_going, ref_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.plain import packed
 from reconcilekit._objects.text import inert
@@ -47,7 +46,7 @@ from reconcilekit._reconciler.volumes import asks_for_more
 from reconcilekit._reconciler.waits import what_comes_later
 from reconcilekit._reconciler.writers import DryRunWriter
 from reconcilekit._rollout.pacer import Census
-from reconcilekit._waiting import map_parallel
+from reconcilekit._waiting import map_parallel, start_thread
 
 Progress = Callable[[int, int], None]
 
@@ -87,15 +86,11 @@ def survey(
     _guard_other_clients_in_previews()
     with guarding(refuse_writes), closing(Reads(engine, lambda owners: None)) as reads:
         # As JSON, because a fleet's owners are many, and each is needed only for a moment.
-        listed = [
-            packed(as_offered(owner)) for owner in owners if "deletionTimestamp" not in owner["metadata"]
-        ]
+        listed = [packed(as_offered(owner)) for owner in owners if not is_going(owner)]
         found: list[OwnerPreview] = []
-        strays = (
-            strays_by_owner(engine, {ref_of(orjson.loads(each)).namespace for each in listed})
-            if functions.settings.adopt and listed
-            else {}
-        )
+        strays = {}
+        if functions.settings.adopt and listed:
+            strays = strays_by_owner(engine, {ref_of(orjson.loads(each)).namespace for each in listed})
 
         def preview_one(body: bytes) -> None:
             owner, pretended = orjson.loads(body), PretendedReads(reads)
@@ -162,7 +157,7 @@ def _visit_within_timeout(served: Served, writer: "_DryRun") -> bool:
         except BaseException as error:
             ended.set_exception(error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    start_thread(run)
     while not futures.wait([ended], 0.05).done:
         if (overrun := served.caller.overrun()) is not None:
             served.caller.interrupt()
@@ -181,17 +176,13 @@ class _DryRun:
     _strays: list[ObjectRef]
     roll: Forecast = field(default_factory=lambda: Forecast([], []))
     refused: list[Exception] = field(default_factory=list)  # the function's own writes
-    written: dict[ObjectRef, tuple[str, Obj | None]] = field(
-        default_factory=dict
-    )  # the intent, and the object
-    unknown: list[ObjectRef] = field(
-        default_factory=list
-    )  # written, with no reply to show what they would be
+    written: dict[ObjectRef, tuple[str, Obj | None]] = field(default_factory=dict)  # the intent and the reply
+    unknown: list[ObjectRef] = field(default_factory=list)  # written, with no reply to show the result
 
     def attend_to_halted(self, calls: Calls) -> None:
         self._found.waiting = PAUSED
         if model := self._served.functions.model:
-            model.read(calls.owner)  # it must be valid once it goes on
+            model.read(calls.owner)  # an invalid spec would fail as soon as the pause ends
 
     def prepare(self, calls: Calls) -> None:
         pass
@@ -233,11 +224,8 @@ class _DryRun:
 
     def run_effects(self, effects: list[Effect], executed: Executed, calls: Calls) -> Result:
         effects = without_drains(effects, self.roll.undrained)
-        described = [inert(scrub(each.description)) for each in effects]
-        self._found.effects = [
-            *self._found.effects,
-            *(each for each in described if each not in self._found.effects),
-        ]
+        known, due = self._found.effects, [inert(scrub(each.description)) for each in effects]
+        self._found.effects = [*known, *(each for each in due if each not in known)]
         return executed.result
 
     def report(self, calls: Calls, outcome: Result | BaseException | None) -> Visited:
@@ -263,10 +251,8 @@ class _DryRun:
         self._found.error, self._found.error_text = cause, described(cause)
 
     def _take_in(self, plan: Plan, result: Result, replies: dict[ObjectRef, Obj]) -> None:
-        found, planned = (
-            self._found,
-            {action.ref for action in result.plan},
-        )  # a forbidden read leaves no action
+        found = self._found
+        planned = {action.ref for action in result.plan}  # a forbidden read leaves no action
         refused = [e for e in result.failures if not (is_not_permitted(e.error) and e.action.ref in planned)]
         found.is_checked &= len(refused) == len(result.failures)
         found.warnings = list(dict.fromkeys([*found.warnings, *result.warnings]))
@@ -307,9 +293,8 @@ def _joined(earlier: ActionPlan, later: list[Action]) -> Iterable[Action]:
     for action in later:
         before = actions.get(action.ref, action)
         is_harsher = before.verb in ("delete", "recreate") and action.verb == "update"
-        actions[action.ref] = (
-            before if is_harsher else replace(action, rolls_pods=action.rolls_pods or before.rolls_pods)
-        )
+        rolls_pods = action.rolls_pods or before.rolls_pods
+        actions[action.ref] = before if is_harsher else replace(action, rolls_pods=rolls_pods)
     return actions.values()
 
 

@@ -190,28 +190,25 @@ class Preview(Immutable):
         dropped = [(each.owner, ", ".join(each.dropped)) for each in self._owners if each.dropped]
         effects = [(each.owner, "\n".join(each.effects)) for each in self._owners if each.effects]
         strays = [(each.owner, ", ".join(map(str, each.strays))) for each in self._owners if each.strays]
-        titles = (
-            "Would be refused",
-            "Failed",
-            "Fields that the model's CRD would drop",
-            "Incomplete",
-            "Waiting, so there may be more to come",
-            "Warnings",
-            "Effects that are due",
-            "Controlled by the owner and not yielded, so neither adopted nor pruned",
-        )
-        for title, texts in zip(
-            titles, (refused, failed, dropped, incomplete, waiting, warned, effects, strays), strict=True
-        ):
+        sections = {
+            "Would be refused": refused,
+            "Failed": failed,
+            "Fields that the model's CRD would drop": dropped,
+            "Incomplete": incomplete,
+            "Waiting, so there may be more to come": waiting,
+            "Warnings": warned,
+            "Effects that are due": effects,
+            "Controlled by the owner and not yielded, so neither adopted nor pruned": strays,
+        }
+        for title, texts in sections.items():
             groups: dict[str, list[tuple[ObjectRef, str]]] = {}
             for owner, text in texts:
                 groups.setdefault(_anonymous(text, owner), []).append((owner, text))
             lines = [f"{title}:"]
             for (owner, text), *rest in groups.values():
                 lines.append(f"  {owner}: " + "\n    ".join(inert(line.strip()) for line in text.split("\n")))
-                lines += (
-                    [f"    and the same for {len(rest)} more: {_named([o for o, _ in rest])}"] if rest else []
-                )
+                if rest:
+                    lines.append(f"    and the same for {len(rest)} more: {_named([o for o, _ in rest])}")
             yield "\n".join(lines) if groups else ""
 
 
@@ -274,9 +271,8 @@ def _changes(owners: Sequence[OwnerPreview]) -> Iterator[str]:
 
 def _anonymous(text: str, owner: ObjectRef) -> str:
     text = _CHECKSUM.sub("", text)
-    for name in filter(
-        text.__contains__, filter(None, sorted((owner.name, owner.namespace), key=len, reverse=True))
-    ):
+    names = [name for name in (owner.name, owner.namespace) if name and name in text]
+    for name in sorted(names, key=len, reverse=True):
         text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(name)}(?![A-Za-z0-9])", "\0", text)
     return text
 

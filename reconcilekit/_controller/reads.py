@@ -17,10 +17,9 @@ from math import inf
 from typing import NamedTuple, Protocol
 
 from reconcilekit._api.client import METADATA, Api
-from reconcilekit._api.errors import is_missing_object
+from reconcilekit._api.errors import ignoring, is_missing_object
 from reconcilekit._api.wire import Resource
 from reconcilekit._api.writes import Written
-from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.hiding import Source
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.limits import shallow
@@ -61,8 +60,7 @@ class _Change(NamedTuple):
     @classmethod
     def to(cls, live: Obj) -> "_Change":
         metadata = live["metadata"]
-        key = (metadata.get("namespace") or "", metadata["name"])
-        return cls(key, metadata.get("resourceVersion", ""), metadata.get("labels") or {})
+        return cls(_key_of(live), metadata.get("resourceVersion", ""), metadata.get("labels") or {})
 
 
 @dataclass(slots=True)
@@ -107,8 +105,7 @@ class _MetadataWatch(Informer):
         if self._gaps != self._watch.gaps:
             self._gaps = self._watch.gaps
             self._notify((self.resource, self.namespace), None)
-        with self._lock:
-            self._lock.notify_all()
+        super()._advance()
 
     def _end(self) -> None:
         if self._watch.has_connected:
@@ -202,10 +199,7 @@ class Reads:
         with self._lock:
             read.objects, read.meanwhile, read.was_written = None, [], False
         try:
-            found = {
-                (o["metadata"].get("namespace") or "", o["metadata"]["name"]): o
-                for o in self._request(read.query)
-            }
+            found = {_key_of(obj): obj for obj in self._request(read.query)}
             for obj in found.values():
                 obj["metadata"].pop("managedFields", None)
             objects = packed([shallow(found[key]) for key in sorted(found)])
@@ -238,12 +232,8 @@ class Reads:
         resource, namespace, name, selector = query
         if not name:
             return self._api.list(resource, namespace, selector)
-        try:
+        with ignoring(is_missing_object):  # a 404 for the kind, or from a proxy, says nothing of the object
             return [self._api.request("GET", resource.path(namespace, name))]
-        except ApiError as error:
-            # A 404 for the kind, or from a proxy, says nothing of the object.
-            if not is_missing_object(error):
-                raise
         return []
 
     def _note_origins(self, read: _Read, changed: Iterable[_Key]) -> None:
@@ -290,6 +280,10 @@ class Reads:
                     woken |= dict.fromkeys(read.owners, _origin_of(read, change))
         if woken:
             self._wake(woken)
+
+
+def _key_of(live: Obj) -> _Key:
+    return live["metadata"].get("namespace") or "", live["metadata"]["name"]
 
 
 def _origin_of(read: _Read, change: _Change | None) -> int:

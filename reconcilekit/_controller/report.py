@@ -21,12 +21,13 @@ from reconcilekit._controller.conditions import (
 from reconcilekit._controller.context import Wait
 from reconcilekit._controller.finalizer import finalizers_on
 from reconcilekit._controller.functions import contained
-from reconcilekit._controller.owner import RELEASE_ANNOTATION, OwnerGoneError, is_paused
+from reconcilekit._controller.owner import RELEASE_ANNOTATION, OwnerGoneError, has_current_report, is_paused
 from reconcilekit._controller.served import Served
 from reconcilekit._controller.status import Reporter
 from reconcilekit._controller.status_patch import differing
 from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError, RunawayError
-from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._objects.identity import is_going
+from reconcilekit._objects.paths import Obj
 from reconcilekit._plan.plan import ActionPlan, Result, Waiting
 
 _WITHHELD, _DUE, _CAUSE = ". Withheld: ", ". Effects ", ". Cause: "
@@ -70,16 +71,14 @@ class Report:
     def overdue(self, overrun: AssessedError | None) -> None:
         """For a function or an effect that is still running. Short of `timeout`, a report on this generation stands."""
         owner, running = self._served.client.copy.owner, self._served.effects.running
-        observed = dig(owner, "status", "observedGeneration")
         if overrun is not None:
             found = overrun.assessment
             found = found._replace(message=f"{running}: {found.message}") if running else found
         elif running:
             found = Assessment("Progressing", f"running: {running}")
-        elif observed is None or observed != owner["metadata"].get("generation"):
-            found = Assessment(
-                "OperatorSlow", "the operator's function has not returned yet", is_trouble=True
-            )
+        elif not has_current_report(owner):
+            message = "the operator's function has not returned yet"
+            found = Assessment("OperatorSlow", message, is_trouble=True)
         else:
             return
         self._send(owner, overrun or AssessedError(found), found, [], {})
@@ -89,11 +88,7 @@ class Report:
         try:
             if isinstance(outcome, BaseException):
                 return _logged("reconcile.failed", outcome)
-            if (
-                callable(function)
-                and calls.has_returned
-                and "deletionTimestamp" not in calls.owner["metadata"]
-            ):
+            if callable(function) and calls.has_returned and not is_going(calls.owner):
                 calls.call_status(function, outcome)
         except AssessedError as error:
             return error
@@ -114,22 +109,17 @@ class Report:
             is_whole = not (calls.wait or served.pacing.is_held or calls.due)
             cause = served.change_causes.explain(calls, served.input, result, is_whole=is_whole)
             found = _assessed(calls, outcome, faults)._replace(change_cause=cause)
-            is_ready = found.reason == "Ready" and all(
-                each.status for each in conditions if each.type == "Ready"
-            )
-            has_plan = result_in(outcome) is not None
-            served.pacing.end(
-                calls, has_plan=has_plan, is_ready=is_ready, is_failing=found.is_trouble or bool(faults)
-            )
+            is_vetoed = any(each.type == "Ready" and not each.status for each in conditions)
+            is_ready, is_failing = found.reason == "Ready" and not is_vetoed, found.is_trouble or bool(faults)
+            served.pacing.end(calls, has_plan=result is not None, is_ready=is_ready, is_failing=is_failing)
             try:
                 self._send(owner, outcome, found, conditions, fields, is_all=is_all)
             except ApiError as error:
                 if not (conditions or fields) or is_passing(error) or is_forbidden(error):
                     raise
                 # The server may be refusing what the functions stated. Without that, we can say so.
-                outcome = _logged(
-                    "status.failed", InputError(f"the status that the function stated: {error}")
-                )
+                refusal = InputError(f"the status that the function stated: {error}")
+                outcome = _logged("status.failed", refusal)
                 self._send(owner, outcome, _assessed(calls, outcome), [], {})
         except OwnerGoneError:
             raise
@@ -186,7 +176,7 @@ def _assessed(calls: Calls, outcome: Result | Exception, faults: Sequence[Waitin
         found = Assessment(calls.wait.reason, message + (_DUE + calls.due if calls.due else ""))
     if faults:
         found = found._replace(message=found.message + _CAUSE + listed(faults))
-    if "deletionTimestamp" in owner["metadata"]:
+    if is_going(owner):
         # The status says what holds the owner, and names the way out.
         way_out = (
             f'To give up on the children, annotate it {RELEASE_ANNOTATION}="true"'

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from reconcilekit._controller.functions import Functions
 from reconcilekit._objects.errors import InputError
+from reconcilekit._objects.identity import is_going
 from reconcilekit._objects.paths import Obj
 
 
@@ -46,7 +47,7 @@ def rivals_for(functions: Functions, owner: Obj) -> list[Reach]:
     """
     if len(_at_work) < 2 or (ours := (at_work := _at_work.copy()).get(functions)) is None:
         return []
-    namespace, is_deleted = owner["metadata"].get("namespace"), "deletionTimestamp" in owner["metadata"]
+    namespace, is_deleted = owner["metadata"].get("namespace"), is_going(owner)
 
     def called(each: Functions) -> object:
         return each.settings.finalize if is_deleted else each.children

@@ -25,7 +25,7 @@ from reconcilekit._controller.stated import StatedConditions
 from reconcilekit._controller.status_patch import StatusKeeper, Wanted, pointer
 from reconcilekit._kinds.table import BUILT_IN_KINDS, NAMESPACE
 from reconcilekit._objects.errors import InputError
-from reconcilekit._objects.identity import check_text, ref_of
+from reconcilekit._objects.identity import check_text, is_going, ref_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.plain import to_plain
 from reconcilekit._objects.reading import read_object
@@ -165,7 +165,7 @@ class Reporter:
         """
         stated = frozenset(condition.type for condition in conditions) - _OUR_CONDITIONS
         ours = retired = frozenset[str]()
-        if "deletionTimestamp" not in owner["metadata"] and (stated or is_all):
+        if not is_going(owner) and (stated or is_all):
             present = _types_in(owner.get("status")) - _OUR_CONDITIONS
             ours = self._stated.recall(present - ({UP_TO_DATE} if up_to_date is not True else set())) | stated
             self._stated.store(ours)  # first, so that a crash leaves no condition that we do not know as ours
@@ -230,9 +230,7 @@ class Reporter:
         self, owner: Obj, outcome: Result | Exception, found: Assessment, written: bool | None
     ) -> None:
         """Record an outcome's Events. `written` is None where the status cannot tell whether this is news."""
-        is_held = (
-            "deletionTimestamp" in owner["metadata"] and not found.is_trouble and found.reason != "Ready"
-        )
+        is_held = is_going(owner) and not found.is_trouble and found.reason != "Ready"
         is_unexplained = is_held and (written is None or self._loses_reports())
         if is_unexplained:  # a terminating namespace takes no Event
             log("info", "deletion.held", detail=shown(found.message, LONGEST_MESSAGE))
@@ -256,23 +254,17 @@ class Reporter:
             self.event(owner, "Kept", f"No longer desired, but kept: {listed(result.plan.kept)}")
 
     def _loses_reports(self) -> bool:
-        return not {("conditions", "Ready"), ("conditions", "Ready", "message")}.isdisjoint(
-            self.keeper.dropped
-        )
+        dropped = self.keeper.dropped
+        return ("conditions", "Ready") in dropped or ("conditions", "Ready", "message") in dropped
 
     def event(
         self, owner: Obj, reason: str, message: str, *, warning: bool = False, again: bool = False
     ) -> bool:
         with holding(self._lock):
-            self._events = self._events or EventHistory()
+            history = self._events = self._events or EventHistory()
+            engine = self.client.engine
             return record_event(
-                self.client.engine,
-                self._events,
-                owner,
-                reason,
-                message,
-                warning=warning,
-                happened_again=again,
+                engine, history, owner, reason, message, warning=warning, happened_again=again
             )
 
 

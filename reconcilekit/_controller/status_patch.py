@@ -112,9 +112,8 @@ def _dropped(sent: Wanted, status: Any, *, is_built_in: bool) -> list[_Path]:
 def differing(status: Any, conditions: list[Condition], fields: Obj) -> list[str]:
     """The paths at which a status is not as the operator's functions state it."""
     entries = Wanted(tuple(conditions), {}, None).entries()
-    types = [
-        entry["type"] for entry in entries if _condition_steps(dig(status, "conditions"), [entry], "now")
-    ]
+    present = dig(status, "conditions")
+    types = [entry["type"] for entry in entries if _condition_steps(present, [entry], "now")]
     names = [name for name, value in fields.items() if dig(status, name) != value]
     return [*(f"status.{name}" for name in names), *(f"status.conditions[type={each}]" for each in types)]
 

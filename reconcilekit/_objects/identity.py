@@ -95,6 +95,11 @@ def _is_path_segment(name: str) -> bool:
     return name not in ("", ".", "..") and "/" not in name and "%" not in name
 
 
+def is_going(obj: Obj) -> bool:
+    """Whether an object is being deleted."""
+    return "deletionTimestamp" in obj["metadata"]
+
+
 def controller_of(obj: Obj) -> Obj | None:
     """The owner reference that is marked as the object's controller."""
     references = maps_in(obj["metadata"].get("ownerReferences"))

@@ -106,6 +106,11 @@ class Intent:
         """Whether deleting the owner deletes it."""
         return "ownerReferences" in self._marks
 
+    @property
+    def wave(self) -> tuple[int, int]:
+        """When it is applied: its stage, and then the order of its kind."""
+        return self.policy.stage, self.kind_info.order
+
     def marked(self, obj: Obj) -> Obj:
         stated, ours = obj["metadata"], self._marks
         metadata = stated | ours

@@ -11,6 +11,7 @@ from cachetools import TTLCache
 from reconcilekit._api.client import Api, guarded
 from reconcilekit._api.errors import (
     blamed_fields,
+    ignoring,
     is_allocated,
     is_already_exists,
     is_circumstantial,
@@ -22,8 +23,9 @@ from reconcilekit._api.errors import (
     is_outdated,
     is_over_limit,
     is_retired_version,
+    reworded,
 )
-from reconcilekit._api.wire import CRDS, Resource
+from reconcilekit._api.wire import CRDS, Resource, json_pointer
 from reconcilekit._diff.changes import Change
 from reconcilekit._diff.compare import identical
 from reconcilekit._diff.managed_fields import FieldOwners, in_own_version, ownership_patch
@@ -125,7 +127,8 @@ class Applier:
         return self._valid_replacement(resource, intent, remnant_of(intent, live), [live, *beside])
 
     def only_grows(self, resource: Resource, live: Obj, body: Obj) -> bool:
-        return volumes.only_grows(self._api, resource, live, body)
+        """Whether larger claims are all that keeps `live` from being updated to `body`."""
+        return volumes.as_grown(self._api, resource, live, body) is not None
 
     def _valid_replacement(
         self, resource: Resource, intent: Intent, remnant: Obj, beside: list[Obj]
@@ -244,8 +247,7 @@ class Applier:
                 yield
         except ApiError as error:
             if not (is_for_good(error) or is_immutable(error, changes)):
-                message = f"{intent.ref}: {error}"
-                raise ApiError(message, error.status, error.reason, error.causes, error.retry_after) from None
+                raise reworded(error, f"{intent.ref}: {error}") from None
             refusal = _refusal(intent.ref, error, changes, _advice(intent, step.live))
             if not is_circumstantial(error):
                 remembered = (self._circumstances(step, intent), type(refusal)(str(refusal)))
@@ -349,32 +351,25 @@ class _Update:
             merged = carry(merged, base, owners, path, atomic=True)
         target = with_fresh_defaults(intent, without(merged, verdict.evictions), base, owners)
         try:
-            patched = self._patch(
-                without(target, self._obstacles(target, error) if error else []), self._dry_run
-            )
+            obstacles = self._obstacles(target, error) if error else []
+            patched = self._patch(without(target, obstacles), self._dry_run)
         except ApiError as rejected:
             if error is not None:
                 raise
-            patched = self._patch(
-                without(target, self._obstacles(target, rejected, is_tried=True)), self._dry_run
-            )
+            obstacles = self._obstacles(target, rejected, is_tried=True)
+            patched = self._patch(without(target, obstacles), self._dry_run)
+        if self._dry_run:
+            return patched
         # A patch leaves its fields with an update's entry, where a later apply could not remove them.
-        return (
-            patched
-            if self._dry_run
-            else self._move_and_apply(patched, moved_ownership(patched, intent, adopting=False))
-        )
+        return self._move_and_apply(patched, moved_ownership(patched, intent, adopting=False))
 
     def _obstacles(self, target: Obj, error: ApiError, *, is_tried: bool = False) -> list[Path]:
         """What must go to make `target` valid. It raises `error` if the fault is in the desired object itself."""
         intent, verdict = self._intent, self._verdict
 
         def suffices(obstacles: list[Path]) -> bool:
-            try:
+            with ignoring(is_invalid):
                 return bool(self._patch(without(target, obstacles), dry_run=True))
-            except ApiError as rejected:
-                if not is_invalid(rejected):
-                    raise
             return False
 
         # Making room is no reason to take what others put there.
@@ -394,7 +389,7 @@ class _Update:
     def _patch(self, target: Obj, dry_run: bool) -> Obj:
         live, manager = self._verdict.base, repair_manager(self._intent.set.manager)
         fields = {
-            "/" + name.replace("~", "~0").replace("/", "~1"): target.get(name)
+            json_pointer(name): target.get(name)
             for name in sorted((target.keys() | live.keys()) - {"metadata", "status"})
             if not identical(target.get(name), live.get(name))
         }

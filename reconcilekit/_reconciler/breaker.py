@@ -129,8 +129,8 @@ class Breaker:
         with self._lock:
             if outcome.action.verb == "create":
                 _count_creation(memory.streak, outcome, intent, now)
-                if not is_echo:
-                    self._repeats.pop(intent.ref, None)  # it is back because we wanted it again
+                if not is_echo:  # we brought it back ourselves, so nobody has undone its earlier prunes
+                    self._repeats.pop(intent.ref, None)
             mends = _recent(self._mends, intent.ref, intent.token, now)
             if mends is None:
                 self._mends[intent.ref] = mends = _Writes(intent.token, now)

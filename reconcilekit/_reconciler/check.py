@@ -38,22 +38,17 @@ class Checker:
             answers = map_parallel(partial(self._sharpened, plan), asked, self._width)
         sharpened = {old.action.ref: new for old, (new, _) in zip(asked, answers, strict=True)}
         settled = {s.action.ref: s.live for s in asked if s.live and sharpened[s.action.ref] is None}
+        states = {ref: plan.with_storage(ref, plan.desired.readiness_of(obj)) for ref, obj in settled.items()}
         plan = replace(
             plan,
             writes=tuple(filter(None, (sharpened.get(step.action.ref, step) for step in plan.writes))),
-            readiness={
-                **plan.readiness,
-                **{
-                    ref: plan.with_storage(ref, plan.desired.readiness_of(live))
-                    for ref, live in settled.items()
-                },
-            },
+            readiness={**plan.readiness, **states},
             settled={**plan.settled, **settled},
             warnings=(*plan.warnings, *(warning for _, warning in answers if warning)),
         )
         if not plan.request.options.is_partial:
             return plan
-        # A full disk may be the reason that the function waits.
+        # Claims still grow, because a full disk may be the reason that the function waits.
         return plan.without_deletes("nothing is deleted while the function waits", but_growth=True)
 
     def _sharpened(self, plan: Plan, step: Step) -> tuple[Step | None, str]:
@@ -73,10 +68,8 @@ class Checker:
             action = with_fate_of_pods(replace(step.action, verb="recreate"), live, body)
             return replace(step, action=action, only_grows=only_grows), ""
         except (ApiError, RefusedError):
-            return (
-                step,
-                "",
-            )  # we may not write, say. The values will do for a plan, and an apply will report it
+            # We may lack permission to write. The plan can do without the dry run, and an apply reports the error.
+            return step, ""
         edits = happened(live, after) if verdict.inexact else confirmed(verdict.edits, live, after)
         if verdict.doubtful and not edits:
             return None, ""

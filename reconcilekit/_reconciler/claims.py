@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from reconcilekit._api.client import METADATA_LIST, Api
 from reconcilekit._api.discovery import Discovery
-from reconcilekit._api.errors import is_forbidden
+from reconcilekit._api.errors import ignoring, is_forbidden
 from reconcilekit._kinds.table import NAMESPACE
-from reconcilekit._objects.errors import ApiError
-from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.identity import ObjectRef, is_going, ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._ownership.intent import Intent
 from reconcilekit._reconciler.intents import DesiredSet
@@ -102,7 +101,7 @@ class Claims:
             live = self._api.get(resource, ref) if ref[:2] == STATEFUL_SET else seen
             if live is None or ref[:2] not in _HOLDERS:
                 continue
-            is_kept = wanted.rules.keeps(live) and "deletionTimestamp" not in live["metadata"]
+            is_kept = wanted.rules.keeps(live) and not is_going(live)
             if is_kept or lifetimes.leaves_claims(live):
                 staying |= claims_of(live)
             else:
@@ -120,23 +119,19 @@ class Claims:
         kept = [each.ref for each in leavers if wanted.rules.keeps(each.live)]
         staying = [*wanted.intents, *kept]
         held = {ref.namespace for ref in staying} | ({wanted.request.set.namespace} if staying else set())
-        return {
-            each.ref.name for each in leavers if each.ref[:2] == NAMESPACE and each.ref not in kept
-        } - held
+        dropped = {each.ref.name for each in leavers if each.ref[:2] == NAMESPACE and each.ref not in kept}
+        return dropped - held
 
     def _exist(self, words: frozenset[str], request: Request, leaving: set[ObjectRef]) -> bool:
-        try:
+        with ignoring(is_forbidden):
             return any(
                 lifetimes.is_among(claim, words, request.set.id)
                 and ref_of(claim) not in leaving
-                and "deletionTimestamp" not in claim["metadata"]
+                and not is_going(claim)
                 for namespace in sorted(lifetimes.namespaces_of(words))
                 for page in self._api.pages(
                     self._discovery.require("v1", CLAIM[1]), namespace, accept=METADATA_LIST
                 )
                 for claim in page
             )
-        except ApiError as error:
-            if not is_forbidden(error):
-                raise
         return True  # without proof that they are gone, the value stays

@@ -55,14 +55,12 @@ def _plan_writes(desired: DesiredSet, observed: Observed) -> Plan:
         warnings += filter(None, [warning])
         if step is not None:
             writes.append(step)
-            is_unserved = step.hold is not None and ref in desired.unserved
-            readiness[ref] = (
-                _OUTDATED
-                if step.live
-                else Readiness(False, desired.unserved[ref])
-                if is_unserved
-                else _MISSING
-            )
+            if step.live:
+                readiness[ref] = _OUTDATED
+            elif step.hold is not None and ref in desired.unserved:
+                readiness[ref] = Readiness(False, desired.unserved[ref])
+            else:
+                readiness[ref] = _MISSING
         elif live is not None:
             settled[ref], readiness[ref] = live, desired.readiness_of(live)
     if observed.owner_state is OwnerState.GONE and observed.has_absent:
@@ -93,7 +91,7 @@ def _creation(desired: DesiredSet, intent: Intent) -> tuple[Step, str]:
         hold = Hold("deferred", why)
     action = Action("create", ref, resource.api_version, "missing", creation_changes(intent.desired))
     caveat = intent.desired.caveat
-    return Step(action, resource, _wave(intent), intent, hold=hold), f"{ref}: {caveat}" if caveat else ""
+    return Step(action, resource, intent.wave, intent, hold=hold), f"{ref}: {caveat}" if caveat else ""
 
 
 def _update(desired: DesiredSet, intent: Intent, live: Obj) -> tuple[Step | None, str]:
@@ -117,7 +115,7 @@ def _update(desired: DesiredSet, intent: Intent, live: Obj) -> tuple[Step | None
     )
     action = _with_fate_of_pods(action, live, verdict)
     taken = f"{ref} was left by an earlier owner of the same name, or restored, and is taken as it is"
-    step = Step(action, resource, _wave(intent), intent, live, verdict, intent_stamp(live))
+    step = Step(action, resource, intent.wave, intent, live, verdict, intent_stamp(live))
     return step, taken if is_inherited else ""
 
 
@@ -126,11 +124,7 @@ def _failing(desired: DesiredSet, intent: Intent, error: ReconcileKitError) -> S
         raise error
     resource = desired.resources[intent.ref]
     action = Action("create", intent.ref, resource.api_version, "missing")
-    return Step(action, resource, _wave(intent), intent, error=error)
-
-
-def _wave(intent: Intent) -> tuple[int, int]:
-    return intent.policy.stage, intent.kind_info.order
+    return Step(action, resource, intent.wave, intent, error=error)
 
 
 def _with_fate_of_pods(action: Action, live: Obj, verdict: Verdict) -> Action:

@@ -59,17 +59,14 @@ class Engine:
         self._memory = memory = Memory()
         self.subscribers = Subscribers(memory.set_with_id)
         self.cache = cache = Cache(api, manager, kinds, self.subscribers, cached)
-        self.breaker, self.gate, self.reader = (
-            Breaker(enabled=breaker),
-            Gate(api, discovery),
-            Reader(api, width),
-        )
+        self.breaker = Breaker(enabled=breaker)
+        self.gate, reader = Gate(api, discovery), Reader(api, width)
         self.records = records = Records(api, cache, self.gate, self.breaker)
         applier = Applier(api, self.gate)
-        membership = Membership(cache, self.reader, records, Claims(api, discovery), discovery, memory, width)
+        membership = Membership(cache, reader, records, Claims(api, discovery), discovery, memory, width)
         self._intents = IntentReader(kinds, discovery)
         self._checker = Checker(applier, PolicyPaths(api), self.breaker, width)
-        self.observe = Observer(api, cache, self.reader, records, membership, self.gate, memory).observe
+        self.observe = Observer(api, cache, reader, records, membership, self.gate, memory).observe
         self.tools = Tools(
             api, discovery, cache, applier, self.gate, records, membership, memory, self.breaker, width
         )
@@ -114,7 +111,8 @@ class Engine:
 
     def plan(self, objects: list[Any], request: Request) -> Plan:
         options = request.options
-        if request.owner_is_going and options.prune and not objects:  # a finalizer's way to spell `delete`
+        # A finalizer's handler may ask for no children, and means the same as `delete`.
+        if request.owner_is_going and options.prune and not objects:
             request = replace(request, options=options._replace(deletes_set=True))
         desired = self.desire(objects, request)
         return self.check(decide(desired, self.observe(desired, may_assume_new=False)))

@@ -148,11 +148,8 @@ class _Run:
         assert step.intent is not None
         if step.error:
             raise step.error
-        if (
-            self._record_error
-            and step.action.verb != "update"
-            and not self._writer.could_find_again(step.intent)
-        ):
+        is_unrecorded = self._record_error and step.action.verb != "update"
+        if is_unrecorded and not self._writer.could_find_again(step.intent):
             return Outcome(step.action, "skipped", note=NOT_RECORDED)
         if failed := _first_among(step.uses, self._failed):
             return Outcome(step.action, "skipped", note=f"{failed} failed")

@@ -28,7 +28,7 @@ def with_growth(plan: Plan, found: Mapping[ObjectRef, Volumes]) -> Plan:
 def _with_claims_of(plan: Plan, ref: ObjectRef, volumes: Volumes) -> Plan:
     intent, writes = plan.desired.intents[ref], {step.action.ref: step for step in plan.writes}
     own = writes.get(ref)
-    if own and own.error:  # it may be someone else's
+    if own and own.error:  # the StatefulSet may be someone else's, and then so are its claims
         return plan
     # A paced rollout holds back what the release changes, and still mends the rest.
     is_asked = own is not None and own.action.reason in ("missing", "intent", "adoption")

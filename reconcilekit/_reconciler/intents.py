@@ -34,9 +34,7 @@ class DesiredSet(NamedTuple):
     intents: Mapping[ObjectRef, Intent] = {}  # in the order of setting up
     resources: Mapping[ObjectRef, Resource] = {}
     definitions: Mapping[ObjectRef, ObjectRef] = {}  # each object's CRD, if that is in this set
-    unserved: Mapping[
-        ObjectRef, str
-    ] = {}  # the objects whose kind the server lacks, each with its words for that
+    unserved: Mapping[ObjectRef, str] = {}  # objects whose kind the server lacks, each with the message
     rolled: tuple[ObjectRef, ...] = ()  # those with the policy `roll`: by stage, and then in the order given
 
     @property
@@ -106,9 +104,7 @@ class IntentReader:
         secrets = Secrets([intent.desired.at_creation for intent in intents.values()])
         ordered = _in_order(intents, definitions)
         rolled = tuple(ref for ref, intent in intents.items() if intent.policy.roll)
-        return DesiredSet(
-            request, self._kinds, secrets, ordered, resources, definitions, unserved, rolled=rolled
-        )
+        return DesiredSet(request, self._kinds, secrets, ordered, resources, definitions, unserved, rolled)
 
     def _take_unchanged(self, request: Request, snapshots: dict[Source, bytes]) -> dict[Source, Intent]:
         with self._lock:
@@ -166,13 +162,8 @@ class _Served:
         if crd or (desired.policy.stage == self._first_stage and not self._fails_alone):
             raise unknown
         other = discovery.find_any_version(*desired.ref[:2])
-        expected = Resource(
-            api_version,
-            kind,
-            other.plural if other else "",
-            other is None or other.namespaced,
-            watchable=False,
-        )
+        plural, namespaced = (other.plural, other.namespaced) if other else ("", True)
+        expected = Resource(api_version, kind, plural, namespaced, watchable=False)
         self.not_yet[expected] = str(unknown).removeprefix("kind: ")
         return expected
 
@@ -188,12 +179,8 @@ def _placed(desired: Desired, resource: Resource, request: Request) -> Intent:
 
 def _context(request: Request) -> Hashable:
     """All that an intent depends on, apart from its object."""
-    return (
-        request.set,
-        request.namespace,
-        request.options.delete_protected,
-        repr(dict(request.owner_annotations or {})),
-    )
+    annotations = repr(dict(request.owner_annotations or {}))
+    return request.set, request.namespace, request.options.delete_protected, annotations
 
 
 def _is_reusable(intent: Intent) -> bool:

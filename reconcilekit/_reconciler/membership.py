@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from reconcilekit._api.discovery import Discovery
-from reconcilekit._api.errors import is_not_found
+from reconcilekit._api.errors import ignoring, is_not_found
 from reconcilekit._api.wire import Resource
 from reconcilekit._kinds.readiness import Readiness
 from reconcilekit._objects.errors import ApiError, InputError
@@ -14,7 +14,7 @@ from reconcilekit._objects.identity import ObjectRef, ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._reconciler.claims import Claims
 from reconcilekit._reconciler.intents import DesiredSet
-from reconcilekit._reconciler.memory import Memory, Proof
+from reconcilekit._reconciler.memory import Memory, Proof, both
 from reconcilekit._reconciler.reader import Reader
 from reconcilekit._reconciler.records import Records
 from reconcilekit._reconciler.rules import Leaver
@@ -37,9 +37,8 @@ class Members(NamedTuple):
     leavers: tuple[Leaver, ...] = ()
     revisions: Mapping[ObjectRef, list[ObjectRef]] = {}  # the earlier ones of each revision, newest first
     may_go: frozenset[ObjectRef] = frozenset()  # the leavers that neither a rule nor a history keeps
-    rivals: Mapping[
-        ObjectRef, Obj
-    ] = {}  # those of them that may hold what a desired object needs, read whole
+    # Of those, the ones that may hold a claim, a port or an address which a desired object needs. They are read whole.
+    rivals: Mapping[ObjectRef, Obj] = {}
     exclusive_claims: frozenset[ObjectRef] = frozenset()  # those of the rivals that only one node can mount
     lasting_claims: frozenset[str] = frozenset()  # see lifetimes.py
     proof: Proof | None = None
@@ -74,7 +73,8 @@ class Membership:
     def find(self, desired: DesiredSet, settled: Mapping[ObjectRef, Readiness]) -> Members:
         request, options = desired.request, desired.request.options
         revisioned = [ref for ref, intent in desired.intents.items() if intent.policy.revision_of]
-        record, record_proof = Record(request.on_owner or Scope()), cast("Proof | None", {})
+        record = Record(request.on_owner or Scope())
+        record_proof: Proof | None = {}
         if options.prune:
             record, record_proof = self._records.read(request)
             scope = self._where_to_look(desired, record)
@@ -103,14 +103,14 @@ class Membership:
         basics = Members(record, scope if options.prune else None, found, leavers, revisions)
         may_go = frozenset(ref for ref in basics.unwanted(desired) if not desired.rules.keeps(others[ref]))
         rivals = self._rivals(desired, settled, [each for each in leavers if each.ref in may_go])
+        exclusive = self._exclusive_claims(desired, rivals)
+        lasting = self._claims.that_stay(desired, leavers, record.notes) if options.prune else frozenset()
         return basics._replace(
             may_go=may_go,
             rivals=rivals,
-            exclusive_claims=self._exclusive_claims(desired, rivals),
-            lasting_claims=self._claims.that_stay(desired, leavers, record.notes)
-            if options.prune
-            else frozenset(),
-            proof=None if proof is None or record_proof is None else {**proof, **record_proof},
+            exclusive_claims=exclusive,
+            lasting_claims=lasting,
+            proof=both(proof, record_proof),
         )
 
     def listed(self, desired: DesiredSet, scope: Scope) -> list[ObjectRef]:
@@ -164,7 +164,7 @@ class Membership:
             if not (record.scope.covers(ref) or ref == object_set.record)
             and members.is_member(seen.outline, object_set)
         ]
-        # An owner that we watch and hold would list the kinds itself.
+        # With no record, search every kind. A Controller need not: beside its finalizer, the owner lists the kinds.
         if options.deletes_set and not (record.scope.kinds or options.is_owner_watched):
             traces += self._reader.search(self._discovery.preferred(), object_set)
         return record.scope.including(Scope.of(traces, object_set))
@@ -207,11 +207,8 @@ class Membership:
         return found, None if unseen else dict(proof.items())
 
     def _list(self, object_set: ObjectSet, resource: Resource, namespaces: list[str]) -> _Found:
-        try:
+        with ignoring(is_not_found):
             return self._reader.members(resource, namespaces, object_set)
-        except ApiError as error:
-            if not is_not_found(error):
-                raise
         # Only this version may be gone, and then the members are still there.
         self._discovery.forget(resource)
         successor = self._discovery.find_any_version(resource.group, resource.kind)

@@ -33,6 +33,11 @@ class Witness(Protocol):
 Proof = Mapping[Witness, int | None]
 
 
+def both(one: Proof | None, other: Proof | None) -> Proof | None:
+    """The proof of what rests on two things. There is none if either lacks one."""
+    return None if one is None or other is None else {**one, **other}
+
+
 @dataclass(slots=True)
 class Hold:
     """The breaker's hold on an offender, which doubles each time."""

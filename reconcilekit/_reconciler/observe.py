@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from reconcilekit._api.client import Api
 from reconcilekit._api.discovery import defined_by
-from reconcilekit._api.wire import CONFIG_MAPS
+from reconcilekit._api.wire import CONFIG_MAPS, STATEFUL_SETS
 from reconcilekit._kinds.readiness import Readiness
 from reconcilekit._kinds.rolling import has_outdated_pods
 from reconcilekit._objects.errors import ApiError, ReconcileKitError
@@ -19,7 +19,7 @@ from reconcilekit._reconciler.claims import needed_by_live_claims, with_lifetime
 from reconcilekit._reconciler.gate import Gate
 from reconcilekit._reconciler.intents import DesiredSet
 from reconcilekit._reconciler.membership import Members, Membership
-from reconcilekit._reconciler.memory import Memory, Proof
+from reconcilekit._reconciler.memory import Memory, Proof, both
 from reconcilekit._reconciler.pods import Pods, look_at, read_workloads
 from reconcilekit._reconciler.reader import Reader
 from reconcilekit._reconciler.records import Records
@@ -81,9 +81,8 @@ class Observer:
     def _with_volumes(self, desired: DesiredSet, observed: Observed) -> Observed:
         volumes, proof = {}, observed.proof
         for ref, intent in growing(desired).items():
-            found = look_at_volumes(self._records.api, self._cache, desired, intent, observed.live.get(ref))
-            volumes[ref] = found
-            proof = None if proof is None or found.versions is None else {**proof, **found.versions}
+            found = look_at_volumes(self._api, self._cache, desired, intent, observed.live.get(ref))
+            volumes[ref], proof = found, both(proof, found.versions)
         return observed._replace(volumes=volumes, proof=proof) if volumes else observed
 
     def _objects(self, desired: DesiredSet, may_assume_new: bool) -> Observed:
@@ -123,8 +122,7 @@ class Observer:
             and all(stages[ref] > waits_at for ref in desired.unserved)  # no watch tells of a new kind
             and observed.owner_state in (None, OwnerState.ALIVE)
         )
-        others = observed.members.proof
-        return observed._replace(proof={**others, **versions} if is_covered and others is not None else None)
+        return observed._replace(proof=both(observed.members.proof, versions) if is_covered else None)
 
     def _ask_the_cache(self, desired: DesiredSet, stores: Mapping[Watched, Store]) -> _Cached:
         cached = _Cached({}, {}, set(), set())
@@ -165,17 +163,14 @@ class Observer:
         live |= self._in_older_versions(desired, [ref for ref in unsettled if ref not in live], live)
         for ref, obj in list(live.items()):
             is_kept = members.is_kept_by_hand(obj, request.set.manager)
-            intent = intents[ref] = with_lifetime(
-                _kept(desired, intents[ref]) if is_kept else intents[ref], obj, desired
-            )
+            intent = _kept(desired, intents[ref]) if is_kept else intents[ref]
+            intent = intents[ref] = with_lifetime(intent, obj, desired)
             if self._memory.is_object_settled(intent, obj):
                 settled[ref] = desired.readiness_of(live.pop(ref))
-                self._memory.note_settled(
-                    intent, obj, self._cache.running((desired.resources[ref], ref.namespace))
-                )
-        return Observed(
-            intents, settled, live, {ref: why for ref, why in forbidden.items() if ref not in live}
-        )
+                store = self._cache.running((desired.resources[ref], ref.namespace))
+                self._memory.note_settled(intent, obj, store)
+        forbidden = {ref: why for ref, why in forbidden.items() if ref not in live}
+        return Observed(intents, settled, live, forbidden)
 
     def _with_pods(self, desired: DesiredSet, observed: Observed) -> Observed:
         """Pods are judged by a StatefulSet that was read just now, so that one is judged again too."""
@@ -230,7 +225,7 @@ def _with_orphans(desired: DesiredSet, found: Members) -> Members:
         others = (each for each in found.leavers if each.ref != ref)
         found = found._replace(
             found={**found.found, ref: old},
-            leavers=(*others, Leaver(ref, orphans.STATEFUL_SETS, old, wave)),
+            leavers=(*others, Leaver(ref, STATEFUL_SETS, old, wave)),
             may_go=found.may_go | {ref},
         )
     return found

@@ -12,9 +12,9 @@ import orjson
 
 from reconcilekit._api.client import Api
 from reconcilekit._api.errors import is_conflict, is_missing_object
-from reconcilekit._api.wire import Resource
+from reconcilekit._api.wire import STATEFUL_SETS
 from reconcilekit._objects.errors import ApiError, ReconcileKitError
-from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.identity import ObjectRef, is_going, ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import canonical
 from reconcilekit._reconciler.creation import create
@@ -22,7 +22,6 @@ from reconcilekit._sets import marks, members, notes
 from reconcilekit._sets.marks import ObjectSet
 from reconcilekit._waiting import wait_until
 
-STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets", namespaced=True)
 _NOTE = "orphans-"
 _HEIR = "heir"  # in place of the digest
 _MARKS = (marks.MEMBER_ANNOTATION, marks.OWNER_ANNOTATION, members.STAGE_ANNOTATION)
@@ -39,14 +38,12 @@ def note_of(live: Obj, object_set: ObjectSet) -> str:
     annotations = {key: value for key in _MARKS if (value := marks.annotation(live, key))}
     annotations[marks.MEMBER_ANNOTATION] = marks.member_hash(object_set.id, ref_of(live))
     container = {"name": _HEIR, "image": dig(template["spec"]["containers"][0], "image")}
+    identity = {key: metadata[key] for key in ("name", "namespace", "uid", "creationTimestamp")}
+    references = list(filter(None, [object_set.reference_in(live)]))
     outline = {
         "apiVersion": STATEFUL_SETS.api_version,
         "kind": STATEFUL_SETS.kind,
-        "metadata": {key: metadata[key] for key in ("name", "namespace", "uid", "creationTimestamp")}
-        | {
-            "annotations": annotations,
-            "ownerReferences": list(filter(None, [object_set.reference_in(live)])),
-        },
+        "metadata": identity | {"annotations": annotations, "ownerReferences": references},
         "spec": {
             "selector": live["spec"]["selector"],
             "template": {
@@ -74,7 +71,8 @@ def noted(texts: Mapping[str, str], object_set: ObjectSet) -> dict[ObjectRef, Ob
 def copied_to(owner_annotations: Mapping[str, str] | None, manager: str) -> dict[str, str]:
     """The copy of the notes on an owner. A foreground deletion takes the record before the cleanup can read it."""
     with suppress(ValueError, AttributeError):
-        texts = orjson.loads((owner_annotations or {}).get(marks.orphans_annotation(manager), "{}"))
+        key = marks.key_for(marks.ORPHANS_PREFIX, manager)
+        texts = orjson.loads((owner_annotations or {}).get(key, "{}"))
         return {name: text for name, text in texts.items() if name.startswith(_NOTE)}
     return {}
 
@@ -85,7 +83,7 @@ def is_heir(live: Obj) -> bool:
 
 def keeps_pods(live: Obj | None) -> bool:
     """Whether this StatefulSet has the pods of its name, or is about to adopt them for good."""
-    return live is not None and not is_heir(live) and "deletionTimestamp" not in live["metadata"]
+    return live is not None and not is_heir(live) and not is_going(live)
 
 
 def end(api: Api, object_set: ObjectSet, old: Obj) -> None:
@@ -108,7 +106,7 @@ def end(api: Api, object_set: ObjectSet, old: Obj) -> None:
             return
         why = "no StatefulSet has adopted them yet"
     except ApiError as error:
-        if is_missing_object(error):  # their namespace
+        if is_missing_object(error):  # their namespace is gone, and they have gone with it
             return
         why = "another process is at work on them" if is_conflict(error) else str(error)
     raise ReconcileKitError(f"{ref}: the pods that its recreate orphaned are not deleted: {why}. {way_out}")

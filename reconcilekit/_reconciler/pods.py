@@ -5,15 +5,14 @@ from typing import NamedTuple
 
 from reconcilekit._api.client import Api
 from reconcilekit._api.errors import is_conflict, is_forbidden, is_not_found, is_over_budget
-from reconcilekit._api.wire import PODS, Resource
+from reconcilekit._api.wire import PODS, STATEFUL_SETS
 from reconcilekit._kinds.rolling import is_seen
 from reconcilekit._objects.errors import ApiError, StalePlanError
-from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.identity import ObjectRef, is_going, ref_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.selectors import Selector
 
 REVISION_LABEL = "controller-revision-hash"
-_STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets", namespaced=True)
 
 
 class Pods(NamedTuple):
@@ -60,7 +59,7 @@ def look_at(api: Api, workloads: Iterable[Obj]) -> dict[ObjectRef, Pods]:
 
 
 def read_workloads(api: Api, refs: Iterable[ObjectRef]) -> list[Obj]:
-    return list(filter(None, (api.get(_STATEFUL_SETS, ref) for ref in refs)))
+    return list(filter(None, (api.get(STATEFUL_SETS, ref) for ref in refs)))
 
 
 def versions_of(looks: Mapping[ObjectRef, Pods]) -> frozenset[tuple[str, str]]:
@@ -95,10 +94,6 @@ def revision_of(pod: Obj) -> str | None:
 def is_ready(pod: Obj) -> bool:
     conditions = maps_in(dig(pod, "status", "conditions"))
     return any(each.get("type") == "Ready" and each.get("status") == "True" for each in conditions)
-
-
-def is_going(obj: Obj) -> bool:
-    return "deletionTimestamp" in obj["metadata"]
 
 
 def _pods_of(api: Api, workload: Obj) -> Pods:

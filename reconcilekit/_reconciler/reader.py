@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from reconcilekit._api.client import METADATA_LIST, PAGE_SIZE, Api
-from reconcilekit._api.errors import is_forbidden, is_not_found, is_unlistable
+from reconcilekit._api.errors import ignoring, is_forbidden, is_not_found, is_unlistable
 from reconcilekit._api.wire import Resource
 from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.identity import ObjectRef, ref_of
@@ -78,9 +78,8 @@ class Reader:
             return None
 
         objects = map_parallel(get, rest, self._width)
-        return found | {
-            ref: live for ref, live in zip(rest, objects, strict=True) if live is not None
-        }, forbidden
+        found |= {ref: live for ref, live in zip(rest, objects, strict=True) if live is not None}
+        return found, forbidden
 
     def members(
         self, resource: Resource, namespaces: Collection[str], object_set: ObjectSet
@@ -102,16 +101,13 @@ class Reader:
     def search(self, resources: Iterable[Resource], object_set: ObjectSet) -> list[ObjectRef]:
         """The members among all these kinds, wherever we may list them. It is for a set whose record is lost."""
 
+        selector = f"{SET_LABEL}={object_set.id}"
+
         def members_of(resource: Resource) -> list[ObjectRef]:
             for namespace in ("", object_set.namespace) if resource.namespaced else ("",):
-                try:
-                    pages = self._api.pages(
-                        resource, namespace, f"{SET_LABEL}={object_set.id}", METADATA_LIST
-                    )
+                with ignoring(is_unlistable):
+                    pages = self._api.pages(resource, namespace, selector, METADATA_LIST)
                     return [ref_of(item) for page in pages for item in page if is_member(item, object_set)]
-                except ApiError as error:
-                    if not is_unlistable(error):
-                        raise
             return []
 
         listable = [resource for resource in resources if resource.watchable and resource.kind != "Event"]

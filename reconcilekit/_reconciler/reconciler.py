@@ -134,11 +134,9 @@ class Reconciler:
         if steps.request.set.manager != self._manager:
             raise InputError(f"this plan was made for the manager {steps.request.set.manager!r}")
         engine = engine_of(self)
+        writer, trigger = DryRunWriter if dry_run else LiveWriter, Trigger(steps.request.generation)
         with engine.locked(steps.request):
-            writer = (DryRunWriter if dry_run else LiveWriter)(
-                engine.tools, steps, Trigger(steps.request.generation)
-            )
-            executed = execute(steps, writer, progress)
+            executed = execute(steps, writer(engine.tools, steps, trigger), progress)
         return executed._replace(result=replace(executed.result, plan=plan)).result_or_raise()
 
     def reconcile(

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from contextlib import AbstractContextManager
 
 from reconcilekit._api.client import Api
-from reconcilekit._api.errors import is_conflict, is_forbidden, is_not_found
-from reconcilekit._api.wire import CONFIG_MAPS
+from reconcilekit._api.errors import is_conflict, is_forbidden, is_not_found, reworded
+from reconcilekit._api.wire import CONFIG_MAPS, MERGE_PATCH
 from reconcilekit._objects.errors import ApiError, InputError, StalePlanError
 from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, dig
@@ -42,9 +42,8 @@ class Records:
         try:
             scope = scope.including(read_record(record, object_set))
         except InputError:
-            if not (
-                request.options.deletes_set and request.on_owner
-            ):  # the owner's copy is enough for a cleanup
+            # For a cleanup, the owner's copy of the scope is enough.
+            if not (request.options.deletes_set and request.on_owner):
                 raise
         notes = notes_in(record)
         if record is None and request.options.deletes_set:
@@ -73,9 +72,7 @@ class Records:
         patch = {"metadata": {"annotations": {NOTE_PREFIX + name: text}}}
         with self.writing(object_set) as store:
             try:
-                reply = self.api.request(
-                    "PATCH", path, query, patch, content_type="application/merge-patch+json"
-                )
+                reply = self.api.request("PATCH", path, query, patch, content_type=MERGE_PATCH)
             except ApiError as error:
                 if is_not_found(error):
                     return False
@@ -92,13 +89,8 @@ class RecordKeeper:
     """Keeps one set's record during one pass. `gone` are the members that the pass has deleted so far."""
 
     def __init__(self, records: Records, plan: Plan, trigger: Trigger, gone: Collection[ObjectRef]) -> None:
-        self._records, self._plan, self._set, self._trigger, self._gone = (
-            records,
-            plan,
-            plan.request.set,
-            trigger,
-            gone,
-        )
+        self._records, self._plan, self._set = records, plan, plan.request.set
+        self._trigger, self._gone = trigger, gone
         self.scope, self.notes = plan.record.scope, dict(plan.record.notes)
         self.is_new = False  # whether this pass has made it
         self._noting = threading.Lock()  # the steps of one pass run side by side
@@ -129,9 +121,8 @@ class RecordKeeper:
         try:
             for _ in range(_ATTEMPTS if wanted.kinds else 0):
                 live = None if is_assumed_absent else self._records.fetch(self._set)
-                if (live and self._covers(live, wanted)) or self._write(
-                    live, read_record(live, self._set).including(wanted)
-                ):
+                is_covered = live and self._covers(live, wanted)
+                if is_covered or self._write(live, read_record(live, self._set).including(wanted)):
                     self.scope, self.is_new = self.scope.including(wanted), self.is_new or is_assumed_absent
                     return
                 if is_assumed_absent:
@@ -227,5 +218,4 @@ class RecordKeeper:
 
 
 def _explained(error: ApiError, object_set: ObjectSet) -> ApiError:
-    message = f"cannot keep the record of {object_set}: {error}"
-    return ApiError(message, error.status, error.reason, error.causes, error.retry_after)
+    return reworded(error, f"cannot keep the record of {object_set}: {error}")

@@ -10,13 +10,12 @@ from dataclasses import dataclass
 import orjson
 
 from reconcilekit._api.client import Api
-from reconcilekit._api.discovery import Discovery
 from reconcilekit._api.errors import is_conflict, is_forbidden
-from reconcilekit._api.wire import Resource
+from reconcilekit._api.wire import SECRETS, STATEFUL_SETS, Resource
 from reconcilekit._diff.managed_fields import handed_back, ownership_patch
 from reconcilekit._kinds.table import SECRET
 from reconcilekit._objects.errors import ApiError, InputError
-from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.identity import ObjectRef, is_going
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import canonical
 from reconcilekit._ownership.intent import Intent
@@ -37,7 +36,6 @@ class Remnants:
     """Of one set, during one pass."""
 
     _api: Api
-    _discovery: Discovery
     _plan: Plan
     _record: RecordKeeper
 
@@ -46,7 +44,7 @@ class Remnants:
         is_stored = remnant == self._stored(name)
         is_needed = not is_stored and replacement(intent, remnant) != intent.for_creation()
         try:
-            if ADOPTS in remnant and "deletionTimestamp" not in live["metadata"]:
+            if ADOPTS in remnant and not is_going(live):
                 self._record.note(orphans.note_name(intent.ref), orphans.note_of(live, intent.set))
             if is_stored:
                 return
@@ -73,7 +71,7 @@ class Remnants:
             metadata["ownerReferences"] = [marks.reference_of(intent.set)]
         data = {"remnant": base64.b64encode(zlib.compress(text)).decode()}
         holder = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
-        self._api.apply(self._secrets(), holder, intent.set.manager)
+        self._api.apply(SECRETS, holder, intent.set.manager)
 
     def load(self, intent: Intent) -> Obj | None:
         """For an object that is missing. The record is read afresh: another process may have begun the recreate."""
@@ -82,9 +80,8 @@ class Remnants:
             try:
                 self._record.read_notes()
             except ApiError as error:
-                if name in self._record.notes or not is_forbidden(
-                    error
-                ):  # without a record, nothing was stored
+                # If we may not read the record, we cannot have stored anything in it.
+                if name in self._record.notes or not is_forbidden(error):
                     raise
         return self._stored(name)
 
@@ -123,21 +120,15 @@ class Remnants:
     def tidy(self) -> None:
         """After a pass: finish what a crash left, follow an old object that lingers, and drop what has no use."""
         names = {name for name in self._record.notes if name.startswith(_NOTE)}
-        desired = (
-            {self._note_name(ref): intent for ref, intent in self._plan.desired.intents.items()}
-            if names
-            else {}
-        )
+        intents = self._plan.desired.intents
+        desired = {self._note_name(ref): intent for ref, intent in intents.items()} if names else {}
         written = {step.action.ref for step in self._plan.writes}
         for ref, old in self.orphaned.items():
-            live = self._api.get(orphans.STATEFUL_SETS, ref)
-            if (
-                live and orphans.is_heir(live) and ref in written
-            ):  # it is in the way of one that is desired again
-                self.end_orphans(ref)
-            elif orphans.keeps_pods(live) and (
-                ref not in written or dig(live, "metadata", "uid") != old["metadata"]["uid"]
-            ):
+            live = self._api.get(STATEFUL_SETS, ref)
+            is_old = dig(live, "metadata", "uid") == old["metadata"]["uid"]
+            if live and orphans.is_heir(live) and ref in written:
+                self.end_orphans(ref)  # the heir has the name of a StatefulSet that is desired again
+            elif orphans.keeps_pods(live) and not (is_old and ref in written):
                 self._record.note(orphans.note_name(ref), None)
         for name in sorted(names):
             intent = desired.get(name)
@@ -150,7 +141,7 @@ class Remnants:
             if live is None:
                 continue
             self.finish(resource, intent, live)
-            if name in self._record.notes and "deletionTimestamp" in live["metadata"]:
+            if name in self._record.notes and is_going(live):
                 self.save(intent, live)
             elif intent.ref not in written:
                 self._drop(name)
@@ -159,7 +150,7 @@ class Remnants:
         text = self._record.notes.get(name, "").encode()
         try:
             if holder := self._holder(name):
-                packed = dig(self._api.get(self._secrets(), holder), "data", "remnant")
+                packed = dig(self._api.get(SECRETS, holder), "data", "remnant")
                 text = zlib.decompress(base64.b64decode(packed)) if packed else b""
             remnant: Obj | None = orjson.loads(text) if text else None
             if remnant is None or dig(remnant, "metadata", "uid"):
@@ -173,7 +164,7 @@ class Remnants:
 
     def _drop(self, name: str) -> None:
         if holder := self._holder(name):
-            self._api.delete(self._secrets(), holder, {})
+            self._api.delete(SECRETS, holder, {})
         if name in self._record.notes:
             self._record.note(name, None)
 
@@ -181,9 +172,6 @@ class Remnants:
         """The Secret that a note names. Others can edit a note, so only the name that we would give counts."""
         namespace, _, holder = self._record.notes.get(name, "").partition("/")
         return ObjectRef(*SECRET, namespace, holder) if holder == f"reconcilekit-{name}" else None
-
-    def _secrets(self) -> Resource:
-        return self._discovery.require("v1", "Secret")
 
     def _note_name(self, ref: ObjectRef) -> str:
         return _NOTE + marks.short_hash(orjson.dumps([self._plan.request.set.id, *ref]), 20)

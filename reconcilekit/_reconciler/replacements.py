@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from reconcilekit._diff.changes import Change
 from reconcilekit._kinds.rolling import has_outdated_pods
-from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.identity import ObjectRef, is_going
 from reconcilekit._objects.paths import Obj, format_path
 from reconcilekit._plan.action import Action
-from reconcilekit._reconciler.pods import is_going, is_ready, revision_of
+from reconcilekit._reconciler.pods import is_ready, revision_of
 from reconcilekit._reconciler.steps import Hold, Plan, Step
 from reconcilekit._reconciler.waits import after_stage
 
@@ -59,4 +59,4 @@ def _step(plan: Plan, ref: ObjectRef, pods: list[Obj]) -> Step:
     )
     uid = look.workload["metadata"]["uid"]
     action = Action("update", ref, resource.api_version, "outdated", changes, uid=uid, rolls_pods=True)
-    return Step(action, resource, (intent.policy.stage, intent.kind_info.order), pods=tuple(pods))
+    return Step(action, resource, intent.wave, pods=tuple(pods))

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import check_name, check_text, checked_ref
 from reconcilekit._objects.reading import sources
-from reconcilekit._sets.marks import ObjectSet, Owner, Scope, scope_annotation
+from reconcilekit._sets.marks import SCOPE_PREFIX, ObjectSet, Owner, Scope, key_for
 
 
 class Options(NamedTuple):
@@ -19,7 +19,7 @@ class Options(NamedTuple):
     delete_protected: bool = False
     deletes_set: bool = False
     is_partial: bool = False  # the objects are not the whole set, so nothing is deleted
-    has_only_effects: bool = False  # no object is desired, which is no slip unless there are some to lose
+    has_only_effects: bool = False  # no object is desired. That is refused only if members would be pruned
     has_finalize: bool = False  # the garbage collector must leave the set's data for us to delete afterwards
     fails_alone: bool = False  # a faulty object stops only what needs it, and is no reason to refuse the rest
     is_owner_watched: bool = False  # the caller knows that the owner exists, so planning does not read it
@@ -83,7 +83,7 @@ def identify(
     parent = Owner(owner["apiVersion"], ref, metadata["uid"], str(metadata.get("creationTimestamp") or ""))
     object_set = ObjectSet(manager, ref.name, home, parent)
     annotations = metadata["annotations"] if isinstance(metadata.get("annotations"), Mapping) else {}
-    listed = annotations.get(scope_annotation(manager))
+    listed = annotations.get(key_for(SCOPE_PREFIX, manager))
     return Request(
         object_set,
         namespace or home,

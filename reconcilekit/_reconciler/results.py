@@ -18,12 +18,8 @@ class Executed(NamedTuple):
     set: ObjectSet
     record_error: ReconcileKitError | None = None
     timed_out_after: float | None = None  # the seconds for which it waited in vain for a member to go
-    is_repeatable: bool = (
-        False  # it changed nothing, so the same input and cluster would give the same result
-    )
-    narrowed: tuple[Scope, Scope] | None = (
-        None  # what the owner lists, and the less that is left after a prune
-    )
+    is_repeatable: bool = False  # it changed nothing, so the same input and cluster give the same result
+    narrowed: tuple[Scope, Scope] | None = None  # the scope that the owner lists, and what a prune has left
     effect_waits: str = ""  # why the next effect may not run yet
 
     @property
@@ -51,9 +47,8 @@ class Executed(NamedTuple):
         if self.record_error is not None:
             if not (result.changed or result.failures):
                 raise self.record_error
-            on_record = Outcome(
-                Action("update", self.set.record, "v1", "ownership"), "failed", error=self.record_error
-            )
+            action = Action("update", self.set.record, "v1", "ownership")
+            on_record = Outcome(action, "failed", error=self.record_error)
             result = replace(result, outcomes=(*result.outcomes, on_record))
         if result.failures:
             raise apply_error(result)

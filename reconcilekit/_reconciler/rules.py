@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from reconcilekit._api.wire import Resource
 from reconcilekit._kinds.table import CRD, NAMESPACE, KindInfo, Kinds
-from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.identity import ObjectRef, is_going, ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.text import inert
 from reconcilekit._ownership.intent import Intent
@@ -16,7 +16,7 @@ from reconcilekit._sets.marks import ObjectSet
 from reconcilekit._sets.policy import is_kept
 
 _GARBAGE_COLLECTORS = ("orphan", "foregroundDeletion")
-# These wait for pods to go, and for nothing that comes before a claim within its stage.
+# These finalizers hold a claim or a volume while a pod uses it. It then delays only the deletions of lower stages.
 _IN_USE = frozenset({"kubernetes.io/pvc-protection", "kubernetes.io/pv-protection"})
 
 Wave = tuple[int, int]  # an object's stage, and the order of its kind
@@ -40,7 +40,7 @@ class Leaver(NamedTuple):
 
     @property
     def is_going(self) -> bool:
-        return "deletionTimestamp" in self.live["metadata"]
+        return is_going(self.live)
 
     def goes_before(self, wave: Wave) -> bool:
         """For one that is being deleted: whether it must vanish before the members of `wave` are deleted."""

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 from reconcilekit._api.client import METADATA_LIST, Api
 from reconcilekit._api.refusals import Refusals
-from reconcilekit._api.wire import Resource
+from reconcilekit._api.wire import PODS
 from reconcilekit._objects.paths import dig
 from reconcilekit._objects.selectors import Selector
 from reconcilekit._reconciler.steps import Plan, Step
 
-_PODS = Resource("v1", "Pod", "pods", namespaced=True)
 _Labels = dict[str, str]
 
 
@@ -23,9 +22,7 @@ def with_dropped_pods(plan: Plan, api: Api, refusals: Refusals) -> Plan:
             (old, new), ref = selectors, step.action.ref
             pods = _labels_of_pods(api, refusals, ref.namespace, old)
             if pods is None:
-                warnings.append(
-                    f"{ref}: without leave to list pods, its new selector counts as matching none"
-                )
+                warnings.append(f"{ref}: we may not list pods, so its new selector counts as matching none")
             if pods is None or (pods and not any(new.items() <= labels.items() for labels in pods)):
                 step = replace(step, action=replace(step.action, drops_pods=True))
         writes.append(step)
@@ -41,9 +38,9 @@ def _selectors(step: Step) -> tuple[_Labels, _Labels] | None:
 
 
 def _labels_of_pods(api: Api, refusals: Refusals, namespace: str, selector: _Labels) -> list[_Labels] | None:
-    with refusals.asking(_PODS, namespace) as may_ask:
+    with refusals.asking(PODS, namespace) as may_ask:
         if may_ask:
-            pages = api.pages(_PODS, namespace, Selector(selector).text, METADATA_LIST)
+            pages = api.pages(PODS, namespace, Selector(selector).text, METADATA_LIST)
             found = [pod["metadata"] for page in pages for pod in page]
             return [each["labels"] for each in found if "deletionTimestamp" not in each]
     return None

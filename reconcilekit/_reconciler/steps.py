@@ -86,9 +86,7 @@ class Record(NamedTuple):
     scope: Scope = Scope()  # what it, or its copy on the owner, is known to list
     notes: Mapping[str, str] = {}
     is_assumed_absent: bool = False
-    error: ReconcileKitError | None = (
-        None  # with the record or with finding the members. Nothing is then pruned
-    )
+    error: ReconcileKitError | None = None  # in reading it or finding the members. Nothing is then pruned
 
 
 class Leftovers(NamedTuple):
@@ -107,27 +105,17 @@ class Plan:
     desired: DesiredSet
     writes: tuple[Step, ...] = ()
     deletions: tuple[Step, ...] = ()
-    readiness: Mapping[ObjectRef, Readiness] = field(
-        default_factory=dict
-    )  # of each desired object, before any write
-    settled: Mapping[ObjectRef, Obj] = field(
-        default_factory=dict
-    )  # the objects that had to be read, and need no write
-    storage: Mapping[ObjectRef, Readiness] = field(
-        default_factory=dict
-    )  # StatefulSets whose claims are too small
+    readiness: Mapping[ObjectRef, Readiness] = field(default_factory=dict)  # before any write
+    settled: Mapping[ObjectRef, Obj] = field(default_factory=dict)  # those that were read and need no write
+    storage: Mapping[ObjectRef, Readiness] = field(default_factory=dict)  # StatefulSets with too small claims
     leftovers: Leftovers = field(default_factory=Leftovers)
     record: Record = field(default_factory=Record)
-    new_notes: Mapping[str, str] = field(
-        default_factory=dict
-    )  # to store in the record before the first write
+    new_notes: Mapping[str, str] = field(default_factory=dict)  # for the record, before the first write
     effect_needs: tuple[Need, ...] = ()  # what the next effect waits for
     warnings: tuple[str, ...] = ()
     owner_state: OwnerState | None = None  # if planning needed it
     proof: Proof | None = None
-    pods: Mapping[ObjectRef, Pods] = field(
-        default_factory=dict
-    )  # of the StatefulSets with `roll`, during one
+    pods: Mapping[ObjectRef, Pods] = field(default_factory=dict)  # by StatefulSet, during a roll
     replacements: tuple[Step, ...] = ()
     was_kept: bool = False  # by a caller, who may apply it much later
 

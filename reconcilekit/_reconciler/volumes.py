@@ -3,8 +3,15 @@
 from typing import NamedTuple
 
 from reconcilekit._api.client import Api
-from reconcilekit._api.errors import is_failed_test, is_forbidden, is_invalid, is_not_found
-from reconcilekit._api.wire import Resource
+from reconcilekit._api.errors import (
+    is_failed_test,
+    is_forbidden,
+    is_invalid,
+    is_not_expandable,
+    is_not_found,
+    reworded,
+)
+from reconcilekit._api.wire import JSON_PATCH, Resource, json_pointer
 from reconcilekit._diff.compare import nano_units
 from reconcilekit._objects.errors import ApiError, RefusedError, StalePlanError
 from reconcilekit._objects.identity import ObjectRef, ref_of
@@ -19,7 +26,6 @@ from reconcilekit._watch.cache import Cache
 from reconcilekit._watch.claims import CLAIMS, Claim, ClaimsOf
 
 SIZE = ("spec", "resources", "requests", "storage")
-_JSON_PATCH = "application/json-patch+json"
 
 
 class Shortfall(NamedTuple):
@@ -54,9 +60,9 @@ def is_less(size: object, than: object) -> bool:
 
 def sizes_of(obj: Obj | None) -> dict[str, str]:
     """By the name of each claim template that states one. Other kinds have none."""
-    templates = (
-        maps_in(dig(obj, "spec", "volumeClaimTemplates")) if obj and ref_of(obj)[:2] == STATEFUL_SET else []
-    )
+    if not obj or ref_of(obj)[:2] != STATEFUL_SET:
+        return {}
+    templates = maps_in(dig(obj, "spec", "volumeClaimTemplates"))
     return {str(dig(each, "metadata", "name")): str(size) for each in templates if (size := dig(each, *SIZE))}
 
 
@@ -90,7 +96,7 @@ def look_at_volumes(api: Api, cache: Cache, desired: DesiredSet, intent: Intent,
             if not is_forbidden(error):
                 raise
             if intent.policy.recreate and not asks_for_more(live, intent.body):
-                return Volumes(versions={})  # "recreate" has other uses, which need no leave to see claims
+                return Volumes(versions={})  # other uses of "recreate" need no permission to list claims
             return Volumes(
                 error=ApiError(f"{ref}: cannot grow its claims: {error}", error.status, error.reason)
             )
@@ -110,11 +116,6 @@ def _is_short(each: Shortfall) -> bool:
     )
 
 
-def only_grows(api: Api, resource: Resource, live: Obj, new: Obj) -> bool:
-    """Whether larger claims are all that keeps `live` from being updated to `new`. The server knows what else would."""
-    return as_grown(api, resource, live, new) is not None
-
-
 def as_grown(api: Api, resource: Resource, live: Obj, new: Obj) -> Obj | None:
     """`live` with the spec of `new`, as the server would store that. None if more than growth is in the way."""
     if not asks_for_more(live, new) or asks_for_more(new, live):
@@ -126,7 +127,7 @@ def as_grown(api: Api, resource: Resource, live: Obj, new: Obj) -> Obj | None:
     patch = [{"op": "replace", "path": "/spec", "value": spec}]
     try:
         reply = api.request(
-            "PATCH", resource.path_of(ref_of(live)), {"dryRun": "All"}, patch, content_type=_JSON_PATCH
+            "PATCH", resource.path_of(ref_of(live)), {"dryRun": "All"}, patch, content_type=JSON_PATCH
         )
     except ApiError as error:
         if error.status >= 500 or error.status == 429:
@@ -137,7 +138,7 @@ def as_grown(api: Api, resource: Resource, live: Obj, new: Obj) -> Obj | None:
 
 def grow(api: Api, action: Action, manager: str, *, dry_run: bool) -> None:
     """Only from the size that was planned against, so that it never undoes what someone else has asked for."""
-    ref, change, pointer = action.ref, action.changes[0], "/" + "/".join(SIZE)
+    ref, change, pointer = action.ref, action.changes[0], json_pointer(*SIZE)
     patch = [
         {"op": "test", "path": "/metadata/uid", "value": action.uid},
         {"op": "test", "path": pointer, "value": change.before},
@@ -145,16 +146,14 @@ def grow(api: Api, action: Action, manager: str, *, dry_run: bool) -> None:
     ]
     query = {"fieldManager": f"{manager}/grow"} | ({"dryRun": "All"} if dry_run else {})
     try:
-        api.request("PATCH", CLAIMS.path_of(ref), query, patch, content_type=_JSON_PATCH)
+        api.request("PATCH", CLAIMS.path_of(ref), query, patch, content_type=JSON_PATCH)
     except ApiError as error:
         if is_failed_test(error) or is_not_found(error):
             raise StalePlanError(f"{ref} was resized, deleted or replaced after planning") from None
         message = f"{ref}: cannot grow to {change.after}: {error}"
-        if is_invalid(error) or "can be resized" in str(
-            error
-        ):  # admission's words for a class that forbids it
+        if is_invalid(error) or is_not_expandable(error):
             raise RefusedError(message) from None
-        raise ApiError(message, error.status, error.reason, error.causes, error.retry_after) from None
+        raise reworded(error, message) from None
 
 
 def growing(desired: DesiredSet) -> dict[ObjectRef, Intent]:

@@ -18,7 +18,7 @@ from reconcilekit._ownership.intent import Intent
 from reconcilekit._reconciler.membership import Members
 from reconcilekit._reconciler.request import DueEffect
 from reconcilekit._reconciler.rules import Wave
-from reconcilekit._reconciler.steps import Hold, Need, Plan, Step, Until
+from reconcilekit._reconciler.steps import AFTER_EFFECT, Hold, Need, Plan, Step, Until
 from reconcilekit._sets import marks, members
 from reconcilekit._sets.lifetimes import CLAIM
 
@@ -37,7 +37,7 @@ def with_effect(plan: Plan, effect: DueEffect | None) -> Plan:
     """An effect comes after the objects of its stage. Later stages wait for it, and so does pruning."""
     if effect is None:
         return plan
-    hold = Hold("deferred", f"it comes after: {effect.description}")
+    hold = Hold("deferred", AFTER_EFFECT + effect.description)
 
     def held(step: Step, stage: float) -> Step:
         return replace(step, hold=step.hold or hold) if stage > effect.stage else step
@@ -124,9 +124,9 @@ def _deletions(plan: Plan, found: Members) -> Iterator[Step]:
     @cache
     def related(old: ObjectRef, wave: Wave) -> tuple[ObjectRef, ...]:
         refs = (*written, *ahead_of(wave))
-        return (
-            tuple(ref for ref in refs if _may_replace(ref, old)) if plan.request.options.fails_alone else refs
-        )
+        if not plan.request.options.fails_alone:
+            return refs
+        return tuple(ref for ref in refs if _may_replace(ref, old))
 
     displacing = {ref_of(old): step.wave[0] for step in plan.writes for old in step.displaces}
     for step in plan.deletions:
@@ -142,12 +142,9 @@ def _deletions(plan: Plan, found: Members) -> Iterator[Step]:
                 for new in plan.writes
                 if new.wave[0] <= last_stage and (new.action.ref[:2] == ref[:2] or new.wave[0] == last_stage)
             )
+        place = ref if ref[:2] == NAMESPACE else ref._replace(name="")  # with no name, many share one answer
         needs = (
-            Need(
-                Until.NOT_FAILED,
-                related(ref if ref[:2] == NAMESPACE else ref._replace(name=""), step.wave),
-                _NOT_DONE,
-            ),
+            Need(Until.NOT_FAILED, related(place, step.wave), _NOT_DONE),
             Need(Until.NOT_DEFERRED, applied, _NOT_DONE),
             Need(Until.GONE, ahead_of(step.wave), WAITING_FOR),
             Need(Until.READY, () if ref in expired else replacements.get(ref, ()), _STAYS),
@@ -165,9 +162,8 @@ def _may_replace(new: ObjectRef, old: ObjectRef) -> bool:
 
 
 def _unready_workloads(plan: Plan) -> list[Intent]:
-    intents = dict(plan.desired.intents) | {
-        step.action.ref: step.intent for step in plan.writes if step.intent
-    }
+    intents = dict(plan.desired.intents)
+    intents |= {step.action.ref: step.intent for step in plan.writes if step.intent}
     return [each for ref, each in intents.items() if each.kind_info.is_workload and not plan.readiness[ref]]
 
 
@@ -225,11 +221,10 @@ def _replacements(plan: Plan, found: Members, deletes: list[Step]) -> dict[Objec
             and (is_certain or has_stage or new.policy.stage)
             and _is_successor(new, ref, found)
         ]
-        used = members.needs(old, unready[0].kind_info) if unready else set()
-        for other in deletes if unready else ():
+        if not unready:
+            continue
+        used, successors = members.needs(old, unready[0].kind_info), tuple(new.ref for new in unready)
+        for other in deletes:
             if other is step or other.wave[0] < step.wave[0] or other.action.ref in used:
-                awaited[other.action.ref] = (
-                    *awaited.get(other.action.ref, ()),
-                    *(new.ref for new in unready),
-                )
+                awaited[other.action.ref] = awaited.get(other.action.ref, ()) + successors
     return awaited

@@ -70,7 +70,7 @@ class Tools(NamedTuple):
 
 
 class Writer(ABC):
-    """It also knows what the cluster looks like after the steps so far. As it stands here, it waits for nothing."""
+    """It also knows what the cluster looks like after the steps so far. This base class waits for nothing."""
 
     is_real = False  # whether its results tell how the cluster is, and so may be remembered
 
@@ -81,7 +81,7 @@ class Writer(ABC):
         self.gone: set[ObjectRef] = set()
         self.timed_out_after: float | None = None
         self._record = RecordKeeper(tools.records, plan, trigger, self.gone)
-        self._remnants = Remnants(tools.api, tools.discovery, plan, self._record)
+        self._remnants = Remnants(tools.api, plan, self._record)
         self._done: dict[ObjectRef, str] = {}  # each with its verb
 
     @abstractmethod
@@ -233,11 +233,8 @@ class LiveWriter(Writer):
         if options.prune and not (options.is_partial or plan.record.error):
             self._memory.members = frozenset([*plan.desired.intents, *(s.action.ref for s in plan.deletions)])
         if plan.owner_state is OwnerState.GONE and plan.creates:
-            log(
-                "warning",
-                "owner.missing",
-                advice="For an owner in another cluster, give name= in place of owner=",
-            )
+            advice = "For an owner in another cluster, give name= in place of owner="
+            log("warning", "owner.missing", advice=advice)
         writes = [(step.action, step.intent) for step in plan.writes if step.intent]
         return self._tools.breaker.begin(
             self._memory, self._trigger.input_version, writes, plan.desired.intents
@@ -288,19 +285,16 @@ class LiveWriter(Writer):
             record.cover_afresh(Scope.of(plan.desired.intents, object_set))
         if plan.leftovers.searched is None or any(outcome.status != "done" for outcome in outcomes):
             return None
-        staying = (
-            () if object_set.finalizes else plan.leftovers.staying
-        )  # nobody would read that record again
+        # The record of a `finalize` is never read again, so it need not list what stays.
+        staying = () if object_set.finalizes else plan.leftovers.staying
         left = Scope.of([*plan.desired.intents, *staying, *self.going, *self._remnants.orphaned], object_set)
         before = plan.leftovers.searched.including(left)
         if before == left and left.kinds:
             return None
         record.narrow(before, left)
-        dropped = (
-            before
-            if before.namespaces != left.namespaces
-            else before._replace(kinds=before.kinds - left.kinds)
-        )
+        dropped = before
+        if before.namespaces == left.namespaces:
+            dropped = before._replace(kinds=before.kinds - left.kinds)
         listed = self._tools.membership.listed(plan.desired, dropped)
         latecomers = Scope.of((ref for ref in listed if ref not in plan.leftovers.staying), object_set)
         record.cover_afresh(latecomers)
@@ -319,10 +313,9 @@ class LiveWriter(Writer):
             )
         tools.breaker.admit(self._memory, action, intent, origin=trigger.origin, is_echo=trigger.is_echo)
         note_write(action.ref, trigger.origin)
+        patience = _SCHEMA_RELOAD if definition in self._done else 0
         with tools.cache.writing((step.resource, action.ref.namespace), action.ref) as store:
-            step, reply = self._write_patiently(
-                step, intent, _SCHEMA_RELOAD if definition in self._done else 0
-            )
+            step, reply = self._write_patiently(step, intent, patience)
             if reply is None:
                 return Outcome(action, "deferred", note="waiting for the old object to go")
             self._take_in(step, intent, reply, store)
@@ -332,17 +325,15 @@ class LiveWriter(Writer):
 
     def _write_patiently(self, step: Step, intent: Intent, seconds: float) -> tuple[Step, Obj | None]:
         """A changed CRD is established all along, and the server takes a moment to serve what is new in it."""
-        deadline = time.monotonic() + seconds
+        applier, deadline = self._tools.applier, time.monotonic() + seconds
         while True:
             try:
-                step = self._tools.applier.refreshed(self._plan, step, intent)
-                return step, self._tools.applier.write(
-                    self._plan, step, intent, self._remnants, dry_run=False
-                )
+                step = applier.refreshed(self._plan, step, intent)
+                return step, applier.write(self._plan, step, intent, self._remnants, dry_run=False)
             except ReconcileKitError:
                 if time.monotonic() >= deadline:
                     raise
-            self._tools.applier.forget_refusal(intent.ref)
+            applier.forget_refusal(intent.ref)
             pause(0.3)
 
     def _take_in(self, step: Step, intent: Intent, reply: Obj, store: Store | None) -> None:
@@ -350,9 +341,8 @@ class LiveWriter(Writer):
             # The cache is not told of this write, so its event brings the pass that scales down.
             self.readiness[intent.ref] = Readiness(False, "it has adopted more pods than it is to keep")
             return
-        self.readiness[intent.ref] = self._plan.with_storage(
-            intent.ref, self._plan.desired.readiness_of(reply)
-        )
+        state = self._plan.desired.readiness_of(reply)
+        self.readiness[intent.ref] = self._plan.with_storage(intent.ref, state)
 
         def has_intruder() -> bool:
             """Someone may have added what only a patch removes, just before an apply that had no guard."""

@@ -61,9 +61,8 @@ def readable_name(text: str, suffix: str, limit: int = 63) -> str:
 
 
 def check_manager(manager: object) -> None:
-    if not (
-        isinstance(manager, str) and manager.isprintable() and 0 < len(manager.encode()) <= _LONGEST_MANAGER
-    ):
+    size = len(manager.encode()) if isinstance(manager, str) and manager.isprintable() else 0
+    if not 0 < size <= _LONGEST_MANAGER:
         raise InputError(f"manager: must be printable text of 1 to {_LONGEST_MANAGER} bytes")
 
 
@@ -72,16 +71,9 @@ def manager_mark(manager: str) -> str:
     return readable_name(manager, short_hash(manager.encode(), 8))
 
 
-def scope_annotation(manager: str) -> str:
-    return SCOPE_PREFIX + short_hash(manager.encode(), 8)
-
-
-def orphans_annotation(manager: str) -> str:
-    return ORPHANS_PREFIX + short_hash(manager.encode(), 8)
-
-
-def once_annotation(manager: str) -> str:
-    return ONCE_PREFIX + short_hash(manager.encode(), 8)
+def key_for(prefix: str, manager: str) -> str:
+    """The annotation in which one manager keeps something on an owner. `prefix` is one of OWNER_MARKS."""
+    return prefix + short_hash(manager.encode(), 8)
 
 
 def label(obj: Obj, name: str) -> str | None:

@@ -93,10 +93,6 @@ class ClaimStore(Informer):
         if event:
             self._notify(event)
 
-    def _advance(self) -> None:
-        with self._lock:
-            self._lock.notify_all()
-
     def _end(self) -> None:
         for event in list(self._followers.values()):
             self._notify(event)

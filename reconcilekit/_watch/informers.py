@@ -83,6 +83,11 @@ class Informer:
                 self._end()
                 self._lock.notify_all()
 
+    def _advance(self) -> None:
+        """The watch has made progress without an event, so `await_start` may be over."""
+        with self._lock:
+            self._lock.notify_all()
+
     def _take(self, deleted: bool, live: Obj) -> None:
         raise NotImplementedError
 
@@ -161,9 +166,8 @@ class Informers(Generic[_Informer]):
 
     def _started(self, watched: Watched) -> _Informer | None:
         resource, namespace = watched
-        if not resource.watchable or (
-            namespace and self._namespaces is not None and namespace not in self._namespaces
-        ):
+        is_outside = namespace and self._namespaces is not None and namespace not in self._namespaces
+        if is_outside or not resource.watchable:
             return None
         with self._lock:
             if (informer := self.running(watched)) is not None or not self._enabled:

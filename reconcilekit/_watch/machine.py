@@ -21,6 +21,7 @@ from reconcilekit._api.discovery import resources_in
 from reconcilekit._api.errors import (
     error_from_document,
     error_from_reply,
+    ignoring,
     is_expired,
     is_not_found,
     is_rejected,
@@ -305,28 +306,24 @@ class WatchMachine:
 
     def _vanished(self, key: _Key) -> WatchEvent:
         uid, version = self._seen.pop(key)
-        metadata = {"name": key[1], "uid": uid, "resourceVersion": version} | (
-            {"namespace": key[0]} if key[0] else {}
-        )
-        resource = self._resource
-        return WatchEvent(
-            "DELETED", {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}
-        )
+        (namespace, name), resource = key, self._resource
+        metadata = {"name": name, "uid": uid, "resourceVersion": version}
+        if namespace:
+            metadata["namespace"] = namespace
+        obj = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}
+        return WatchEvent("DELETED", obj)
 
     def _watch(self) -> Iterator[WatchEvent]:
         self._enter(WatchState.CONNECTING)
         measure("watch_connections", kind=self._kind)
         seconds = 0 if self._on_trial else int(self._silence_timeout * random.uniform(0.8, 0.94))
         seconds = max(seconds, _TRIAL_SECONDS)
-        query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self.position}
+        resume = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self.position}
+        query = {**self._query, **resume, "timeoutSeconds": seconds}
         silence = min(self._silence_timeout, seconds + 5)
         began = float("inf")
         try:
-            with self._open(
-                self._resource.path(self._namespace),
-                {**self._query, **query, "timeoutSeconds": seconds},
-                silence,
-            ) as stream:
+            with self._open(self._resource.path(self._namespace), query, silence) as stream:
                 self._enter(WatchState.STREAMING)
                 began = self._clock.now()
                 self._has_worked, self._refusals = True, 0
@@ -363,9 +360,8 @@ class WatchMachine:
         kind, obj = message.get("type"), message.get("object")
         if kind == "ERROR" and isinstance(obj, dict):
             raise error_from_document(obj)
-        if not isinstance(obj, dict) or not isinstance(
-            position := dig(obj, "metadata", "resourceVersion"), str
-        ):
+        position = dig(obj, "metadata", "resourceVersion")
+        if not (isinstance(obj, dict) and isinstance(position, str)):
             raise UnreachableError("The watch sent something that is no event.")
         self.position = position
         if kind not in ("ADDED", "MODIFIED", "DELETED"):
@@ -490,15 +486,10 @@ class Watch:
         path = version_path(api_version)
 
         def find(get: Callable[[str], Obj]) -> Resource:
-            try:
-                served = resources_in(get(path), api_version)
-            except ApiError as error:
-                if not is_not_found(error):
-                    raise
-                served = []
-            for resource in served:
-                if resource.kind == kind:
-                    return resource
+            with ignoring(is_not_found):
+                for resource in resources_in(get(path), api_version):
+                    if resource.kind == kind:
+                        return resource
             raise InputError(inert(f"kind: the server has no {kind} in {api_version}"))
 
         query = {"labelSelector": Selector(selector).text, "fieldSelector": field_selector or ""}

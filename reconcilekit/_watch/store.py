@@ -17,7 +17,7 @@ from reconcilekit._api.client import Api
 from reconcilekit._api.wire import Resource
 from reconcilekit._kinds.readiness import Readiness
 from reconcilekit._kinds.table import KindInfo
-from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.identity import ObjectRef, is_going, ref_of
 from reconcilekit._objects.limits import shallow
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import packed
@@ -67,17 +67,14 @@ class Entry:
     def __init__(self, live: Obj, manager: str, kind_info: KindInfo, resource: Resource) -> None:
         self.uid: str = live["metadata"]["uid"]
         self.version = version_of(live)
-        self.set_id = sys.intern(
-            marks.label(live, marks.SET_LABEL) or marks.label(live, marks.RECORD_LABEL) or ""
-        )
+        set_id = marks.label(live, marks.SET_LABEL) or marks.label(live, marks.RECORD_LABEL)
+        self.set_id = sys.intern(set_id or "")
         self.content = content_hash(live)
-        self.is_going = "deletionTimestamp" in live["metadata"]
+        self.is_going = is_going(live)
         self.is_kept_by_hand = members.is_kept_by_hand(live, manager)
         try:
             self.readiness = kind_info.readiness(live, has_status=resource.has_status)
-        except (
-            Exception
-        ) as error:  # a user's rule that fails on one object must not end the watch of them all
+        except Exception as error:  # a user's rule that fails on one object must not end the watch
             name = type(error).__name__
             log("error", "readiness.failed", object=str(ref_of(live)), error=name)
             self.readiness = Readiness(False, f"its readiness rule raised {name}")
@@ -246,7 +243,7 @@ class Store(Informer):
             else:
                 is_behind = self._note_unordered(ref, uid, version, known)
             is_behind = is_behind and (deleted or ref not in self._older_replies)
-            if uid in self._older_deletes and not deleted and "deletionTimestamp" not in live["metadata"]:
+            if uid in self._older_deletes and not deleted and not is_going(live):
                 self._deleted.pop(uid, None)  # our delete was undone
             if not deleted and entry is None and (known is None or known.version != version):
                 entry = self._make_entry(shallow(live))  # a reply came in meanwhile
