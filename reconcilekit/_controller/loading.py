@@ -7,6 +7,7 @@ import importlib.util
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from reconcilekit._controller.controller import Runtime, disarm
 from reconcilekit._controller.preview import refuse_writes
@@ -17,17 +18,25 @@ class KopfRuntime(Runtime):
     """Stands for a function under the kopf decorator, while an operator is loaded and not run."""
 
 
-def load_safely(*, may_use_kopf: bool = True) -> list[Runtime]:
+def load_safely() -> list[Runtime]:
     """For the rest of the process, refuse every write, and make every way of running an operator return at once.
 
     The list grows by what is imported from now on.
     """
     add_guard(refuse_writes)
-    if may_use_kopf and importlib.util.find_spec("kopf"):  # a module may call kopf.run() with no guard
-        vars(importlib.import_module("kopf")).update(
-            run=lambda *_, **__: None, operator=lambda *_, **__: asyncio.sleep(0)
-        )
+    if kopf := _lazy_import("kopf"):  # a module may call kopf.run() with no guard
+        kopf.run = lambda *_, **__: None
+        kopf.operator = lambda *_, **__: asyncio.sleep(0)
     return disarm()
+
+
+def _lazy_import(name: str) -> Any:
+    """None if it is not installed. Its slow import waits for its first use, and keeps what was set on it before."""
+    if name not in sys.modules and (spec := importlib.util.find_spec(name)) and spec.loader:
+        spec.loader = importlib.util.LazyLoader(spec.loader)
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    return sys.modules.get(name)
 
 
 def import_file(path: Path) -> ModuleType:

@@ -251,8 +251,8 @@ class _Checks:
             "spec": spec_name,
             "path": sys.path,
             "owners": self._live,
+            "namespace": self._rehearsal.credentials.namespace,
         }
-        order |= {"namespace": self._rehearsal.credentials.namespace, "kopf": "kopf" in sys.modules}
         environment = os.environ | {"KUBECONFIG": str(self._plane.kubeconfig)}
 
         def under(seed: str) -> Any:
@@ -360,7 +360,7 @@ def print_children() -> None:
     """The other end of `_check_hash_seeds`, in a process of its own. Importing the function must start nothing."""
     order = orjson.loads(sys.stdin.buffer.read())
     sys.path[:] = order["path"]
-    load_safely(may_use_kopf=order["kopf"])  # it imports slowly
+    load_safely()
     with redirect_stdout(sys.stderr), closing(EventLoop()) as event_loop:
         module = import_file(Path(order["file"]))
         function = getattr(module, order["name"])
