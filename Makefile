@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 # A folder of real manifests, for the checks and benchmarks that can use one.
 CORPUS ?=
 WITH_CORPUS := $(if $(CORPUS),--corpus=$(CORPUS))
+# The tests start hundreds of Python processes, and each would compile the library again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench soak
 

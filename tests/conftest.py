@@ -24,11 +24,14 @@ hypothesis.settings.load_profile("seeded")
 
 # These start first, the longest at the top, so that no file is left to run alone at the end.
 SLOW_FILES = """
-    examples/test_converge rollout/test_bad_releases watch/test_watch cli/test_demo process/test_replicas
-    reconciler/test_crashes testing/test_converges_with_pods test_database_lives test_lifecycle cli/test_sets
-    testing/test_converges cli/test_preview ownership/test_cases ownership/test_random_edits test_manual
-    examples/test_database runs/test_runner reconciler/test_breaker test_soak test_types runs/test_volume_recycler
-    watch/test_cache cli/test_manifests examples/test_multi_cluster examples/test_replicator
+    examples/test_converge watch/test_cache watch/test_watch rollout/test_bad_releases cli/test_demo
+    cli/test_preview test_database_lives testing/test_converges_with_pods ownership/test_cases cli/test_sets
+    rollout/test_rules testing/test_converges ownership/test_random_edits rollout/test_orders cli/test_manifests
+    test_manual process/test_replicas test_lifecycle test_promises reconciler/test_crashes
+    controller/test_bad_owners runs/test_runner runs/test_volume_recycler reconciler/test_breaker plan/test_plan
+    doctor/test_children controller/test_context controller/test_what_is_stated doctor/test_corpus
+    doctor/test_writes test_soak process/test_run examples/test_database controller/test_hot_loops
+    controller/test_deletion pool/test_multi_cluster_example reconciler/test_apply controller/test_status
 """.split()  # noqa: SIM905
 
 
@@ -36,6 +39,10 @@ SLOW_FILES = """
 def pytest_collection_modifyitems(items):
     rank = {f"tests/{name}.py": place for place, name in enumerate(SLOW_FILES)}
     items.sort(key=lambda item: rank.get(item.nodeid.partition("::")[0], len(rank)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that the garbage collector does not keep walking every imported module
 
 
 @pytest.fixture(autouse=True)

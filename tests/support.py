@@ -105,10 +105,11 @@ def unique(prefix):
 
 def eventually(check, timeout=60):
     """The first truthy value of `check`. The timeout only ends a failing test; it measures nothing."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := check()):
-        assert time.monotonic() < deadline, f"{check} stayed {value!r}"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"{check} stayed {value!r}"
+        time.sleep(min(0.05 + waited / 4, 0.4))  # polling takes CPU from the work that it waits for
     return value
 
 

@@ -8,7 +8,7 @@ import structlog
 import reconcilekit as rk
 from reconcilekit._watch import cache, store
 from reconcilekit.testing import ControlPlane
-from tests.generated import application, corpus_or_generated
+from tests.generated import application, applications, corpus_or_generated
 from tests.support import config_map, crd, deployment, eventually, manifest, secret, unique
 
 
@@ -54,7 +54,7 @@ def limited_to(plane, other, user, verbs, namespaces):
 
 @pytest.mark.parametrize("prune", [False, True])
 def test_settled_reconciles_send_no_request_and_a_restart_writes_nothing(request, prune):
-    desired = corpus_or_generated(request.config, 5)
+    desired = corpus_or_generated(request.config, 5) if prune else applications(5)
     kinds = {obj["kind"] for obj in desired}
     with ControlPlane() as plane:
         audit = plane.audit("admin")
