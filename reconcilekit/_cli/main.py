@@ -60,9 +60,8 @@ def parser() -> argparse.ArgumentParser:
         )
         added.set_defaults(module=module, command=name)
         if name not in ("demo", "manifests"):
-            _add_cluster(
-                added, argparse.SUPPRESS
-            )  # as with kubectl, these flags may precede or follow the command
+            # As with kubectl, these flags may precede or follow the command.
+            _add_cluster(added, argparse.SUPPRESS)
             added.add_argument(
                 "-o",
                 "--output",

@@ -55,11 +55,8 @@ def run(arguments: Namespace) -> int:
         import_operator(arguments.operator, runtimes)
         if arguments.namespace and all(each.namespace not in ("", arguments.namespace) for each in runtimes):
             served = ", ".join(sorted({each.namespace for each in runtimes}))
-            raise InputError(
-                inert(
-                    f"-n {arguments.namespace}: the operator serves only {served}. Name that, or leave -n out"
-                )
-            )
+            problem = f"-n {arguments.namespace}: the operator serves only {served}"
+            raise InputError(inert(f"{problem}. Name that, or leave -n out"))
         preview = joined(
             [_preview(each, credentials, arguments.namespace, progress) for each in list(runtimes)]
         )
@@ -91,10 +88,8 @@ def _preview(
     runtime: Runtime, credentials: Credentials | None, namespace: str | None, progress: Progress
 ) -> Preview:
     """With a Reconciler of its own: the module may have closed its one, or aimed it at another cluster."""
-    credentials, kind = (
-        in_namespace(credentials or credentials_of(runtime.reconciler), namespace),
-        runtime.type[1],
-    )
+    credentials = in_namespace(credentials or credentials_of(runtime.reconciler), namespace)
+    kind = runtime.type[1]
     with twin_of(runtime.reconciler, credentials) as reconciler, closing(EventLoop()) as event_loop:
         runtime.event_loop = event_loop.loop
         progress.update(f"listing each {kind} on {credentials.host}")

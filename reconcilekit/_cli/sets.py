@@ -76,11 +76,8 @@ def _carry_out(
         flags = {
             name: getattr(arguments, name) for name in ("prune", "adopt", "allow_empty", "delete_protected")
         }
-        if (
-            arguments.command == "plan"
-            or arguments.prune
-            or may_ignore_namespace(objects, arguments.namespace)
-        ):
+        may_be_a_slip = arguments.prune or may_ignore_namespace(objects, arguments.namespace)
+        if arguments.command == "plan" or may_be_a_slip:
             plan = reconciler.plan(objects, **where, **flags)
             assert isinstance(plan._steps, Plan)
             check_namespace(plan._steps.desired.intents, plan, arguments)
@@ -138,11 +135,8 @@ def _show_result(result: Result, arguments: Namespace) -> None:
         print(result.to_json())
         return
     if not result.outcomes and not result.plan.kept and arguments.command == "delete":
-        note(
-            inert(
-                f"No set {arguments.name} of the field manager {arguments.field_manager} has members in this namespace."
-            )
-        )
+        which = f"{arguments.name} of the field manager {arguments.field_manager}"
+        note(inert(f"No set {which} has members in this namespace."))
         return
     if not result.outcomes:
         _note_nothing_to_do(result.plan)
@@ -165,11 +159,12 @@ def _describe(outcome: Outcome, arguments: Namespace) -> str:
             f"{outcome.status}: {action.verb} {action.ref}" + (f" ({outcome.note})" if outcome.note else ""),
             "red" if outcome.error else "dim",
         )
-    lines = [f"{SIGNS[action.verb]} {_PAST[action.verb]}{action_title(action).removeprefix(action.verb)}"]
     if action.verb == "create":
         lines = [f"+ created {action.ref}"]
-    elif not arguments.summary:
-        lines += [line for change in outcome.changes for line in change_lines(change, full=arguments.full)]
+    else:
+        lines = [f"{SIGNS[action.verb]} {_PAST[action.verb]}{action_title(action).removeprefix(action.verb)}"]
+        for change in () if arguments.summary else outcome.changes:
+            lines += change_lines(change, full=arguments.full)
     for change in outcome.rewritten:
         first, *rest = (
             [f"~ {inert(change.path)}"] if arguments.summary else change_lines(change, full=arguments.full)

@@ -17,7 +17,7 @@ from reconcilekit._diff.managed_fields import (
     managers_with_new_time,
 )
 from reconcilekit._doctor.findings import MOST_FIELDS, Field, Finding, Moment, Tally, listed
-from reconcilekit._objects.identity import ObjectRef, controller_of
+from reconcilekit._objects.identity import ObjectRef, controller_of, is_going
 from reconcilekit._objects.paths import ABSENT, Obj, Path, slots
 from reconcilekit._objects.plain import canonical, packed
 from reconcilekit._objects.reading import BUILT_IN_GROUPS
@@ -325,7 +325,7 @@ class History:
 
     def _keep(self, obj: Obj) -> None:
         self._body = packed(obj)
-        self.is_going = "deletionTimestamp" in obj["metadata"]
+        self.is_going = is_going(obj)
 
     def _add_edit(self, edit: Edit, writer: str, moment: Moment) -> None:
         known = self._fields.get(edit.path)

@@ -78,9 +78,8 @@ class Lookups:
         ref, count, newest = ref_of(owner), 0, None
         if _awaits_its_controller(owner):
             return None
-        for page in self._api.pages(
-            REPLICA_SETS, ref.namespace, selector_of(dig(owner, "spec", "selector")).text
-        ):
+        selector = selector_of(dig(owner, "spec", "selector")).text
+        for page in self._api.pages(REPLICA_SETS, ref.namespace, selector):
             for child in page:
                 if dig(controller_of(child), "uid") != owner["metadata"]["uid"]:
                     continue
@@ -115,10 +114,8 @@ class Lookups:
 def _awaits_its_controller(deployment: Obj) -> bool:
     """Whether its template may simply be too new to have a ReplicaSet."""
     reasons = [condition.get("reason") for condition in maps_in(dig(deployment, "status", "conditions"))]
-    is_seen = dig(deployment, "status", "observedGeneration") in (
-        None,
-        deployment["metadata"].get("generation"),
-    )
+    observed = dig(deployment, "status", "observedGeneration")
+    is_seen = observed in (None, deployment["metadata"].get("generation"))
     return bool(dig(deployment, "spec", "paused")) or not (is_seen or "ReplicaSetCreateError" in reasons)
 
 

@@ -175,9 +175,8 @@ class Route:
         causes = list(_causes(error))
         for cause in causes:
             if isinstance(cause, ssl.SSLCertVerificationError | CertificateError):
-                reason = (
-                    getattr(cause, "verify_message", None) or "hostname mismatch"
-                )  # its text lists their names
+                # A mismatch's own text would list the names in the certificate.
+                reason = getattr(cause, "verify_message", None) or "hostname mismatch"
                 reason = inert(clip(reason, 300)).rstrip(".")
                 return CredentialsError(f"The certificate of {where} is not trusted: {reason}.")
             if isinstance(cause, ssl.SSLError) and _refuses_certificate(str(getattr(cause, "reason", ""))):

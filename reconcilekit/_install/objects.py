@@ -17,6 +17,7 @@ from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import canonical
 
 _VERBS = ("get", "list", "watch", "create", "update", "patch", "delete")
+_ANY_SPEC = b'"spec":{"type":"object","x-kubernetes-preserve-unknown-fields":true}'
 _LARGEST_ANNOTATIONS = 256 * 1024  # a client-side apply keeps a copy of the object there
 
 
@@ -73,9 +74,7 @@ def _notes(used: list[Usage], catalogue: Catalogue, definitions: list[Obj]) -> I
         name, versions = definition["metadata"]["name"], definition["spec"].get("versions")
         if len(canonical(definition)) > _LARGEST_ANNOTATIONS:
             yield f"The CRD {name} is too large for a client-side apply. Use kubectl apply --server-side."
-        if versions and b'"spec":{"type":"object","x-kubernetes-preserve-unknown-fields":true}' in canonical(
-            versions
-        ):
+        if versions and _ANY_SPEC in canonical(versions):
             yield f"The CRD {name} takes any spec. For a schema, give its Controller a model as spec=."
 
 

@@ -368,16 +368,12 @@ def without_held_addresses(new: Obj, old: Obj) -> Obj:
     new, held = clone(new), old.get("spec") or {}
     spec = new.get("spec") or {}
     ports = {held.get("healthCheckNodePort"), *(port.get("nodePort") for port in maps_in(held.get("ports")))}
-    for holder, name in (
-        (spec, "healthCheckNodePort"),
-        *((port, "nodePort") for port in maps_in(spec.get("ports"))),
-    ):
+    places = [(spec, "healthCheckNodePort"), *((port, "nodePort") for port in maps_in(spec.get("ports")))]
+    for holder, name in places:
         if isinstance(holder.get(name), int) and holder[name] in ports:
             del holder[name]
-    if held.get("clusterIP") != "None" and held.get("clusterIP") in (
-        spec.get("clusterIP"),
-        *spec.get("clusterIPs", ()),
-    ):
+    address = held.get("clusterIP")
+    if address != "None" and address in (spec.get("clusterIP"), *spec.get("clusterIPs", ())):
         spec.pop("clusterIP", None)
         spec.pop("clusterIPs", None)
     return new

@@ -1,5 +1,6 @@
 """What keeps a pod from coming up, in words that stay the same for as long as the fault does."""
 
+from reconcilekit._objects.identity import is_going
 from reconcilekit._objects.paths import Obj, dig, maps_in
 
 _STARTING = (None, "ContainerCreating", "PodInitializing")
@@ -9,7 +10,7 @@ def is_down(pod: Obj, workload: Obj) -> bool:
     """Only for a Job is a failed pod an attempt that counts. Other workloads leave their evicted pods lying."""
     ended = ("Succeeded",) if workload["kind"] == "Job" else ("Succeeded", "Failed")
     return not (
-        "deletionTimestamp" in pod["metadata"]
+        is_going(pod)
         or dig(pod, "status", "phase") in ended
         or _condition(pod, "Ready").get("status") == "True"
     )

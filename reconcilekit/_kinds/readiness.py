@@ -105,9 +105,8 @@ def _counted(obj: Obj, wanted: int, **counts: str) -> Readiness:
 
 def deployment(obj: Obj) -> Readiness:
     progress = _conditions(obj).get("Progressing", {})
-    has_timed_out = progress.get("reason") == "ProgressDeadlineExceeded" and not _is_behind(
-        obj, obj["status"], required=True
-    )
+    is_past_deadline = progress.get("reason") == "ProgressDeadlineExceeded"
+    has_timed_out = is_past_deadline and not _is_behind(obj, obj["status"], required=True)
     if has_timed_out and not _has_changed_since(obj, progress.get("lastUpdateTime")):
         return _because(progress, "", failed=True)
     wanted = obj["spec"].get("replicas", 1)
@@ -213,9 +212,8 @@ def by_conditions(obj: Obj, *, expects_status: bool = True) -> Readiness:
         return _NO_STATUS if expects_status else READY
     conditions = _conditions(obj)
     summary = conditions.get("Ready") or conditions.get("Available")
-    if _is_behind(obj, status, required=False) or _are_behind(
-        obj, [summary] if summary else conditions.values()
-    ):
+    telling = [summary] if summary else conditions.values()
+    if _is_behind(obj, status, required=False) or _are_behind(obj, telling):
         return UNSEEN
     for name in ("Stalled", "Reconciling"):
         if _is_true(conditions.get(name)):
@@ -317,9 +315,9 @@ def _by_required(conditions: dict[Any, Obj]) -> Readiness:
 def _by_parts(obj: Obj) -> Readiness:
     """Conditions one level down, such as a route's for each parent. A former parent's may linger."""
     for name, value in obj["status"].items():
-        for part in (
-            () if "histor" in name.lower() else maps_in(value if isinstance(value, list) else [value])
-        ):
+        if "histor" in name.lower():  # a history tells of the past
+            continue
+        for part in maps_in(value if isinstance(value, list) else [value]):
             conditions = _conditions({"status": part})
             if not (found := _by_required(conditions)) and not _are_behind(obj, conditions.values()):
                 return found

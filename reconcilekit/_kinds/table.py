@@ -86,9 +86,8 @@ _WORKLOAD = KindInfo(40, pod=_TEMPLATE, is_workload=True, holds=normalise.held_b
 # If we stopped stating replicas it would fall back to 1, before an autoscaler took it over.
 _SCALED = replace(_WORKLOAD, handed_over=(("spec", "replicas"),))
 _CLASS = KindInfo(10)
-_WEBHOOKS = KindInfo(
-    60, normalisers=(normalise.injected_ca,)
-)  # last, so that they cannot block their own backend
+# Webhooks come last, so that they cannot block their own backend.
+_WEBHOOKS = KindInfo(60, normalisers=(normalise.injected_ca,))
 _RBAC = "rbac.authorization.k8s.io"
 _ADMISSION = "admissionregistration.k8s.io"
 

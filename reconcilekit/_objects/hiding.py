@@ -350,10 +350,9 @@ class Finder:
             rb"(?<= )" + re.escape(each) + _NAME_AFTER for _, namespaces in public for each in namespaces
         ]
         names = [m.span() for pattern in {*patterns, _LIST_KEY.pattern} for m in re.finditer(pattern, text)]
-        shields = [each for words, _ in public for each in words if each[0] in text] + _shields_of(
-            field, text
-        )
-        passwords = set() if _shields_of(field, text) else set(credential_spans(text))
+        own = _shields_of(field, text)
+        shields = [each for words, _ in public for each in words if each[0] in text] + own
+        passwords = set() if own else set(credential_spans(text))
 
         def is_shielded(start: int, end: int, rank: _Rank) -> bool:
             if any(first <= start and end <= last for first, last in names):

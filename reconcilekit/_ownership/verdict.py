@@ -51,9 +51,9 @@ def content_hash(live: Obj) -> bytes:
 def intent_stamp(live: Obj) -> str | None:
     """What tells one applied intent from another: the digest, and the values that it leaves out."""
     digest = marks.annotation(live, marks.DIGEST_ANNOTATION)
-    return (
-        f"{digest}{private_hash(canonical(live.get('data'))).hex()}" if live["kind"] == "Secret" else digest
-    )
+    if live["kind"] != "Secret":
+        return digest
+    return f"{digest}{private_hash(canonical(live.get('data'))).hex()}"
 
 
 def outline(live: Obj, manager: str) -> Obj:
@@ -94,14 +94,13 @@ class Verdict:
 
     reason: Unsettled
     edits: list[Edit]
-    base: Obj = field(repr=False)  # the live object, with ownership already moved if `moves_ownership`
+    base: Obj = field(repr=False)  # the live object, or a copy in which ownership is already moved
     owners: FieldOwners  # of `base`
     body: Obj = field(repr=False)  # what to apply over `base`
     merged: Obj | None = field(default=None, repr=False)  # `body` merged literally into `base`, if known
     likely: Obj | None = field(default=None, repr=False)  # the same, with what may be defaults left in place
     managers: set[str] = field(default_factory=set)
     evictions: list[Path] = field(default_factory=list)  # foreign fields that an apply would leave there
-    moves_ownership: bool = False
     empties: bool = False  # a map or list, which an apply would remove instead
     redefaults: bool = False  # a default has to change, which an apply would keep
     shrunk: list[Path] = field(default_factory=list)  # need a patch if they are no longer atomic
@@ -246,8 +245,7 @@ def _predict(
     evicted = [edit for drift in drifts if drift.type is DriftType.INTRUDED for edit in drift.edits]
 
     verdict.edits = (likely or literal) + [edit for edit in evicted if edit not in likely]
-    verdict.moves_ownership = moved is not live and (removes or reason in ("adoption", "ownership"))
-    if verdict.moves_ownership or moved is live:
+    if moved is live or removes or reason in ("adoption", "ownership"):
         verdict.base, verdict.owners, verdict.body, verdict.merged = moved, owners, body, merged
     verdict.empties = removes and takeover.empties_ours(intent, body, owners)
     verdict.redefaults = takeover.with_fresh_defaults(intent, merged, moved, owners) is not merged

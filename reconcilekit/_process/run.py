@@ -1,6 +1,5 @@
 """`rk.run`: stand by, lead, and shut down in an order that never leaves two writers."""
 
-import contextvars
 import re
 import signal
 import threading
@@ -22,7 +21,7 @@ from reconcilekit._process.probes import serving
 from reconcilekit._reconciler.reconciler import credentials_of, engine_of
 from reconcilekit._sets.marks import readable_name
 from reconcilekit._telemetry import log, measure
-from reconcilekit._waiting import CANCEL_SECONDS
+from reconcilekit._waiting import CANCEL_SECONDS, start_thread
 from reconcilekit.aio._bridge import EventLoop
 
 if TYPE_CHECKING:
@@ -81,11 +80,8 @@ def _check_arguments(
         raise InputError("controllers: give at least one Controller")
     if len(set(runtimes)) < len(runtimes):
         raise InputError("controllers: the same Controller is given twice")
-    if (
-        lease is not None
-        and lease is not False
-        and not (isinstance(lease, str) and _DNS_SUBDOMAIN.fullmatch(lease))
-    ):
+    is_name = isinstance(lease, str) and _DNS_SUBDOMAIN.fullmatch(lease)
+    if not (is_name or lease is None or lease is False):
         raise InputError(
             "lease: must be False, or a name of at most 253 lower-case letters, digits, '-' and '.'"
         )
@@ -108,13 +104,8 @@ def _lease_names(runtimes: Sequence[Runtime], lease: str | Literal[False] | None
     names, home = set(), credentials_of(runtimes[0].reconciler).host
     for each in runtimes:
         manager, host, loop = each.reconciler.manager, credentials_of(each.reconciler).host, each.loop
-        owners = [
-            loop.group,
-            loop.kind,
-            each.namespace,
-            each.selector.canonical,
-            "" if host == home else host,
-        ]
+        other_host = "" if host == home else host
+        owners = [loop.group, loop.kind, each.namespace, each.selector.canonical, other_host]
         names.add(readable_name(f"{manager}-{loop.kind}", digest([manager, *owners]).hex()[:10]))
     return sorted(names)
 
@@ -285,11 +276,7 @@ class _Process:
                 if not self._is_ending:
                     self._failure = self._failure or error
 
-        thread = threading.Thread(
-            target=contextvars.copy_context().run, args=[reporting], name=f"reconcilekit-{name}", daemon=True
-        )
-        thread.start()
-        return thread
+        return start_thread(reporting, f"reconcilekit-{name}")
 
 
 @contextmanager

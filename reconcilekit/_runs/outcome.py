@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from reconcilekit._objects.identity import ObjectRef, controller_of
+from reconcilekit._objects.identity import ObjectRef, controller_of, is_going
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.text import clip, inert
@@ -71,10 +71,6 @@ class Diagnosis(NamedTuple):
     message: str = ""
     exit_code: int | None = None
     container: str = ""
-
-
-def is_going(obj: Obj) -> bool:
-    return bool(obj["metadata"].get("deletionTimestamp"))
 
 
 def has_finished(obj: Obj) -> bool:
@@ -154,11 +150,8 @@ def _explained(status: Status, source: Obj) -> Diagnosis:
 
 
 def _container_statuses(pod: Obj) -> list[Obj]:
-    return [
-        c
-        for name in ("initContainerStatuses", "containerStatuses")
-        for c in maps_in(dig(pod, "status", name))
-    ]
+    status = pod.get("status")
+    return maps_in(dig(status, "initContainerStatuses")) + maps_in(dig(status, "containerStatuses"))
 
 
 def _condition(obj: Obj, name: str, truth: str = "True") -> Obj | None:

@@ -16,12 +16,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from reconcilekit._api.client import Api
-from reconcilekit._api.errors import is_conflict, is_forbidden, is_passing
-from reconcilekit._api.wire import Resource
+from reconcilekit._api.errors import ignoring, is_conflict, is_forbidden, is_passing
+from reconcilekit._api.wire import PODS, Resource
 from reconcilekit._auth.credentials import Credentials
 from reconcilekit._kinds import normalise
 from reconcilekit._objects.errors import ApiError, ClosedError, InputError, OwnershipError, ReconcileKitError
-from reconcilekit._objects.identity import ObjectRef, check_name, check_text, ref_of
+from reconcilekit._objects.identity import ObjectRef, check_name, check_text, is_going, ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import canonical, to_plain
 from reconcilekit._pods import convert, mutations
@@ -29,7 +29,7 @@ from reconcilekit._pods.convert import read_source
 from reconcilekit._pods.template import PodTemplate
 from reconcilekit._pool.client_pool import ClientPool
 from reconcilekit._reconciler.request import Options, identify
-from reconcilekit._runs.outcome import Diagnosis, Progress, RunOutcome, has_finished, is_going
+from reconcilekit._runs.outcome import Diagnosis, Progress, RunOutcome, has_finished
 from reconcilekit._runs.watches import Inbox, SharedWatch, SharedWatches, Signal
 from reconcilekit._sets import marks
 from reconcilekit._sets.marks import check_manager, manager_mark
@@ -37,7 +37,6 @@ from reconcilekit._telemetry import log
 from reconcilekit._waiting import cancellation, holding, pause
 from reconcilekit._watch.machine import WatchEvent
 
-PODS = Resource("v1", "Pod", "pods", namespaced=True)
 JOBS = Resource("batch/v1", "Job", "jobs", namespaced=True)
 
 RUNNER_LABEL = "reconcilekit/runner"
@@ -96,11 +95,9 @@ def run_spec(
         check_text("run_id", run_id)
     body = _body(source)
     metadata, is_job = body["metadata"], body["kind"] == "Job"
-    parent = (
-        None
-        if owner is None
-        else identify(manager, owner, None, namespace, default_namespace, Options()).set.owner
-    )
+    parent = None
+    if owner is not None:
+        parent = identify(manager, owner, None, namespace, default_namespace, Options()).set.owner
     given_namespace = metadata.pop("namespace", None)
     namespace = namespace or given_namespace or (parent and parent.ref.namespace) or default_namespace
     check_name("namespace", namespace)
@@ -119,10 +116,8 @@ def run_spec(
     if parent:
         metadata["ownerReferences"] = [parent.reference()]
     if deadline is not None:  # so that the run ends even if we never come back
-        seconds, own = (
-            mutations.whole_seconds("deadline", deadline),
-            body["spec"].get("activeDeadlineSeconds"),
-        )
+        seconds = mutations.whole_seconds("deadline", deadline)
+        own = body["spec"].get("activeDeadlineSeconds")
         body["spec"]["activeDeadlineSeconds"] = min(seconds, own) if isinstance(own, int) else seconds
     return RunSpec(body, run_id is not None)
 
@@ -363,11 +358,8 @@ class Run:
 def delete(api: Api, resource: Resource, ref: ObjectRef, uid: str, *, finished: bool) -> None:
     """Delete by UID, so that a later run of the same name is safe. A running Job stays until its pods are gone."""
     propagation = "Foreground" if resource is JOBS and not finished else "Background"
-    try:
+    with ignoring(is_conflict):
         api.delete(resource, ref, {"uid": uid}, propagation=propagation)
-    except ApiError as error:
-        if not is_conflict(error):
-            raise
 
 
 @contextlib.contextmanager
@@ -494,13 +486,8 @@ class PodRunner:
             raise InputError(f"outcome: expected a RunOutcome, not {type(outcome).__name__}")
         if outcome.uid:
             resource = JOBS if outcome.ref.kind == "Job" else PODS
-            delete(
-                self._api,
-                resource,
-                outcome.ref,
-                outcome.uid,
-                finished=outcome.status in ("succeeded", "failed"),
-            )
+            finished = outcome.status in ("succeeded", "failed")
+            delete(self._api, resource, outcome.ref, outcome.uid, finished=finished)
 
     def close(self, *, cancel: bool = False) -> None:
         """Runs under way raise ClosedError, and their pods go on for the next controller to join.

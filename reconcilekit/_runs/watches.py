@@ -50,10 +50,9 @@ class SharedWatch:
         try:
             for event in self.machine.events():
                 with self.lock:
-                    for inbox in [
-                        inbox for key in _runs_of(event.object) for inbox in self.inboxes.get(key, ())
-                    ]:
-                        inbox.put(event)
+                    for key in _runs_of(event.object):
+                        for inbox in self.inboxes.get(key, ()):
+                            inbox.put(event)
         except Exception as error:  # a run must never wait on a watch that has died
             self.has_ended = True
             self._tell_all(error)
@@ -87,10 +86,8 @@ class SharedWatches:
     @contextlib.contextmanager
     def following(self, resource: Resource, ref: ObjectRef, inbox: Inbox) -> Iterator[SharedWatch]:
         """Deliver the events of the object `ref`, or of the objects that it controls."""
-        scope, key = (
-            (resource, "" if self._cluster_wide else ref.namespace),
-            (ref.kind, ref.namespace, ref.name),
-        )
+        scope = (resource, "" if self._cluster_wide else ref.namespace)
+        key = (ref.kind, ref.namespace, ref.name)
         with self._lock:
             if self._closed:
                 raise ClosedError("This PodRunner is closed.")

@@ -8,11 +8,13 @@ from typing import Any, Literal
 from urllib.parse import parse_qsl, urlencode
 
 from reconcilekit._kinds.rolling import is_on_delete
+from reconcilekit._kinds.table import SECRET
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj, Path, dig, format_path, parse_path
 from reconcilekit._objects.reading import read_object
 from reconcilekit._objects.text import clip
+from reconcilekit._sets.lifetimes import STATEFUL_SET
 from reconcilekit._sets.marks import MEMBER_ANNOTATION, SET_LABEL, annotation, has_member_hash, label
 from reconcilekit._sets.switches import marks_switching_on
 
@@ -170,7 +172,7 @@ def drop_inherited(obj: Obj, owner_annotations: Mapping[str, str]) -> None:
 def _relies_on_generation(obj: Obj) -> bool:
     """Without its `generate` policy, such a Secret would lose the values that it has in the cluster."""
     keys = _generated_keys(annotation(obj, PREFIX + "generate") or "")
-    return ref_of(obj)[:2] == ("", "Secret") and any(
+    return ref_of(obj)[:2] == SECRET and any(
         dig(obj, "data", key) is None and dig(obj, "stringData", key) is None for key in keys
     )
 
@@ -206,16 +208,16 @@ def read_policy(obj: Obj) -> Policy:
         nullable=settings.paths("nullable"),
         recreate=on_immutable == "recreate",
         grow=on_immutable != "refuse",
-        create_only=settings.choice("create-only", "false", "true"),
-        keep=settings.choice("keep", "false", "true") or keep,
+        create_only=settings.flag("create-only"),
+        keep=settings.flag("keep") or keep,
         stage=settings.number("stage", 0, -1000, 1000),
-        roll=settings.choice("roll", "false", "true"),
+        roll=settings.flag("roll"),
         generate=_generated_keys(given.get("generate", "")),
         generate_length=settings.number("generate-length", 32, 8, 4096),
         revision_of=given.get("revision-of", ""),
         revision_history=settings.number("revision-history", 0, 0, 1000),
     )
-    if policy.roll and ref_of(obj)[:2] != ("apps", "StatefulSet"):
+    if policy.roll and ref_of(obj)[:2] != STATEFUL_SET:
         raise _error(
             "roll", f"only a StatefulSet's pods can be rolled, and this is a {clip(obj['kind'], 60)}"
         )
@@ -223,9 +225,9 @@ def read_policy(obj: Obj) -> Policy:
         raise _error(
             "roll", "needs spec.updateStrategy.type: OnDelete, or Kubernetes replaces the pods itself"
         )
-    if policy.generate and ref_of(obj)[:2] != ("", "Secret"):
+    if policy.generate and ref_of(obj)[:2] != SECRET:
         raise _error("generate", "only a Secret's values can be generated")
-    if on_immutable == "grow" and ref_of(obj)[:2] != ("apps", "StatefulSet"):
+    if on_immutable == "grow" and ref_of(obj)[:2] != STATEFUL_SET:
         raise _error(
             "on-immutable",
             "'grow' is for a StatefulSet's claim templates. A claim of its own needs no policy",
@@ -252,8 +254,8 @@ class _Settings:
             raise _error(name, "may not cover the fields that name the object")
         return paths
 
-    def choice(self, name: str, no: str, yes: str) -> bool:
-        return self.one_of(name, no, yes) == yes
+    def flag(self, name: str) -> bool:
+        return self.one_of(name, "false", "true") == "true"
 
     def one_of(self, name: str, default: str, *others: str) -> str:
         value = self._given.get(name, default).strip().lower()

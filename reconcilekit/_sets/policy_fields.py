@@ -9,6 +9,7 @@ from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import EVERY, Obj, Path, locate, slots
 
 _SERVICE_ACCOUNT = ("serviceAccountName", "serviceAccount")
+_IN_EVERY_KIND = (("metadata", "labels"), ("metadata", "annotations"))  # maps of texts
 
 
 def has_field(obj: Any, path: Path) -> bool:
@@ -21,10 +22,7 @@ def with_whole_keys(obj: Obj, path: Path, kind_info: KindInfo) -> Path:
         return found
     # Nothing stands beneath a text, so in a map of texts the rest of the path is one key.
     for position, segment in enumerate(path[:-2], 1):
-        is_known = kind_info.built_in or path[:position] in (
-            ("metadata", "labels"),
-            ("metadata", "annotations"),
-        )
+        is_known = kind_info.built_in or path[:position] in _IN_EVERY_KIND
         if is_known and segment in TEXT_MAPS and (key := _joined(path[position:])):
             return (*path[:position], key)
     return path

@@ -8,19 +8,19 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from reconcilekit._api.client import Api
+from reconcilekit._auth.credentials import Credentials
 from reconcilekit._diff.changes import diff
 from reconcilekit._objects.errors import ApiError, InputError, ReconcileKitError
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.plain import clone
 from reconcilekit._objects.reading import as_list
 from reconcilekit._objects.text import inert
+from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit.admission._review import admitted
 from reconcilekit.testing._control_plane import ControlPlane, Request
-
-if TYPE_CHECKING:
-    from reconcilekit._api.client import Api
 
 _A_CLOCK_TICK = 1.05  # so that a timestamp in whole seconds shows
 _LINES_SHOWN = 60
@@ -47,10 +47,6 @@ def assert_settles(
     counts too. What was written stays in the cluster.
     """
     __tracebackhide__ = True
-    from reconcilekit._api.client import Api  # pytest imports this module in every run
-    from reconcilekit._auth.credentials import Credentials
-    from reconcilekit._reconciler.reconciler import Reconciler
-
     if passes < 2:
         raise InputError("passes: must be at least 2, since the first one creates")
     user = f"settles-{secrets.token_hex(4)}"
@@ -102,7 +98,7 @@ def _collection(write: Request) -> str:
     return f"{found[1] if write.resource == 'namespaces' else found[0]}/{write.resource}"
 
 
-def _snapshot(api: "Api", collections: set[str]) -> _Snapshot:
+def _snapshot(api: Api, collections: set[str]) -> _Snapshot:
     found: _Snapshot = {}
     for path in filter(None, collections):
         try:
@@ -118,8 +114,6 @@ def _snapshot(api: "Api", collections: set[str]) -> _Snapshot:
 
 
 def _explain(writes: list[Request], before: _Snapshot, after: _Snapshot) -> Iterator[str]:
-    from reconcilekit._diff.changes import diff
-
     for write in writes:
         key = (_collection(write), write.name)
         resource = "/".join(filter(None, (write.resource, write.subresource)))

@@ -1,4 +1,4 @@
-"""Apart from the authority, which needs `cryptography`: pytest imports this package even without the extra."""
+"""A key pair. It is not in `_pki`, because that imports `cryptography`, which comes only with the extra."""
 
 from typing import NamedTuple
 

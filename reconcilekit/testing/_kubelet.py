@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from reconcilekit._api.client import Api
-from reconcilekit._api.errors import is_not_found, is_outdated
-from reconcilekit._api.wire import Resource
+from reconcilekit._api.errors import ignoring, is_not_found, is_outdated
+from reconcilekit._api.wire import PODS
 from reconcilekit._auth.credentials import Credentials
 from reconcilekit._objects.errors import ApiError, ClosedError, InputError, UnreachableError
 from reconcilekit._objects.identity import ObjectRef, check_name, ref_of
@@ -19,7 +19,7 @@ from reconcilekit._objects.selectors import Selector
 from reconcilekit._objects.text import inert
 from reconcilekit._watch.machine import WatchMachine
 from reconcilekit.testing._control_plane import ControlPlane
-from reconcilekit.testing._volumes import Volumes
+from reconcilekit.testing._volumes import Volumes, is_lasting
 
 
 @pickled_by_public_name
@@ -130,9 +130,8 @@ class _Report:
         if policy == "Always" or (policy == "OnFailure" and fate._code):
             crashing = {"waiting": {"reason": "CrashLoopBackOff"}}
             status = self.stopped_at(crashing, "Pending" if self._in_init else "Running")
-            [*status["initContainerStatuses"], *status["containerStatuses"]][self._position].update(
-                lastState=ended, restartCount=1
-            )
+            containers = [*status["initContainerStatuses"], *status["containerStatuses"]]
+            containers[self._position].update(lastState=ended, restartCount=1)
             return status
         if self.ends_in_init:
             return self.stopped_at(ended, "Failed")
@@ -206,7 +205,6 @@ def _now() -> str:
     return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-_PODS = Resource("v1", "Pod", "pods", namespaced=True)
 _USER = "reconcilekit-kubelet"
 _STRATEGIC = "application/strategic-merge-patch+json"
 
@@ -239,7 +237,7 @@ class Kubelet:
         self._choose = fate if callable(fate) else lambda _: fate
         self._api = Api(Credentials.from_kubeconfig(plane.kubeconfig_for(_USER)))
         query = {"labelSelector": Selector(selector).text}
-        self._machine = WatchMachine(self._api, _PODS, self._namespace, query)
+        self._machine = WatchMachine(self._api, PODS, self._namespace, query)
         has_binder = "kube-controller-manager" in plane._binaries
         self._volumes = Volumes(self._api, self._namespace, query, has_binder=has_binder)
         self._threads = [
@@ -274,7 +272,7 @@ class Kubelet:
         check_name("namespace", namespace or self._namespace)
         ref = ObjectRef("", "Pod", namespace or self._namespace, name)
         with self._lock:
-            pod = self._api.get(_PODS, ref)
+            pod = self._api.get(PODS, ref)
             if pod is None or _has_ended(pod):
                 raise InputError(f"{ref} {'has ended already' if pod else 'does not exist'}")
             self._report(pod, fate)
@@ -305,8 +303,7 @@ class Kubelet:
                         self._report(pod, fate)
                 return
             except (ApiError, UnreachableError) as error:
-                status = getattr(error, "status", 500)
-                if status < 500 and status not in (401, 403, 429):
+                if is_lasting(error):
                     self._error = self._error or error
                     return
             except Exception as error:  # the other pods still need us
@@ -330,7 +327,7 @@ class Kubelet:
             self._send("PATCH", pod, "status", patch, _STRATEGIC)
 
     def _finish_deleting(self, pod: Obj) -> None:
-        latest = self._api.get(_PODS, ref_of(pod))  # our own last report may be newer than this event
+        latest = self._api.get(PODS, ref_of(pod))  # our own last report may be newer than this event
         if latest is None or latest["metadata"]["uid"] != pod["metadata"]["uid"]:
             return
         if not _has_ended(latest):
@@ -340,13 +337,9 @@ class Kubelet:
             self._send("DELETE", pod, "", options, "application/json")
 
     def _send(self, method: str, pod: Obj, subresource: str, body: Obj, content_type: str) -> None:
-        try:
-            self._api.request(
-                method, _PODS.path_of(ref_of(pod), subresource), None, body, content_type=content_type
-            )
-        except ApiError as error:
-            if not (is_not_found(error) or is_outdated(error)):
-                raise
+        path = PODS.path_of(ref_of(pod), subresource)
+        with ignoring(is_not_found), ignoring(is_outdated):
+            self._api.request(method, path, None, body, content_type=content_type)
 
 
 def _has_ended(pod: Obj) -> bool:

@@ -9,8 +9,8 @@ from typing import Any
 
 from reconcilekit._api.client import Api
 from reconcilekit._api.discovery import Discovery
-from reconcilekit._api.errors import is_unlistable
-from reconcilekit._api.wire import Resource
+from reconcilekit._api.errors import ignoring, is_unlistable
+from reconcilekit._api.wire import MERGE_PATCH, SECRETS, Resource
 from reconcilekit._api.writes import written_by
 from reconcilekit._auth.credentials import in_namespace
 from reconcilekit._controller.conditions import assess
@@ -22,7 +22,7 @@ from reconcilekit._controller.reads import Reads
 from reconcilekit._http.guards import guarding
 from reconcilekit._kinds.table import CRD, NAMESPACE, KindInfo, KindRule, Kinds
 from reconcilekit._objects.errors import ApiError, InputError
-from reconcilekit._objects.identity import ObjectRef, controller_of, ref_of
+from reconcilekit._objects.identity import ObjectRef, controller_of, is_going, ref_of
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._plan.effect import Effect
 from reconcilekit._plan.plan import ActionPlan, Result
@@ -75,7 +75,7 @@ class _RepeatingApi(Api):
     ) -> Obj:
         if dig(body, "kind") == "Secret" and (keys := generated_keys(body)):
             ref, data = ref_of(body), dict(body["data"])
-            stored = self.get(Resource("v1", "Secret", "secrets", namespaced=True), ref)
+            stored = self.get(SECRETS, ref)
             for key in keys - set(dig(stored, "data") or ()):
                 data[key] = self._values.setdefault((ref.name, key), data[key])
             body = body | {"data": data}
@@ -234,7 +234,7 @@ class Rehearsal:
             self._operator.stop_after(stop_after)
         if version is not None:
             self.put_owner(version)
-        elif (owner := self.owner()) and "deletionTimestamp" not in owner["metadata"]:
+        elif (owner := self.owner()) and not is_going(owner):
             self._api.request("DELETE", self._owner_path)
         if (owner := self.owner()) is None:
             return Result(ActionPlan())
@@ -339,7 +339,7 @@ class Rehearsal:
                 self._start_kubelets()
             return
         for live in self.members().values():
-            if "deletionTimestamp" in live["metadata"]:
+            if is_going(live):
                 self._remove(self._path(live))
             elif status := _healthy_status(live):
                 self._merge(f"{self._path(live)}/status", {"status": status})
@@ -353,17 +353,12 @@ class Rehearsal:
                 self._merge(path, {"metadata": {"finalizers": None}})
 
     def _merge(self, path: str, patch: Obj) -> None:
-        self._api.request(
-            "PATCH", path, {"fieldManager": _AUTHOR}, patch, content_type="application/merge-patch+json"
-        )
+        self._api.request("PATCH", path, {"fieldManager": _AUTHOR}, patch, content_type=MERGE_PATCH)
 
     def _get(self, path: str) -> Obj | None:
-        try:
-            found = self._api.request("GET", path) if path else {}
-        except ApiError as error:
-            if not is_unlistable(error):
-                raise
-            return None
+        found = None
+        with ignoring(is_unlistable):
+            found = self._api.request("GET", path) if path else None
         return found if dig(found, "metadata", "name") else None
 
     def _path(self, live: Obj) -> str:
@@ -402,9 +397,8 @@ def desired_by(engine: Engine, functions: Functions, owner: Obj) -> dict[ObjectR
     with closing(Reads(engine, lambda owners: None)) as reads:
         context = Context(Inputs(engine, reads, owner))
         objects, _ = Caller(functions).objects(functions.children, as_offered(owner), context)
-    desired = engine.desire(
-        [each for each in objects if not isinstance(each, Effect)], engine.request(owner, Options())
-    )
+    children = [each for each in objects if not isinstance(each, Effect)]
+    desired = engine.desire(children, engine.request(owner, Options()))
     return {ref: intent.desired.at_creation for ref, intent in desired.intents.items()}
 
 
@@ -413,11 +407,8 @@ def _fate(pod: Obj) -> Fate:
 
 
 def _healthy_status(live: Obj) -> Obj | None:
-    kind, now, seen = (
-        ref_of(live)[:2],
-        timestamp(),
-        {"observedGeneration": live["metadata"].get("generation")},
-    )
+    kind, now = ref_of(live)[:2], timestamp()
+    seen = {"observedGeneration": live["metadata"].get("generation")}
     if kind in (("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "ReplicaSet")):
         counts = ("replicas", "readyReplicas", "availableReplicas", "updatedReplicas")
         return seen | dict.fromkeys(counts, live["spec"]["replicas"])
@@ -427,10 +418,7 @@ def _healthy_status(live: Obj) -> Obj | None:
         conditions = [{"type": name, "status": "True"} for name in ("SuccessCriteriaMet", "Complete")]
         return {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}
     if kind == ("", "Pod"):
-        runs_on = live["spec"]["restartPolicy"] == "Always"
-        return (
-            {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-            if runs_on
-            else {"phase": "Succeeded"}
-        )
+        if live["spec"]["restartPolicy"] != "Always":
+            return {"phase": "Succeeded"}
+        return {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
     return {"phase": "Bound"} if kind == ("", "PersistentVolumeClaim") else None

@@ -21,7 +21,7 @@ from reconcilekit._kinds.table import BUILT_IN_KINDS, CRD, NAMESPACE, SECRET
 from reconcilekit._models.model import Model
 from reconcilekit._models.storing import fill_defaults
 from reconcilekit._objects.errors import InputError
-from reconcilekit._objects.identity import ObjectRef, group_of, ref_of
+from reconcilekit._objects.identity import ObjectRef, group_of, is_going, ref_of
 from reconcilekit._objects.paths import Children, Obj, dig, maps_in
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.plain import clone
@@ -66,7 +66,7 @@ def render(function: Children, owner: Any, *, given: Iterable[Any] = (), spec: A
     check_function("function", function)
     owner = read_object(owner, "owner")
     settings = Settings(spec=spec, bridge=call_anywhere)
-    if "deletionTimestamp" in owner["metadata"]:
+    if is_going(owner):
         functions = Functions(lambda _: [], replace(settings, finalize=function))
     else:
         functions = Functions(function, settings)
@@ -122,9 +122,8 @@ class World:
         elif ref[:2] == NAMESPACE:
             metadata.setdefault("labels", {})["kubernetes.io/metadata.name"] = ref.name
         elif ref[:2] == CRD:
-            self._definitions[dig(obj, "spec", "group"), dig(obj, "spec", "names", "kind")] = obj.get(
-                "spec", {}
-            )
+            spec = obj.get("spec", {})
+            self._definitions[dig(spec, "group"), dig(spec, "names", "kind")] = spec
         for version in maps_in(dig(self._definitions.get(ref[:2]), "versions")):
             if obj["apiVersion"] == f"{ref.group}/{version.get('name')}":
                 fill_defaults(obj, dig(version, "schema", "openAPIV3Schema") or {})
@@ -171,9 +170,8 @@ class World:
         conditions, status = checked_status(context.status, "ctx.status")
         conditions += checked_conditions(context.conditions, "ctx.conditions")
         children = self._checked([each for each in stated if not isinstance(each, Effect)], owner)
-        return Rendered(
-            children, [each for each in stated if isinstance(each, Effect)], status, conditions, wait
-        )
+        effects = [each for each in stated if isinstance(each, Effect)]
+        return Rendered(children, effects, status, conditions, wait)
 
     def _checked(self, children: list[Any], owner: Obj) -> list[Obj]:
         """It raises for what the loop would refuse before asking the server."""
@@ -198,7 +196,6 @@ def _store_secret(secret: Obj) -> None:
     normalise.secret(secret)
     secret.setdefault("type", "Opaque")
     policy = read_policy(secret)
+    placeholder = base64.b64encode(b"x" * policy.generate_length).decode()
     for key in policy.generate:
-        secret.setdefault("data", {}).setdefault(
-            key, base64.b64encode(b"x" * policy.generate_length).decode()
-        )
+        secret.setdefault("data", {}).setdefault(key, placeholder)

@@ -4,17 +4,16 @@ import threading
 from collections.abc import Mapping
 
 from reconcilekit._api.client import Api
-from reconcilekit._api.wire import Resource
+from reconcilekit._api.wire import MERGE_PATCH, Resource
 from reconcilekit._diff.compare import nano_units
 from reconcilekit._objects.errors import ApiError, UnreachableError
-from reconcilekit._objects.identity import ObjectRef, ref_of
+from reconcilekit._objects.identity import ObjectRef, is_going, ref_of
 from reconcilekit._objects.paths import Obj, dig
+from reconcilekit._watch.claims import CLAIMS
 from reconcilekit._watch.machine import WatchMachine
 
-_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims", namespaced=True)
 _VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
 _DRIVER = "stand-in.reconcilekit.invalid"
-_MERGE = "application/merge-patch+json"
 
 
 class Volumes:
@@ -22,7 +21,7 @@ class Volumes:
 
     def __init__(self, api: Api, namespace: str, query: Mapping[str, str], *, has_binder: bool) -> None:
         self._api, self._has_binder = api, has_binder
-        self._machine = WatchMachine(api, _CLAIMS, namespace, query)
+        self._machine = WatchMachine(api, CLAIMS, namespace, query)
         self._stopped = threading.Event()
 
     def serve(self) -> None:
@@ -40,11 +39,10 @@ class Volumes:
             if change == "DELETED":
                 if self._has_binder:
                     self._api.delete(_VOLUMES, _volume_of(claim), {})
-            elif "deletionTimestamp" not in claim["metadata"]:
+            elif not is_going(claim):
                 self._tend(claim)
         except (ApiError, UnreachableError) as error:
-            status = getattr(error, "status", 500)
-            return status < 500 and status not in (401, 403, 429)
+            return is_lasting(error)
         return True
 
     def _tend(self, claim: Obj) -> None:
@@ -85,7 +83,13 @@ class Volumes:
     def _report(self, claim: Obj, status: Obj) -> None:
         """If the claim has changed since, this fails, and the event of that change follows."""
         patch = {"metadata": {"resourceVersion": claim["metadata"]["resourceVersion"]}, "status": status}
-        self._api.request("PATCH", _CLAIMS.path_of(ref_of(claim), "status"), None, patch, content_type=_MERGE)
+        path = CLAIMS.path_of(ref_of(claim), "status")
+        self._api.request("PATCH", path, None, patch, content_type=MERGE_PATCH)
+
+
+def is_lasting(error: ApiError | UnreachableError) -> bool:
+    """False for what a restarting server gives, which for a moment includes 401 and 403."""
+    return isinstance(error, ApiError) and error.status < 500 and error.status not in (401, 403, 429)
 
 
 def _volume_of(claim: Obj) -> ObjectRef:
