@@ -297,7 +297,7 @@ def _wanted(owner: Obj, conditions: Iterable[Any], fields: Mapping[str, Any] | N
 
 def _is_built_in(owner: Obj) -> bool:
     """Then `observedGeneration` is the word of one of Kubernetes' own controllers."""
-    return BUILT_IN_KINDS.of(*ref_of(owner)[:2]).built_in
+    return BUILT_IN_KINDS.of_object(owner).built_in
 
 
 def _takes_our_conditions(owner: Obj) -> bool:

@@ -196,7 +196,7 @@ class StatusKeeper:
             client.engine.discovery.forget(resource)
             if client.resource.has_status:
                 return self._write_over(client, live, wanted, spec, tests)
-        lost = _dropped(sent, status, is_built_in=BUILT_IN_KINDS.of(*ref_of(live)[:2]).built_in)
+        lost = _dropped(sent, status, is_built_in=BUILT_IN_KINDS.of_object(live).built_in)
         if not set(lost) <= set(self.dropped):
             paths, advice = list(map(pointer, lost)), "declare these in the CRD's schema"
             log("warning", "status.dropped", object=str(ref_of(live)), fields=paths, advice=advice)

@@ -152,10 +152,9 @@ def _item_name(item: Any, fields: Fields) -> str:
 # Questions about a whole object.
 
 
-def managers_of(live: Obj, *, status: bool = False) -> list[str]:
-    """`status` includes those that wrote only the status."""
-    entries = _entries(live) if status else _without_status(live)
-    return sorted({entry["manager"] for entry in entries if entry.get("manager")})
+def managers_of(live: Obj) -> list[str]:
+    """Less those that wrote only the status."""
+    return sorted({entry["manager"] for entry in _without_status(live) if entry.get("manager")})
 
 
 def appliers_of(live: Obj) -> set[str]:

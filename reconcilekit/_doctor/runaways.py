@@ -210,7 +210,7 @@ def mismatch(owner: Obj, child: Obj) -> list[Edit]:
     template = dig(owner, "spec", "template")
     if not isinstance(template, dict):
         return []
-    place = BUILT_IN_KINDS.of(group_of(child["apiVersion"]), child["kind"]).pod
+    place = BUILT_IN_KINDS.of_object(child).pod
     is_pod_template = dig(template, "spec", "containers") is not None
     made = lookup(child, place if place is not None and is_pod_template else (), None)
     if is_pod_template and place is None:
@@ -225,6 +225,5 @@ def mismatch(owner: Obj, child: Obj) -> list[Edit]:
     if (owner["kind"], child["kind"]) == ("Deployment", "ReplicaSet"):
         return edits  # both have their defaults, so every difference counts
     stated = [edit for edit in edits if edit.before is not ABSENT and edit.before not in (None, "", [], {})]
-    return stated + [
-        e for e in edits if e.before is ABSENT and e.path[-2] in ("containers", "initContainers")
-    ]
+    added = [edit for edit in edits if edit.before is ABSENT]
+    return stated + [edit for edit in added if edit.path[-2] in ("containers", "initContainers")]

@@ -6,7 +6,7 @@ from typing import Any
 
 from reconcilekit._kinds import names, normalise, readiness, rolling
 from reconcilekit._kinds.readiness import READY, Readiness
-from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.identity import ObjectRef, group_of
 from reconcilekit._objects.paths import Obj, Path, parse_path
 from reconcilekit._objects.pickling import pickled_by_public_name
 from reconcilekit._objects.reading import BUILT_IN_GROUPS
@@ -226,6 +226,10 @@ class Kinds:
 
     def of(self, group: str, kind: str) -> KindInfo:
         return self._table.get((group, kind)) or (_OTHER_BUILT_IN if group in BUILT_IN_GROUPS else _CUSTOM)
+
+    def of_object(self, obj: Obj) -> KindInfo:
+        """It may lack its apiVersion or its kind, as a bare pod template does."""
+        return self.of(group_of(str(obj.get("apiVersion"))), str(obj.get("kind")))
 
     def position(self, ref: ObjectRef) -> tuple[int, ObjectRef]:
         """Sorts objects into the order in which they are applied."""

@@ -114,10 +114,9 @@ class _Generator(GenerateJsonSchema):
         if b'"$ref"' in orjson.dumps(stated):  # pydantic would try to follow it
             return {}
         is_validated = schema.get("validate_default", self._settings.get("validate_default"))
+        expected = value if is_validated else default
         with suppress(ValidationError):
-            if validator.validate_json(orjson.dumps(stated), strict=True) == (
-                value if is_validated else default
-            ):
+            if validator.validate_json(orjson.dumps(stated), strict=True) == expected:
                 return {"default": stated}
         return {}
 

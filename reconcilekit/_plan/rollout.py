@@ -40,9 +40,8 @@ def _update_rolls(ref: ObjectRef, before: Obj, after: Obj) -> bool:
     if ref[:2] not in ROLLING:
         return False
     replicas = min(_replicas(before), _replicas(after))
-    if replicas and _number(before, "spec", "ordinals", "start") != _number(
-        after, "spec", "ordinals", "start"
-    ):
+    start, new_start = (_number(each, "spec", "ordinals", "start") for each in (before, after))
+    if replicas and start != new_start:
         return True
     replaceable = _replaceable(after, replicas)
     if not replaceable:

@@ -114,6 +114,11 @@ def _is_going(password: bytes, staying: bytes) -> bool:
     return password not in staying and not password.startswith(b"$(")
 
 
+def _as_flag(item: Any) -> str:
+    """An argument such as `--password`, whose value is the next one. Empty for any other."""
+    return item if isinstance(item, str) and item[:1] == "-" and "=" not in item else ""
+
+
 def _texts_in(value: Any) -> set[str]:
     if isinstance(value, dict | list):
         return set().union(*map(_texts_in, value.values() if isinstance(value, dict) else value))
@@ -129,13 +134,7 @@ def _rewritten(value: Any, path: Path, rewrite: Rewrite, label: str = "") -> Any
             for k, item in value.items()
         }
     if isinstance(value, list):
-        flags = [
-            "",
-            *(
-                item if isinstance(item, str) and item[:1] == "-" and "=" not in item else ""
-                for item in value
-            ),
-        ]
+        flags = ["", *map(_as_flag, value)]
         return [_rewritten(item, path, rewrite, flag) for item, flag in zip(value, flags, strict=False)]
     if not isinstance(value, str):
         return value

@@ -10,7 +10,7 @@ from reconcilekit._kinds.normalise import check_wire_names, snake_case, strip_se
 from reconcilekit._kinds.table import BUILT_IN_KINDS
 from reconcilekit._objects.documents import read_documents
 from reconcilekit._objects.errors import InputError
-from reconcilekit._objects.identity import check_name, check_text, group_of
+from reconcilekit._objects.identity import check_name, check_text
 from reconcilekit._objects.manifests import load_manifests
 from reconcilekit._objects.paths import Obj, Path, dig, format_path, lookup, maps_in
 from reconcilekit._objects.plain import to_plain
@@ -47,7 +47,7 @@ def read_pod(source: Any) -> tuple[Obj, Obj]:
 
 def _is_workload(obj: Obj) -> bool:
     """Whether it keeps pods running. A kind that we do not know does if it selects them."""
-    known = BUILT_IN_KINDS.of(group_of(str(obj.get("apiVersion"))), str(obj.get("kind")))
+    known = BUILT_IN_KINDS.of_object(obj)
     return known.is_workload or (obj.get("kind") != "Job" and dig(obj, "spec", "selector") is not None)
 
 
@@ -82,7 +82,7 @@ def _plain(source: Any) -> Obj:
 
 
 def _place_of_pod(obj: Obj) -> Path | None:
-    known = BUILT_IN_KINDS.of(group_of(str(obj.get("apiVersion"))), str(obj.get("kind"))).pod
+    known = BUILT_IN_KINDS.of_object(obj).pod
     places = _USUAL_PLACES if known is None else (known,)
     found = (place for place in places if dig(lookup(obj, place), "spec", "containers") is not None)
     return next(found, None)

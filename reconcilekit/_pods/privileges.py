@@ -64,16 +64,13 @@ def _privileges(pod: Obj) -> Iterator[tuple[Path, Any]]:
     spec = pod["spec"]
     yield from _beyond(spec, _OF_POD, ("spec",))
     for key, profile in (dig(pod, "metadata", "annotations") or {}).items():
-        is_confined = profile in ("", "runtime/default", "docker/default") or str(profile).startswith(
-            "localhost/"
-        )
+        is_default = profile in ("", "runtime/default", "docker/default")
+        is_confined = is_default or str(profile).startswith("localhost/")
         if key.startswith(_PROFILE_ANNOTATIONS) and not is_confined:
             yield ("metadata", "annotations", key), profile
 
-    yield (
-        ("spec", "serviceAccountName"),
-        spec.get("serviceAccountName") or spec.get("serviceAccount") or "default",
-    )
+    account = spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
+    yield ("spec", "serviceAccountName"), account
     # Left unset, the service account decides, so `true` is one step more.
     automount = spec.get("automountServiceAccountToken")
     if automount is not False:
@@ -82,11 +79,8 @@ def _privileges(pod: Obj) -> Iterator[tuple[Path, Any]]:
     privileged_volumes = []
     for volume in maps_in(spec.get("volumes")):
         place = ("spec", "volumes", item_key(volume, ("name",)))
-        tokens = [
-            source
-            for source in maps_in(dig(volume, "projected", "sources"))
-            if "serviceAccountToken" in source
-        ]
+        sources = maps_in(dig(volume, "projected", "sources"))
+        tokens = [source for source in sources if "serviceAccountToken" in source]
         yield from (((*place, "projected"), token) for token in tokens)
         if volume.get("hostPath") is not None:
             yield (*place, "hostPath"), volume["hostPath"]

@@ -8,7 +8,7 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -53,8 +53,8 @@ class _Writes:
 
 
 class Breaker:
-    def __init__(self, *, enabled: bool, now: Callable[[], float] = time.monotonic) -> None:
-        self._enabled, self._now = enabled, now
+    def __init__(self, *, enabled: bool) -> None:
+        self._enabled, self._now = enabled, time.monotonic
         self._lock = threading.Lock()
         self._mends: LRUCache[ObjectRef, _Writes] = LRUCache(_OBJECTS_TRACKED)
         self._echoes: LRUCache[ObjectRef, _Writes] = LRUCache(_OBJECTS_TRACKED)

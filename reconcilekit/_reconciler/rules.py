@@ -5,8 +5,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from reconcilekit._api.wire import Resource
-from reconcilekit._kinds.table import CRD, NAMESPACE, KindInfo, Kinds
-from reconcilekit._objects.identity import ObjectRef, is_going, ref_of
+from reconcilekit._kinds.table import CRD, NAMESPACE, Kinds
+from reconcilekit._objects.identity import ObjectRef, is_going
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.text import inert
 from reconcilekit._ownership.intent import Intent
@@ -68,14 +68,14 @@ class Rules(NamedTuple):
         """Whether a member that is no longer desired stays all the same."""
         return (
             is_kept(live)
-            or (self._kind_of(live).protected and not self.options.delete_protected)
+            or (self.kinds.of_object(live).protected and not self.options.delete_protected)
             or self.is_inherited(live)
             or (self.goes_with_owner(live) and not self.options.deletes_set)
         )
 
     def is_inherited(self, live: Obj) -> bool:
         """Whether it was made for an earlier owner of the same name. Nothing is deleted on a namesake's behalf."""
-        return members.is_inherited(live, self.set, self._kind_of(live))
+        return members.is_inherited(live, self.set, self.kinds.of_object(live))
 
     def goes_with_owner(self, live: Obj) -> bool:
         """A generated value is made once, so its Secret is deleted only with the owner."""
@@ -116,10 +116,7 @@ class Rules(NamedTuple):
     def _was_orphaned(self, live: Obj) -> bool:
         owner, made_for = self.set.owner, marks.annotation(live, marks.OWNER_ANNOTATION)
         is_this_owners = owner is not None and made_for in (None, owner.uid)
-        return is_this_owners and members.has_lost_reference(live, self.set, self._kind_of(live))
-
-    def _kind_of(self, live: Obj) -> KindInfo:
-        return self.kinds.of(*ref_of(live)[:2])
+        return is_this_owners and members.has_lost_reference(live, self.set, self.kinds.of_object(live))
 
 
 def state_of(owner: Obj | None, uid: str) -> OwnerState:

@@ -154,7 +154,7 @@ def _with_stored_paths(
             nullable=stored("nullable", policy.nullable),
         )
     if kind_info.ignore or kind_info.appended:
-        ours = BUILT_IN_KINDS.of(*ref_of(obj)[:2]).appended
+        ours = BUILT_IN_KINDS.of_object(obj).appended
         kind_info = replace(
             kind_info,
             ignore=stored("ignore", kind_info.ignore),
@@ -185,7 +185,7 @@ def revision(obj: Any, *, history: int = 2) -> dict[str, Any]:
     content = template or {key: value for key, value in body.items() if key not in ("apiVersion", "metadata")}
     digest = marks.short_hash(canonical(content), 10)
     name = obj["metadata"]["name"]
-    longest = BUILT_IN_KINDS.of(*ref_of(obj)[:2]).longest_name(body)
+    longest = BUILT_IN_KINDS.of_object(obj).longest_name(body)
     revised = f"{name}-{digest}"
     if len(revised) > longest:  # two long names may start alike, so the hash takes in the name
         revised = marks.readable_name(name, marks.short_hash((name + digest).encode(), 10), longest)

@@ -10,7 +10,7 @@ from reconcilekit._kinds.stored import as_stored
 from reconcilekit._kinds.table import BUILT_IN_KINDS
 from reconcilekit._objects.errors import InputError
 from reconcilekit._objects.frozen import Immutable
-from reconcilekit._objects.identity import check_text, group_of
+from reconcilekit._objects.identity import check_text
 from reconcilekit._objects.paths import Obj, Path, dig, format_path, parse_path, slots
 from reconcilekit._objects.pickling import public_class
 from reconcilekit._objects.plain import canonical
@@ -101,9 +101,8 @@ class Seal(Immutable):
 
 def _decoded(obj: Obj) -> Obj:
     """The server decodes and defaults a mutator's result before it shows it to a validator."""
-    kind = str(obj.get("kind"))
-    is_built_in = BUILT_IN_KINDS.of(group_of(str(obj.get("apiVersion"))), kind).built_in
-    decoded: Obj = as_stored(kind, obj) if is_built_in else _without_nulls(obj)
+    is_built_in = BUILT_IN_KINDS.of_object(obj).built_in
+    decoded: Obj = as_stored(str(obj.get("kind")), obj) if is_built_in else _without_nulls(obj)
     return decoded
 
 

@@ -34,7 +34,7 @@ def change_template(
     """
     copy = admitted(obj)
     previous = None if old is None else admitted(old, "old")
-    place = BUILT_IN_KINDS.of(group_of(str(copy.get("apiVersion"))), str(copy.get("kind"))).pod
+    place = BUILT_IN_KINDS.of_object(copy).pod
     place = parse_path(path) if path else ("spec", "template") if place is None else place
     template = lookup(copy, place)
     if _owner_of(copy) or not isinstance(dig(template, "spec"), dict):

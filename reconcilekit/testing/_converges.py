@@ -55,10 +55,8 @@ _HASH_SEEDS = ("1", "2", "3", "4", "5", "6")
 _LINES_SHOWN = 40
 # What the server chooses anew for each object.
 _ALLOCATED = [
-    *map(
-        parse_path,
-        ("spec.clusterIP", "spec.clusterIPs", "spec.healthCheckNodePort", "spec.ports[*].nodePort"),
-    ),
+    *(("spec", name) for name in ("clusterIP", "clusterIPs", "healthCheckNodePort")),
+    parse_path("spec.ports[*].nodePort"),
     *(
         ("metadata", "annotations", name)
         for name in (*marks.ANNOTATIONS, *SERVER_ANNOTATIONS, REVISION_NUMBER_ANNOTATION)
@@ -272,13 +270,8 @@ class _Checks:
                     continue
                 with self._step(f"in version {version + 1}"):
                     one, another = ({ref_of(obj): obj for obj in objects} for objects in pair)
-                    _compare(
-                        one,
-                        another,
-                        "one process",
-                        "another",
-                        "the children depend on the hash seed, as a set's order does",
-                    )
+                    why = "the children depend on the hash seed, as a set's order does"
+                    _compare(one, another, "one process", "another", why)
 
     def _children(self, result: Result | None) -> _Children:
         """Less what is kept, generated, history or left to others."""
@@ -312,11 +305,9 @@ def _bound_arguments(function: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
 def _moving(before: int | None, after: int | None) -> str:
     if before is None:
         return f"installing version {(after or 0) + 1}"
-    return (
-        f"deleting version {before + 1}"
-        if after is None
-        else f"going from version {before + 1} to version {after + 1}"
-    )
+    if after is None:
+        return f"deleting version {before + 1}"
+    return f"going from version {before + 1} to version {after + 1}"
 
 
 def _comparable(live: Obj, desired: Obj, rehearsal: Rehearsal, owner: Obj) -> Obj:
