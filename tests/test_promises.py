@@ -17,7 +17,7 @@ import yaml
 import reconcilekit as rk
 from reconcilekit.testing import ControlPlane
 from tests.public_api import describe
-from tests.shops import Calls
+from tests.shops import Calls, await_reason
 from tests.support import Other, config_map, deployment, eventually, manifest
 
 HERE = Path(__file__).parent
@@ -294,6 +294,49 @@ def test_the_released_controller_cleans_up_an_owner_that_we_held(release, other,
     assert out_of_the_collectors_reach(shop) - {LOGIN} == KEPT_BY_RELEASES
 
 
+def database(name, image="example.invalid/db:1"):
+    made = deployment(name, image) | {"kind": "StatefulSet"}
+    storage = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    made["spec"]["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": storage}]
+    return made
+
+
+@pytest.mark.parametrize("released_tree", [LAST], indirect=True)
+@pytest.mark.parametrize("finalize", [None, lambda _: []], ids=["plain", "with finalize"])
+def test_data_is_freed_from_an_owner_that_gets_no_whole_plan(release, other, new_owner, start, finalize):
+    def function(owner):
+        name = owner["metadata"]["name"]
+        if name == "failing":
+            raise KeyError
+        yield rk.generated_secret(name, "password", *["added"] * (name == "held"))
+        if name == "waiting":
+            raise rk.Wait("it has no licence")
+        yield database(name, "example.invalid/db:2")
+
+    def metadata_of(kind, name):
+        return other.get(manifest("v1", kind, name))["metadata"]
+
+    def is_freed(name):
+        found = metadata_of("Secret", name)
+        needs = found["annotations"].get("reconcilekit/needed-by")
+        return "ownerReferences" not in found and needs == f"template:{other.namespace}/data-{name}"
+
+    owners = {name: new_owner(name) for name in ("paused", "failing", "waiting", "held")}
+    for name, owner in owners.items():
+        storage = database(name)["spec"]["volumeClaimTemplates"][0]["spec"]
+        claims = [manifest("v1", "PersistentVolumeClaim", name, spec=storage)] * (name == "paused")
+        desired = [rk.generated_secret(name, "password"), database(name), *claims]
+        call = "reconciler.reconcile(desired, owner=owner, prune=True, delete_protected=True)"
+        release(call, desired=desired, owner=owner)
+    other.patch(owners["paused"], {"metadata": {"annotations": {"reconcilekit/paused": "true"}}})
+    start(function, finalize=finalize, rollout=rk.Rollout(when=lambda owner: False))
+    eventually(lambda: all(map(is_freed, ("failing", "waiting", "held"))))
+    await_reason(other, owners["paused"], "Paused")
+    assert "ownerReferences" not in metadata_of("Secret", "paused")
+    assert "ownerReferences" not in metadata_of("PersistentVolumeClaim", "paused")
+    assert other.get(manifest("v1", "Secret", "held"))["data"].keys() == {"password"}
+
+
 def out_of_the_collectors_reach(shop):
     return {name for name, live in shop.stored().items() if not live["metadata"].get("ownerReferences")}
 
@@ -326,10 +369,7 @@ def test_every_line_of_the_released_api_still_holds(released_tree):
 
 @pytest.mark.parametrize("released_tree", [LAST], indirect=True)
 def test_the_release_reads_and_rewrites_a_record_that_holds_a_note(release, other, reconciler):
-    database = deployment("db") | {"kind": "StatefulSet"}
-    storage = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    database["spec"]["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": storage}]
-    desired = [rk.generated_secret("login"), database]
+    desired = [rk.generated_secret("login"), database("db")]
     reconciler.reconcile(desired, name="db", prune=True)
     call = "[str(each.action.ref) for each in reconciler.reconcile(desired, name='db', prune=True).outcomes]"
     assert len(release(call, desired=[*desired, manifest("v1", "ServiceAccount", "new")])) == 1

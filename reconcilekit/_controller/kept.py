@@ -1,4 +1,7 @@
-"""Honouring `keep` on live children where no plan covers the whole set: a pause, a Wait, a failure or `prune=False`."""
+"""Freeing the live children that must outlive their owner, where no plan is carried out for the whole set.
+
+That is during a pause, a Wait, a failure or a held release, and with `prune=False`.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +13,10 @@ from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._reconciler.engine import Engine
 from reconcilekit._reconciler.request import Options
+from reconcilekit._reconciler.rules import Rules
+from reconcilekit._sets import lifetimes
 from reconcilekit._sets.marks import SET_LABEL, ObjectSet, Scope, read_record
-from reconcilekit._sets.members import is_member
+from reconcilekit._sets.members import generated_keys, is_member
 from reconcilekit._sets.policy import is_kept
 from reconcilekit._telemetry import log
 
@@ -26,8 +31,44 @@ def release_kept(engine: Engine, owner: Obj) -> None:
     with engine.locked(request):  # this also makes the set known, so that its members wake the owner
         for resource, seen in _labelled(engine, request.set):
             if is_due(seen) and (live := engine.api.get(resource, ref := ref_of(seen))) and is_due(live):
-                engine.gate.drop_reference(resource, live, request.set, dry_run=False)
+                engine.gate.drop_reference(resource, live, request.set)
                 log("info", "action.done", verb="update", object=str(ref), reason="kept")
+
+
+def release_data(engine: Engine, owner: Obj, *, delete_protected: bool) -> None:
+    """Free what holds data, and the generated values that claims need. Release 0.2.0 let those go with the owner."""
+    request = engine.request(owner, Options(delete_protected=delete_protected))
+    object_set, rules = request.set, Rules(request.set, request.options, engine.kinds)
+
+    def is_due(child: Obj) -> bool:
+        is_owned = bool(object_set.reference_in(child))
+        if generated_keys(child):
+            return is_owned or lifetimes.needed_by(child) == {lifetimes.FINALIZE}
+        return is_owned and rules.keeps(child)
+
+    with engine.locked(request):
+        found = [each for each in _labelled(engine, object_set) if is_member(each[1], object_set)]
+        due = [(resource, seen) for resource, seen in found if is_due(seen)]
+        has_values = any(generated_keys(seen) for _, seen in due)
+        claims = lifetimes.as_text(_lasting_claims(engine, rules, found)) if has_values else ""
+        for resource, seen in due:
+            needed_by = claims if generated_keys(seen) else ""
+            if generated_keys(seen) and not claims:
+                continue
+            live = engine.api.get(resource, ref := ref_of(seen))
+            if live and is_member(live, object_set) and is_due(live):
+                engine.gate.drop_reference(resource, live, object_set, needed_by=needed_by)
+                log("info", "action.done", verb="update", object=str(ref), reason="kept")
+
+
+def _lasting_claims(engine: Engine, rules: Rules, found: list[tuple[Resource, Obj]]) -> frozenset[str]:
+    words: frozenset[str] = frozenset()
+    for resource, seen in found:
+        is_stateful = ref_of(seen)[:2] == lifetimes.STATEFUL_SET  # its outline has no claim templates
+        live = engine.api.get(resource, ref_of(seen)) if is_stateful else seen
+        if live and (rules.keeps(live) or lifetimes.leaves_claims(live)):
+            words |= lifetimes.claims_of(live)
+    return words
 
 
 def _labelled(engine: Engine, object_set: ObjectSet) -> Iterator[tuple[Resource, Obj]]:

@@ -9,7 +9,7 @@ from reconcilekit._controller.calls import Calls
 from reconcilekit._controller.cleanup import Cleanup
 from reconcilekit._controller.conditions import AssessedError, waiting_on
 from reconcilekit._controller.finalizer import Finalizer, finalizer_of, held_state, released
-from reconcilekit._controller.kept import release_kept
+from reconcilekit._controller.kept import release_data, release_kept
 from reconcilekit._controller.owner import PAUSED
 from reconcilekit._controller.report import Report, Visited
 from reconcilekit._controller.rivals import refuse_shared, rivals_for
@@ -54,7 +54,7 @@ class VisitWriter(Protocol):
 class LiveVisitWriter:
     """For one owner."""
 
-    __slots__ = ("_cleanup", "_finalizer", "_served", "reporting")
+    __slots__ = ("_cleanup", "_finalizer", "_is_data_free", "_served", "reporting")
 
     def __init__(self, served: Served) -> None:
         client, settings = served.client, served.functions.settings
@@ -62,12 +62,13 @@ class LiveVisitWriter:
         self._served, self.reporting = served, Report(served, reporter)
         self._finalizer = Finalizer(client, served.functions.selector)
         self._cleanup = Cleanup(client, served.functions, self._finalizer, served.effects, reporter)
+        self._is_data_free = False
 
     def attend_to_halted(self, calls: Calls) -> Result | None:
         if "deletionTimestamp" in calls.owner["metadata"]:
             return self._cleanup.run(calls)
         self._finalizer.take_over(calls.owner)
-        release_kept(self._served.client.engine, calls.owner)
+        self._free_children(calls, is_cut_short=True)
         return waiting_on(calls.owner, PAUSED)
 
     def prepare(self, calls: Calls) -> None:
@@ -129,11 +130,19 @@ class LiveVisitWriter:
 
     def report(self, calls: Calls, outcome: Result | BaseException | None) -> Visited:
         is_cut_short = calls.wait is not None or isinstance(outcome, AssessedError | InputError)
+        is_cut_short |= self._served.pacing.is_held
         is_whole = self._served.functions.settings.prune and not is_cut_short
         if not is_whole and not self._served.client.copy.is_halted:
             # No plan has covered the whole set, and `keep` on a child must work all the same.
             try:
-                release_kept(self._served.client.engine, calls.owner)
+                self._free_children(calls, is_cut_short=is_cut_short)
             except ReconcileKitError as error:
                 outcome = outcome if isinstance(outcome, BaseException) else error
         return self.reporting.conclude(calls, outcome)
+
+    def _free_children(self, calls: Calls, *, is_cut_short: bool) -> None:
+        engine, settings = self._served.client.engine, self._served.functions.settings
+        release_kept(engine, calls.owner)
+        if is_cut_short and not self._is_data_free:  # once is enough, as our own plans keep it free
+            release_data(engine, calls.owner, delete_protected=settings.delete_protected)
+            self._is_data_free = True

@@ -200,9 +200,10 @@ class Gate:
     ) -> Obj:
         """It never adds one."""
         ours = object_set.reference_in(live)
-        if ours is None:
+        if ours is None and not (needed_by and lifetimes.needed_by(live)):  # it may have been orphaned
             return live
-        references = [wanted if each is ours else each for each in live["metadata"]["ownerReferences"]]
+        present = live["metadata"].get("ownerReferences") or ()
+        references = [wanted if each is ours else each for each in present]
         fields: Obj = {"/metadata/ownerReferences": list(filter(None, references)) or None}
         if needed_by:
             fields["/metadata/annotations/" + lifetimes.NEEDED_BY_ANNOTATION.replace("/", "~1")] = needed_by
@@ -210,8 +211,16 @@ class Gate:
             resource, live, fields, repair_manager(object_set.manager), dry_run=dry_run
         )
 
-    def drop_reference(self, resource: Resource, live: Obj, object_set: ObjectSet, *, dry_run: bool) -> Obj:
-        return self._set_reference(resource, live, object_set, None, dry_run=dry_run)
+    def drop_reference(
+        self,
+        resource: Resource,
+        live: Obj,
+        object_set: ObjectSet,
+        *,
+        dry_run: bool = False,
+        needed_by: str = "",
+    ) -> Obj:
+        return self._set_reference(resource, live, object_set, None, dry_run=dry_run, needed_by=needed_by)
 
     def _on_fresh_copy(self, step: Step, act: Callable[[Obj], Obj | None]) -> Obj | None:
         """Read the planned object and act on it, again if it changed in between."""
