@@ -46,6 +46,7 @@ class Pacing:
     is_held: bool = False  # in this visit. Another thread may invite the owner at any moment
     revisit: float | None = None
     _spec: bytes | None = None
+    _generation: object = None
     _is_edited: bool = False  # and no visit has begun to serve that
     _config: ConfigReads = field(default_factory=dict)
     _rotated: tuple[tuple[Query, Key], ...] = ()  # changes to objects that may be this owner's alone
@@ -74,6 +75,8 @@ class Pacing:
             self._set(Standing(Phase.IDLE))
             return False
         noted = self._read_record() if self._is_new is None else None
+        if noted and not noted.was_ready and self._is_through(owner):
+            noted = None
         if standing.phase is Phase.IDLE and (noted or self._was_updating):
             standing, self._was_updating = Standing(Phase.UPDATING, was_ready=False), False
         elif standing.phase in (Phase.IDLE, Phase.UNKNOWN):
@@ -212,12 +215,18 @@ class Pacing:
 
     def _has_new_spec(self, owner: Obj) -> bool:
         """For what happened while no operator ran, there is only our `observedGeneration` to go by."""
-        earlier, self._spec = self._spec, spec_digest(owner)
-        if earlier is not None:
-            return earlier != self._spec
         observed, generation = dig(owner, "status", "observedGeneration"), owner["metadata"].get("generation")
-        is_ours = self._writes_status and not BUILT_IN_KINDS.of(*self._client.ref[:2]).built_in
-        return is_ours and isinstance(observed, int) and isinstance(generation, int) and observed < generation
+        earlier, self._spec = self._spec, spec_digest(owner)
+        last_generation, self._generation = self._generation, generation
+        if BUILT_IN_KINDS.of(*self._client.ref[:2]).built_in or not isinstance(generation, int):
+            return earlier not in (None, self._spec)
+        if earlier is None:
+            return self._writes_status and isinstance(observed, int) and observed < generation
+        # A CRD's new default changes the spec of every owner as it is read, and is no edit: the generation stays.
+        if earlier == self._spec or generation == last_generation:
+            return False
+        # Without a status subresource, our own report raises the generation.
+        return not (self._writes_status and observed == generation and not self._client.resource.has_status)
 
     def _follow_config(self, calls: Calls) -> None:
         """Who else reads a Secret is known only once every owner's function has been called."""
@@ -255,6 +264,12 @@ class Pacing:
             self._was_ready = notes_in(record).get(NOTE) == ready_note(self._client.uid)
         self._is_new, self._is_noted = is_new, noted is not None or self._was_ready
         return noted
+
+    def _is_through(self, owner: Obj) -> bool:
+        """Whether it has become Ready under a release that leaves our note as it is, as 0.2.0 does."""
+        ready, generation = condition_in(owner, "Ready"), owner["metadata"].get("generation")
+        is_ready = ready.get("status") == "True" and ready.get("observedGeneration") == generation
+        return self._writes_status and is_ready and self._has_ready_workloads()
 
     def _could_be_held(self) -> bool:
         """Whether, after a restart, it might find other owners or a window to wait for."""

@@ -9,6 +9,7 @@ from reconcilekit._objects.identity import ObjectRef
 from reconcilekit._objects.paths import Obj, dig, maps_in
 from reconcilekit._reconciler.steps import Plan, Step
 from reconcilekit._rollout.config_reads import is_config
+from reconcilekit._sets import marks
 from reconcilekit._sets.policy import REVISION_NUMBER_ANNOTATION
 
 _CHANGES = ("intent", "adoption", "outdated")  # the reasons for a write that is no mending
@@ -52,7 +53,7 @@ class Split:
     def _is_change(self, step: Step) -> bool:
         """A missing child is created, unless it replaces one that runs pods, or needs the port of an old one."""
         if step.action.verb != "create" or step.intent is None:
-            return step.action.reason in _CHANGES
+            return _has_new_intent(step) and not _only_frees(step)
         if step.error or step.action.ref in self._seen:
             return False
         replaces_a_workload = step.intent.kind_info.is_workload and self._prunes_a_workload
@@ -82,6 +83,24 @@ def live_workloads(plan: Plan, earlier: Collection[ObjectRef]) -> tuple[ObjectRe
     intents, missing = plan.desired.intents, {s.action.ref for s in plan.writes if s.action.verb == "create"}
     present = {ref for ref, each in intents.items() if each.kind_info.pod is not None} - missing
     return tuple(present.union(ref for ref in earlier if ref in intents or plan.request.options.is_partial))
+
+
+def _has_new_intent(step: Step) -> bool:
+    """A write that takes back our fields or marks sends the whole intent, so it may carry the release too."""
+    if step.action.reason in _CHANGES:
+        return True
+    if step.intent is None or step.live is None or not step.action.changes:
+        return False
+    stored = marks.annotation(step.live, marks.DIGEST_ANNOTATION)
+    return step.action.reason == "ownership" and stored != step.intent.digest
+
+
+def _only_frees(step: Step) -> bool:
+    """Dropping an owner reference disturbs nothing, and the child is lost if the owner is deleted first."""
+    changes = step.action.changes
+    return bool(changes) and all(
+        each.op == "remove" and each.path.startswith("metadata.ownerReferences") for each in changes
+    )
 
 
 def _is_next_revision(step: Step) -> bool:

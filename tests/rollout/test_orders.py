@@ -9,7 +9,7 @@ from reconcilekit._controller import loop
 from tests.rollout.fleets import Fleet, annotate, name_of, set_ready
 from tests.rollout.releases import BAD, FIXED, GOOD, container_of, release
 from tests.shops import await_reason
-from tests.support import config_map, deployment, eventually, manifest, secret
+from tests.support import config_map, crd, deployment, eventually, manifest, secret
 
 CLOSED = rk.Rollout(when=lambda owner: False)
 
@@ -187,3 +187,89 @@ def test_a_secret_that_a_new_child_brings_is_a_part_of_the_release(fleet_of, shi
     rotated = min(fleet.names - fleet.await_halt(1))
     other.patch(secret(rotated), {"stringData": {"key": "rotated"}})
     assert rotated in fleet.await_halt(2)
+
+
+def test_keep_frees_a_child_whose_change_is_held(fleet_of, ship, other):
+    fleet = fleet_of()
+    ship(fleet, release(BAD), rollout=CLOSED)
+    fleet.await_halt(0)
+    other.patch(deployment("shop0"), {"metadata": {"annotations": {"reconcilekit/keep": "true"}}})
+    eventually(lambda: "ownerReferences" not in fleet.workloads()["shop0"]["metadata"])
+    assert not fleet.touched()
+
+
+def test_taking_back_a_workloads_fields_does_not_bring_the_release(fleet_of, ship, other):
+    fleet = fleet_of()
+    ship(fleet, None)
+    for name in fleet.names:
+        other.patch(deployment(name), {"metadata": {"managedFields": [{}]}})
+    ship(fleet, release(BAD))
+    fleet.await_halt(1)
+
+
+def test_freeing_a_password_before_a_wait_takes_no_slot(other, ship):
+    def function(owner):
+        yield rk.generated_secret(name_of(owner))
+        raise rk.Wait("it has no licence")
+
+    def references():
+        return [each["metadata"].get("ownerReferences") for each in other.list("v1", "Secret")]
+
+    fleet = Fleet(other, 2)
+    ship(fleet, function, status=False)
+    eventually(lambda: len(references()) == 2)
+    ship(fleet, function, status=False, finalize=lambda owner: [])
+    eventually(lambda: references() == [None, None])
+    assert not fleet.notes()
+
+
+@pytest.mark.parametrize("subresource", [True, False])
+def test_a_new_default_in_the_crd_is_no_edit(other, ship, subresource):
+    definition, seen = crd("Store", f"{other.namespace}.example.com"), set()
+    (version,) = definition["spec"]["versions"]
+    if not subresource:
+        del version["subresources"]
+    other.apply(definition)
+
+    def function(owner, ctx):
+        yield from release(BAD)(owner, ctx)
+        if "size" in owner["spec"] and owner["metadata"].get("labels", {}).get("round") == "2":
+            seen.add(name_of(owner))
+
+    fleet = Fleet(other, 0)
+    fleet.kind, fleet.names = (f"{definition['spec']['group']}/v1", "Store"), {"shop0", "shop1"}
+    for name in fleet.names:
+        other.create(fleet.owner(name) | {"spec": {"colour": "blue"}})
+    ship(fleet, release(GOOD))
+    eventually(lambda: len(fleet.workloads()) == 2)
+    ship(fleet, function, rollout=CLOSED)
+    fleet.await_halt(0)
+    spec = version["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    version["schema"]["openAPIV3Schema"]["properties"]["spec"] = spec | {
+        "properties": {"size": {"type": "integer", "default": 1}}
+    }
+    other.apply(definition)
+    eventually(lambda: "size" in other.get(fleet.owner("shop0"))["spec"])
+    other.patch(fleet.owner("shop0"), {"metadata": {"labels": {"round": "2"}}})
+    other.patch(fleet.owner("shop1"), {"spec": {"colour": "green"}})
+    eventually(lambda: seen and "shop1" in fleet.touched())
+    ship(fleet, None)
+    assert fleet.touched() == {"shop1"}
+
+
+def test_an_update_that_a_release_without_notes_has_finished_exempts_nobody(fleet_of, ship, other):
+    fleet = fleet_of()
+    ship(fleet, None)
+    # As after going back to 0.2.0, which makes the owners Ready and leaves their notes.
+    for record in other.list("v1", "ConfigMap"):
+        if "applyset.kubernetes.io/id" in record["metadata"].get("labels", {}):
+            note = f"begun {record['metadata']['ownerReferences'][0]['uid']}"
+            patch = {"metadata": {"annotations": {"reconcilekit/note-rollout": note}}}
+            other.patch(config_map(name_of(record)), patch, manager="operator/notes")
+    assert fleet.notes() == ["begun"] * 3
+    ship(fleet, release(BAD))
+    fleet.await_halt(1)
+    ship(fleet, release(GOOD))
+    eventually(lambda: not fleet.touched())
+    set_ready(fleet, *fleet.names)
+    eventually(lambda: not fleet.notes())
