@@ -94,6 +94,10 @@ class FieldOwners:
         ours = self.ours or {}
         return [name for name in names if "f:" + name in ours]
 
+    def is_all_ours_in(self, value: Any) -> bool:
+        """Whether `value` has every field that we own, so that applying it would remove nothing."""
+        return not self.ours or _is_within(self.ours, value)
+
     def except_our_scalars(self, values: Obj) -> list[str]:
         """The keys of this map, without those that hold a scalar which we own."""
         ours = self.ours or {}
@@ -335,6 +339,21 @@ def _holds(value: Any, path: tuple[str, ...]) -> bool:
                 return False
             value = value[matches.index(0)]
         else:
+            return False
+    return True
+
+
+def _is_within(fields: FieldSet, value: Any) -> bool:
+    if type(value) is list:
+        keys = [key for key in fields if key[0] in "kv"]
+        items = list(map(_parse, keys))
+        pairs = pair_items(value, items, tuple(items[0]) if keys and keys[0][0] == "k" else ())
+        found = {keys[index]: item for item, index in zip(value, pairs, strict=True) if index is not None}
+        return len(found) == len(keys) and all(_is_within(fields[key], item) for key, item in found.items())
+    for key, node in fields.items():
+        if key != "." and (
+            type(value) is not dict or key[2:] not in value or (node and not _is_within(node, value[key[2:]]))
+        ):
             return False
     return True
 

@@ -98,12 +98,11 @@ def _update(found: Source, source: Source, ref: ObjectRef, kinds: Kinds, manager
         managed = found.given if has_plain_entries(found.given) else found.copy()
     desired = _placed(source, ref, kinds)
     manager = manager or _sole_applier(managed, desired.body)
-    # `contains` cannot see a removal, so it does not settle an object that the caller applied.
-    if desired.policy.create_only or (manager is None and _is_settled(found.given, desired.body)):
+    owners = FieldOwners.of(managed, manager)
+    if desired.policy.create_only or _is_settled(managed, owners, desired):
         return []
     metadata = found.given["metadata"]
     with found:
-        owners = FieldOwners.of(managed, manager)
         fields = {
             name: value
             for name, value in found.given.items()
@@ -228,8 +227,11 @@ def _ordered(actions: list[Action], kinds: Kinds) -> list[Action]:
     return sorted(actions, key=lambda action: kinds.position(action.ref))
 
 
-def _is_settled(live: Obj, body: Obj) -> bool:
-    return "stringData" not in live and contains(live, body)
+def _is_settled(live: Obj, owners: FieldOwners, desired: Desired) -> bool:
+    """Whether an apply would add, change and remove nothing. False leaves the answer to a merge."""
+    if "stringData" in live or not contains(live, desired.body):
+        return False
+    return not owners.ours or owners.is_all_ours_in(_with_what_stays(desired.body, live, owners, desired))
 
 
 def _without_equal_schemas(live: Obj, crd: Obj) -> tuple[Obj, Obj]:

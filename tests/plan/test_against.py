@@ -136,6 +136,30 @@ def test_the_shortcuts_give_the_answer_of_the_long_way(data):
     assert answer(live, [desired]) == long_way
 
 
+def each_with_one_removal(value):
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield {name: each for name, each in value.items() if name != key}
+            yield from (value | {key: less} for less in each_with_one_removal(item))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield value[:index] + value[index + 1 :]
+            yield from ([*value[:index], less, *value[index + 1 :]] for less in each_with_one_removal(item))
+
+
+def test_the_shortcuts_see_every_removal_from_an_applied_object(direct, other):
+    applied, removals = application(0), 0
+    direct.reconcile(applied, name="set")
+    for obj in applied:
+        live = [other.get(obj)]
+        for desired in each_with_one_removal(obj):
+            with mock.patch.object(offline, "contains", return_value=False):
+                long_way = answer(live, [desired])
+            assert answer(live, [desired]) == long_way
+            removals += isinstance(long_way, rk.ActionPlan) and bool(long_way)
+    assert removals > 100
+
+
 def test_an_object_that_live_contains_is_still_normalised_and_validated():
     policy = SAMPLES[4]
     live = policy | {"spec": {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}}
