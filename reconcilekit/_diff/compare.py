@@ -9,8 +9,6 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-import orjson
-
 from reconcilekit._objects.limits import MAX_OBJECT_VALUES
 from reconcilekit._objects.paths import ABSENT, KEY_DEFAULTS, ItemKey, Path
 from reconcilekit._objects.plain import canonical, canonical_items
@@ -149,7 +147,7 @@ def identical(one: Any, other: Any) -> bool:
     if type(one) is dict or type(one) is list:
         if _ONLY_TEXT.issuperset(map(type, one.values() if type(one) is dict else one)):
             return True
-        return orjson.dumps(one) == orjson.dumps(other) or canonical(one) == canonical(other)
+        return canonical(one) == canonical(other)
     return True
 
 
