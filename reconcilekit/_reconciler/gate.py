@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from reconcilekit._api.client import Api, items_of
 from reconcilekit._api.discovery import Discovery
-from reconcilekit._api.errors import is_conflict, is_forbidden, is_missing_object, is_not_found
-from reconcilekit._api.wire import CONFIG_MAPS, Resource
+from reconcilekit._api.errors import ignoring, is_conflict, is_forbidden, is_missing_object, is_not_found
+from reconcilekit._api.wire import CONFIG_MAPS, Resource, json_pointer
 from reconcilekit._objects.errors import ApiError, ReconcileKitError, RefusedError, StalePlanError
 from reconcilekit._objects.hiding import concealing
 from reconcilekit._objects.identity import ObjectRef, ref_of
@@ -38,29 +38,23 @@ class Gate:
         """By a fresh read, never from a cache. A set without an owner counts as alive."""
         if owner is None:
             return OwnerState.ALIVE
-        try:
+        with ignoring(is_forbidden):
             return state_of(self._read_owner(owner), owner.uid)
-        except ApiError as error:
-            if not is_forbidden(error):
-                raise
         return OwnerState.UNREADABLE
 
     def _read_owner(self, owner: Owner) -> Obj | None:
-        ref = owner.ref
-        resource = self._discovery.find(owner.api_version, ref.kind) or self._discovery.find_any_version(
-            *ref[:2]
-        )
+        ref, discovery = owner.ref, self._discovery
+        resource = discovery.find(owner.api_version, ref.kind) or discovery.find_any_version(*ref[:2])
         if resource is None:
             return None
-        try:
+        with ignoring(is_forbidden):
             return self._api.get(resource, ref)
-        except ApiError as error:
-            if not is_forbidden(error):
-                raise
         # A kopf operator's role often has list and watch without get.
+        return next(iter(self._list_by_name(resource, ref).get("items") or ()), None)
+
+    def _list_by_name(self, resource: Resource, ref: ObjectRef) -> Obj:
         query = {"fieldSelector": f"metadata.name={ref.name}"}
-        listed = self._api.request("GET", resource.path(ref.namespace), query)
-        return next(iter(listed.get("items") or ()), None)
+        return self._api.request("GET", resource.path(ref.namespace), query)
 
     # Acting
 
@@ -140,9 +134,7 @@ class Gate:
             if is_missing_object(error):
                 return None
         try:
-            page = self._api.request(
-                "GET", resource.path(ref.namespace), {"fieldSelector": f"metadata.name={ref.name}"}
-            )
+            page = self._list_by_name(resource, ref)
         except ApiError as error:
             if not is_not_found(error):
                 raise
@@ -160,9 +152,8 @@ class Gate:
         The write must be guarded by `live`'s resourceVersion.
         """
         state = self.owner_state(object_set.owner)
-        was_marked = marks.has_member_hash(live, object_set.id) or marks.annotation(
-            live, marks.OWNER_ANNOTATION
-        )
+        made_for = marks.annotation(live, marks.OWNER_ANNOTATION)
+        was_marked = marks.has_member_hash(live, object_set.id) or made_for
         if state is not OwnerState.ALIVE and (state is not OwnerState.UNREADABLE or was_marked):
             raise Withheld(left_alone(object_set, state))
         reply = write()
@@ -177,9 +168,8 @@ class Gate:
         wanted = object_set.owner.reference() if object_set.owner and step.action.reason != "kept" else None
 
         def update(live: Obj) -> Obj:
-            needs = plan.leftovers.claims or frozenset(
-                [lifetimes.FINALIZE] if plan.request.options.has_finalize else []
-            )
+            finalize = [lifetimes.FINALIZE] if plan.request.options.has_finalize else []
+            needs = plan.leftovers.claims or frozenset(finalize)
             # Without the mark, the missing reference would look like an orphaning.
             mark = lifetimes.as_text(needs) if wanted is None and members.generated_keys(live) else ""
             return self._set_reference(
@@ -206,7 +196,7 @@ class Gate:
         references = [wanted if each is ours else each for each in present]
         fields: Obj = {"/metadata/ownerReferences": list(filter(None, references)) or None}
         if needed_by:
-            fields["/metadata/annotations/" + lifetimes.NEEDED_BY_ANNOTATION.replace("/", "~1")] = needed_by
+            fields[json_pointer("metadata", "annotations", marks.NEEDED_BY_ANNOTATION)] = needed_by
         return self._api.replace_fields(
             resource, live, fields, repair_manager(object_set.manager), dry_run=dry_run
         )
