@@ -9,6 +9,7 @@ image shields what stands inside it up to some rank, and only a value above that
 """
 
 import binascii
+import html
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
@@ -59,6 +60,11 @@ class _Found(NamedTuple):
 _WORD = re.compile(rb"[a-z]{1,12}|\d{1,5}")
 _RANDOM = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)\S{8,}|[\da-f]{24,}")
 _STRUCTURED = re.compile(rb"\n|://|\w=[^=]|^[{<]|\w: ")
+_QUOTINGS = (
+    (b" ", b"+"),  # a query string
+    *((each, each * 2) for each in (b"'", b'"', b"$", b"%")),  # SQL, YAML, a container's variables, INI
+    *((b"'", each) for each in (b"""'"'"'""", rb"'\''")),  # a shell
+)
 
 
 def _values_of(key: bytes, content: bytes) -> Iterator[_Value]:
@@ -71,7 +77,7 @@ def _values_of(key: bytes, content: bytes) -> Iterator[_Value]:
     # A part of a file or a URL is mostly a path or a host. A password may hold `=` by chance.
     has_fragments = not is_file or (is_password and not re.search(rb"\n|://", text))
     if is_password or len(text) >= _SHORTEST:
-        for spelling in _spellings(text) if is_password else {text, text.replace(b" ", b"+")}:
+        for spelling in _spellings(text) if is_password else {text} if is_file else _quotings(text):
             yield _value(spelling, _rank_of(spelling, is_password=is_password), has_fragments=has_fragments)
     inner = {each[start:end] for each in {text, _unescaped(text)[0]} for start, end in credential_spans(each)}
     for password in {spelling for each in inner for spelling in _spellings(each)}:
@@ -86,8 +92,15 @@ def _spellings(password: bytes) -> set[bytes]:
     found = {password, _unescaped(password)[0], password.replace(b"''", b"'")}
     if b":" in (login := _from_base64(password)) and _is_utf8(login):  # the `auth` of a registry
         found.add(login.partition(b":")[2])
-    found |= {each.replace(b" ", b"+") for each in found}  # a query string has + for a space
-    return {each for each in found if each.strip()}
+    return {quoting for each in found if each.strip() for quoting in _quotings(each)}
+
+
+def _quotings(text: bytes) -> set[bytes]:
+    """As it stands, and in the quotings that cannot be undone without knowing the format."""
+    found = {text, *(text.replace(plain, quoted) for plain, quoted in _QUOTINGS)}
+    with suppress(UnicodeError):  # YAML escapes é as \xE9, which elsewhere means a byte of UTF-8
+        found.add(text.decode().encode("latin-1"))
+    return found
 
 
 def _rank_of(text: bytes, *, is_password: bool) -> _Rank:
@@ -274,7 +287,8 @@ def scrub(text: str) -> str:
 # Finding values in a text
 
 _ESCAPE = re.compile(
-    rb"%([\da-fA-F]{2})|\\x([\da-fA-F]{2})|(\\u[dD][89abAB]\w\w\\u\w{4}|\\u[\da-fA-F]{4}|\\[bfnrt])|\\([\\/\"'])"
+    rb"%([\da-fA-F]{2})|\\x([\da-fA-F]{2})|(\\u[dD][89abAB]\w\w\\u\w{4}|\\u[\da-fA-F]{4}|\\[bfnrt])"
+    rb"|\\([!-/:-@[-`{-~])|(&(?:amp|lt|gt|quot|apos|#\d{1,3}|#x[\da-fA-F]{2});)"
 )
 _BASE64 = re.compile(rb"[\w+/-]{6,}(?:\r?\n[\w+/-]+)*={0,2}")
 _PROSE = re.compile(rb"[A-Z]?[a-z/_\n-]*")
@@ -409,16 +423,17 @@ def _occurrences(part: bytes, text: bytes) -> Iterator[Span]:
 
 
 def _unescaped(text: bytes) -> tuple[bytes, list[int], list[int]]:
-    """Without the escapes of URLs, JSON, Go and Python. Also where each escape ends in the result, and in `text`."""
+    """Without the escapes of URLs, XML and backslashes. Also where each escape ends in the result, and in `text`."""
     plain, starts, origins = bytearray(), [0], [0]
     for match in _ESCAPE.finditer(text):
         plain += text[origins[-1] : match.start()]
         try:
-            plain += match[4] or (
-                orjson.loads(b'"%s"' % match[3]).encode()
-                if match[3]
-                else bytes([int(match[1] or match[2], 16)])
-            )
+            if match[3]:
+                plain += orjson.loads(b'"%s"' % match[3]).encode()
+            elif match[5]:
+                plain += html.unescape(match[5].decode()).encode()
+            else:
+                plain += match[4] or bytes([int(match[1] or match[2], 16)])
         except orjson.JSONDecodeError:  # half of a surrogate pair
             plain += match[0]
         starts.append(len(plain))

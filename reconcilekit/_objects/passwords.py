@@ -15,6 +15,8 @@ _IDENTITY = re.compile(
     rb"|server|schema|region|bucket|registry|repository|tag|version|type|provider|driver|sslmode))$",
     re.IGNORECASE,
 )
+_WHOSE = re.compile(rb"(user|login|host|server|database|db|registry)$", re.IGNORECASE)  # as in PASSWORD_DB
+_GENERATED = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[\w-]{16,}")
 _NAME = re.compile(rb"[\w./:-]{1,253}")
 _SWITCHES = {b"true", b"false", b"yes", b"no", b"on", b"off", b"null", b"none"}
 
@@ -37,12 +39,16 @@ _ORDINARY = re.compile(
 
 def names_credential(key: bytes) -> bool:
     """Whether a key such as `DB_PASSWORD` says that its value is one. `PASSWORD_FILE` does not."""
-    return bool(_CREDENTIAL.search(key)) and not _IDENTITY.search(key)
+    return bool(_CREDENTIAL.search(key) and (_WHOSE.search(key) or not _IDENTITY.search(key)))
 
 
 def is_identity(key: bytes, value: bytes) -> bool:
-    """Whether this is a setting such as `user: postgres`, whose value also stands in names, paths and images."""
-    return bool(_IDENTITY.search(key) and _NAME.fullmatch(value))
+    """Whether this is a setting such as `user: postgres`, whose value also stands in names, paths and images.
+
+    A key may also be the name of an account, such as `appuser`, with that account's password as its value.
+    """
+    is_named = _IDENTITY.search(key) and _NAME.fullmatch(value)
+    return bool(is_named and not (names_credential(key) or _GENERATED.fullmatch(value)))
 
 
 def is_switch(value: bytes) -> bool:

@@ -50,8 +50,7 @@ def without_secrets(edits: list[Edit]) -> list[Edit]:
             before = _rewritten(edit.before, edit.path, _all_but(after, found))
         else:
             before = _rewritten(edit.before, edit.path, found.scrub) if found else edit.before
-            if is_gone or found or referring:
-                before = _rewritten(before, edit.path, _evident_passwords(after))
+            before = _rewritten(before, edit.path, _evident_passwords(after))
         if isinstance(edit.before, str) and (before, after) != (edit.before, edit.after):
             return edit._replace(hidden=True)
         return edit._replace(before=before, after=after)

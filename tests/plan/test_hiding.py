@@ -1,10 +1,13 @@
 """A plan shows no password, in any form, and every name, path and image."""
 
 import base64
+import html
 import json
+import shlex
 from urllib.parse import quote, quote_plus
 
 import pytest
+import yaml
 
 import reconcilekit as rk
 from tests.support import config_map, deployment, secret
@@ -144,3 +147,30 @@ def test_an_object_that_explodes_is_refused_though_an_earlier_one_had_something_
         value = [value, value]
     with pytest.raises(rk.InputError, match="larger than the limit"):
         rk.ActionPlan.between([], [secret(password=PASSWORD), app(A=PASSWORD), secret("huge", a=value)])
+
+
+@pytest.mark.parametrize(
+    "quoted",
+    [
+        html.escape,
+        shlex.quote,
+        lambda text: text.replace("'", "''"),
+        lambda text: text.replace("$", "$$"),
+        lambda text: text.replace(":", "\\:"),
+        yaml.safe_dump,
+    ],
+)
+def test_a_password_is_hidden_as_a_file_or_a_shell_quotes_it(quoted):
+    password = "k9'é&<$:x2"
+    value = value_of(quoted(password), secret(password=password))
+    assert "k9" not in value and "x2" not in value
+
+
+@pytest.mark.parametrize(("key", "password"), [("appuser", "q7RkT2mXw9LpAb3d"), ("PASSWORD_DB", "s3same")])
+def test_a_password_is_hidden_under_a_key_that_says_whose_it_is(key, password):
+    assert value_of(f"use {password}", secret(**{key: password})) == "use (hidden)"
+
+
+def test_an_evident_password_is_hidden_when_a_plain_value_replaces_it():
+    before = app(DB_PASSWORD="0ld-one", URL="db://a:0ld-one@db")
+    assert "0ld-one" not in shown([before], [app(DB_PASSWORD="none", URL="sqlite:///a")])
