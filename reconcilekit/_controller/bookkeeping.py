@@ -1,4 +1,4 @@
-"""Recognising the ConfigMaps that we keep for an owner: its set's record, and its stored plan."""
+"""Recognising what we store for a set: its record, its plan, its conditions' types, and what a recreate must keep."""
 
 import re
 
@@ -6,19 +6,26 @@ from reconcilekit._controller.finalizer import finalizers_on
 from reconcilekit._objects.paths import Obj
 from reconcilekit._sets import marks
 
-_PLAN_NAME = re.compile(r"(.*-)?plan-[0-9a-f]{10}")
+# These have no label, so each is known by its kind, its name and its keys.
+_UNLABELLED = (
+    ("ConfigMap", re.compile(r"(.*-)?plan-[0-9a-f]{10}"), {"summary", "plan"}),
+    ("ConfigMap", re.compile(r"(.*-)?conditions-[0-9a-f]{10}"), {"types"}),
+    ("Secret", re.compile(r"reconcilekit-recreate-[0-9a-f]{20}"), {"remnant"}),
+)
 
 
 def is_bookkeeping(obj: Obj) -> bool:
-    """Such a ConfigMap is no owner, whichever manager wrote it: it would get a record of its own, without end.
+    """Such an object is no owner, whichever manager wrote it: it would get a record of its own, without end.
 
     An earlier release may have put its finalizer on one. Once deleted, that one counts, so that it is let go.
     """
-    if (obj["apiVersion"], obj["kind"]) != ("v1", "ConfigMap"):
+    if obj["apiVersion"] != "v1":
         return False
     metadata = obj["metadata"]
     if "deletionTimestamp" in metadata and finalizers_on(obj):
         return False
     is_record = marks.label(obj, marks.RECORD_LABEL) and marks.label(obj, marks.MANAGER_LABEL)
-    is_plan = _PLAN_NAME.fullmatch(metadata["name"]) and set(obj.get("data") or ()) == {"summary", "plan"}
-    return bool(is_record or is_plan)
+    return bool(is_record and obj["kind"] == "ConfigMap") or any(
+        obj["kind"] == kind and name.fullmatch(obj["metadata"]["name"]) and set(obj.get("data") or ()) == keys
+        for kind, name, keys in _UNLABELLED
+    )

@@ -13,10 +13,11 @@ from reconcilekit._api.errors import is_not_found
 from reconcilekit._auth.credentials import Credentials
 from reconcilekit._controller.conditions import Condition, check_reason
 from reconcilekit._controller.reads import Query, Reading
+from reconcilekit._kinds.table import SECRET
 from reconcilekit._models.model import Model
 from reconcilekit._models.secrets import secrets_in
 from reconcilekit._objects.errors import ApiError, ClosedError, InputError
-from reconcilekit._objects.hiding import Secrets, conceal
+from reconcilekit._objects.hiding import Secrets, Source, conceal
 from reconcilekit._objects.identity import ObjectRef, check_name, check_text, is_going, ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._objects.plain import clone
@@ -88,6 +89,7 @@ class Inputs:
         self.queries: set[Query] = set()
         self.digests: dict[Query, int] = {}  # of what each found
         self.secrets = Secrets(owner)
+        self.secrets_found: dict[Query, Source] = {}
         self.config: dict[Query, dict[Key, Stamp]] = {}  # what was found of Secrets and ConfigMaps
         self._owner_uid = owner["metadata"].get("uid", "")
         self.origin, self.changed_at, self.are_watched = 0, 0.0, True
@@ -120,6 +122,8 @@ class Inputs:
         self.are_watched &= answer.is_watched
         self.secrets.add(answer.secrets)
         found: list[Obj] = orjson.loads(answer.objects)
+        if found and (resource.group, resource.kind) == SECRET:
+            self.secrets_found[query] = answer.secrets
         if is_config(resource):
             self.config[query] = stamps_of(found, self._owner_uid)
         return found

@@ -100,13 +100,15 @@ class Report:
         is_all = calls.has_returned and not calls.wait and not served.pacing.is_held
         is_all &= calls.has_status or not callable(served.functions.settings.status)
         try:
-            conditions, fields = self._stated(calls)
+            conditions, fields = self._stated(calls, result_in(outcome))
         except (InputError, RunawayError) as error:
             conditions, fields, outcome, is_all = [], {}, _logged("reconcile.failed", error), False
         try:
             result, said = result_in(outcome), str(condition_in(owner, "Ready").get("message"))
             faults = served.pod_trouble.find(result, was_reported=_CAUSE in said) if result else []
             is_whole = not (calls.wait or served.pacing.is_held or calls.due)
+            if is_whole and result and all(each.status == "done" for each in result.outcomes):
+                served.earlier_secrets.clear()
             cause = served.change_causes.explain(calls, served.input, result, is_whole=is_whole)
             found = _assessed(calls, outcome, faults)._replace(change_cause=cause)
             is_vetoed = any(each.type == "Ready" and not each.status for each in conditions)
@@ -128,10 +130,15 @@ class Report:
             return outcome if isinstance(outcome, Exception) else failure
         return outcome
 
-    def _stated(self, calls: Calls) -> tuple[list[Condition], Obj]:
+    def _stated(self, calls: Calls, result: Result | None) -> tuple[list[Condition], Obj]:
         """Two owners that read each other's status can feed a loop too, so the breaker is asked."""
         conditions, fields = calls.stated_status()
-        if calls.inputs.queries and (changed := differing(calls.owner.get("status"), conditions, fields)):
+        changed = differing(calls.owner.get("status"), conditions, fields) if calls.inputs.queries else []
+        # A Wait may count the children as they are made, which is progress.
+        is_idle = calls.inputs.queries and result is not None and not result.changed
+        if is_idle and calls.wait and not already_waits(calls.owner, calls.wait):
+            changed.append("the message of its Wait")
+        if changed:
             client, trigger = self._served.client, calls.trigger
             client.engine.breaker.admit_echo(client.ref, trigger.origin, trigger.is_echo, changed)
         return conditions, fields
@@ -148,12 +155,12 @@ class Report:
     ) -> None:
         served, reporter, settings = self._served, self.reporter, self._served.functions.settings
         up_to_date = served.pacing.condition(owner)
+        reporter.keeper.origin = served.causes.origin
         if settings.status is False:
             reporter.announce(owner, outcome, found, None)
             if settings.plan == "configmap" and (result := result_in(outcome)) and result.plan:
                 reporter.store_plan(result.plan)
         else:
-            reporter.keeper.origin = served.causes.origin
             reporter.report_visit(owner, outcome, found, conditions, fields, up_to_date, is_all=is_all)
         is_shown = settings.status is not False and reporter.shows_conditions(owner)
         if served.pacing.why_held and settings.events and not is_shown:

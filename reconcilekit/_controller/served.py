@@ -14,7 +14,7 @@ from reconcilekit._controller.pacing import Pacing
 from reconcilekit._controller.pod_trouble import PodTrouble
 from reconcilekit._controller.reads import Query, Reading
 from reconcilekit._controller.rolls import Rolls
-from reconcilekit._objects.hiding import concealing
+from reconcilekit._objects.hiding import Source, concealing
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._reconciler.origins import Causes
 from reconcilekit._reconciler.reconciler import Reconciler
@@ -29,6 +29,7 @@ class Served:
         "causes",
         "change_causes",
         "client",
+        "earlier_secrets",
         "effects",
         "functions",
         "input",
@@ -51,6 +52,8 @@ class Served:
         self.input = b""  # of the copy that the last visit began with
         self.may_have_children = dig(owner, "status", "observedGeneration") is not None
         self._queries: set[Query] = set()
+        # Children may still hold the values of a Secret that was deleted since, or that is no longer read.
+        self.earlier_secrets: dict[Query, Source] = {}
 
     @contextmanager
     def visiting(self) -> Iterator[Calls]:
@@ -64,12 +67,14 @@ class Served:
         self.causes.begin_visit()
         self.effects.revisit = self.pod_trouble.revisit = None
         inputs = Inputs(client.engine, self._reads, owner, afresh=self.rolls.begin())
+        inputs.secrets.sources += self.earlier_secrets.values()
         calls = Calls(owner, self.caller, inputs, self.causes, is_fresh=is_fresh)
         try:
             with concealing(inputs.secrets):
                 yield calls
         finally:
             inputs.is_open = False
+            self.earlier_secrets |= inputs.secrets_found
             # After a failure the old queries stay too: the function may not have come as far as to ask again.
             asked = inputs.queries | self.pod_trouble.queries
             dropped = self._queries - asked if calls.has_returned else set()

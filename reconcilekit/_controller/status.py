@@ -32,6 +32,7 @@ from reconcilekit._objects.reading import read_object
 from reconcilekit._objects.text import clip_bytes
 from reconcilekit._plan.plan import ActionPlan, Result, summary_line
 from reconcilekit._reconciler.memory import MAX_SETS
+from reconcilekit._reconciler.origins import note_write
 from reconcilekit._reconciler.reconciler import Reconciler
 from reconcilekit._telemetry import log
 from reconcilekit._waiting import holding
@@ -222,6 +223,7 @@ class Reporter:
                 return ref.name
             data = {"summary": plan.summary(), "plan": clip_bytes(str(plan), LONGEST_PLAN)}
             if dig(api.get(CONFIG_MAPS, ref), "data") != data:
+                note_write(ref, self.keeper.origin)  # a function that lists ConfigMaps reads this one too
                 self.client.write_note("plan", data)
             self._last_plan = hash(plan)
         return ref.name

@@ -123,3 +123,21 @@ def test_a_server_that_is_no_cluster_is_not_quoted(start, new_owner, other, list
     start(children)
     owner = await_reason(other, new_owner(), "ReconcileFailed")
     assert "payroll" not in str([owner, eventually(lambda: events(other, owner))])
+
+
+@pytest.mark.parametrize("is_deleted", [True, False])
+def test_a_secret_that_is_gone_or_no_longer_read_stays_hidden(start, new_owner, other, is_deleted):
+    def children(owner, ctx):
+        is_used = owner["spec"]["colour"] == "blue"
+        return [config_map(setting=password_of(ctx.require("v1", "Secret", "login")) if is_used else "off")]
+
+    login = other.apply(secret("login", password=OLD))
+    start(children, plan="configmap")
+    owner = await_reason(other, new_owner())
+    if is_deleted:
+        other.delete(login)
+        await_reason(other, owner, "Waiting")
+    other.patch(owner, {"spec": {"colour": "red"}})
+    stored = config_map(owner["status"]["planConfigMap"])
+    plan = eventually(lambda: "update" in (text := other.get(stored)["data"]["plan"]) and text)
+    assert "data.setting" in plan and OLD not in plan

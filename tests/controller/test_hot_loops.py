@@ -3,10 +3,12 @@
 import itertools
 import threading
 
+import pytest
+
 import reconcilekit as rk
 from reconcilekit.testing import FaultyProxy
 from tests.shops import Calls, await_reason, conditions, install_kind
-from tests.support import config_map, eventually, manifest
+from tests.support import config_map, deployment, eventually, manifest, secret
 
 
 def trips(logs):
@@ -27,6 +29,47 @@ def test_a_record_and_a_stored_plan_are_no_owners(reconciler, other, namespace):
         eventually(lambda: "last" in visited)
     controller.preview()
     assert visited == {"first", "last"}
+
+
+def test_the_types_of_an_owners_conditions_are_no_owner(reconciler, other, namespace):
+    def children(owner, ctx):
+        visited.add(owner["metadata"]["name"])
+        ctx.conditions.append(rk.Condition("Seen", True, "Visited"))
+        return [manifest("v1", "ServiceAccount", owner["metadata"]["name"])]
+
+    visited = set()
+    with rk.Controller(reconciler, "v1", "ConfigMap", children, namespace=namespace, workers=1):
+        other.create(config_map("first"))
+        eventually(lambda: len(other.list("v1", "ConfigMap")) >= 3)
+        other.create(config_map("last"))
+        eventually(lambda: "last" in visited)
+    assert visited == {"first", "last"}
+
+
+def test_what_a_recreate_keeps_is_no_owner(new_reconciler, other, namespace):
+    def typed(name):
+        return [rk.with_policy(secret() | {"type": f"example.com/{name}"}, on_immutable="recreate")]
+
+    impatient = new_reconciler(cache=False, timeout=1)
+    impatient.reconcile(typed("a"), name="set")
+    other.patch(secret(), {"stringData": {"theirs": "1"}, "metadata": {"finalizers": ["example.com/slow"]}})
+    impatient.reconcile(typed("b"), name="set")
+    assert len(other.list("v1", "Secret")) == 2
+    controller = rk.Controller(impatient, "v1", "Secret", lambda _: [config_map()], namespace=namespace)
+    assert not controller.preview().plans  # the other Secret is being deleted
+
+
+@pytest.mark.parametrize("through", ["wait", "plan"])
+def test_a_circle_through_a_wait_or_a_stored_plan_is_stopped(start, new_owner, other, through):
+    def children(owner, ctx):
+        kind = (owner["apiVersion"], owner["kind"]) if through == "wait" else ("v1", "ConfigMap")
+        seen = ",".join(each["metadata"]["resourceVersion"] for each in ctx.list(*kind))
+        if through == "wait":
+            raise rk.Wait(f"it has seen {seen}")
+        return [deployment(args=[seen])]
+
+    start(children, plan="configmap", events=False)
+    await_reason(other, new_owner(), "Runaway")
 
 
 def test_a_circle_through_a_child_that_is_an_owner_is_stopped(reconciler, start, new_owner, other, namespace):
