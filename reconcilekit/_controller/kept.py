@@ -1,6 +1,6 @@
 """Freeing the live children that must outlive their owner, where no plan is carried out for the whole set.
 
-That is during a pause, a Wait, a failure or a held release, and with `prune=False`.
+That is during a pause, a Wait, a failure, a held release, a stuck update or a held deletion, and with `prune=False`.
 """
 
 from collections.abc import Iterator
@@ -21,9 +21,12 @@ from reconcilekit._sets.policy import is_kept
 from reconcilekit._telemetry import log
 
 
-def release_kept(engine: Engine, owner: Obj) -> None:
-    """Take the owner's reference off each kept child, or the garbage collector would delete it with the owner."""
-    request = engine.request(owner, Options())
+def release_kept(engine: Engine, owner: Obj) -> bool:
+    """Take the owner's reference off each kept child, or the garbage collector would delete it with the owner.
+
+    True if there was one.
+    """
+    request, has_released = engine.request(owner, Options()), False
 
     def is_due(child: Obj) -> bool:
         return is_kept(child) and is_member(child, request.set) and bool(request.set.reference_in(child))
@@ -33,6 +36,8 @@ def release_kept(engine: Engine, owner: Obj) -> None:
             if is_due(seen) and (live := engine.api.get(resource, ref := ref_of(seen))) and is_due(live):
                 engine.gate.drop_reference(resource, live, request.set)
                 log("info", "action.done", verb="update", object=str(ref), reason="kept")
+                has_released = True
+    return has_released
 
 
 def release_data(engine: Engine, owner: Obj, *, delete_protected: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from reconcilekit._api.errors import is_forbidden
 from reconcilekit._controller.calls import Calls
 from reconcilekit._controller.cleanup import Cleanup
-from reconcilekit._controller.conditions import AssessedError, waiting_on
+from reconcilekit._controller.conditions import AssessedError, result_in, waiting_on
 from reconcilekit._controller.finalizer import Finalizer, finalizer_of, held_state, released
 from reconcilekit._controller.kept import release_data, release_kept
 from reconcilekit._controller.owner import PAUSED
@@ -66,6 +66,9 @@ class LiveVisitWriter:
 
     def attend_to_halted(self, calls: Calls) -> Result | None:
         if "deletionTimestamp" in calls.owner["metadata"]:
+            if self._served.functions.picks(calls.owner):
+                with suppress(ReconcileKitError):  # this must not hold up the deletion
+                    release_kept(self._served.client.engine, calls.owner)
             return self._cleanup.run(calls)
         self._finalizer.take_over(calls.owner)
         self._free_children(calls, is_cut_short=True)
@@ -130,7 +133,10 @@ class LiveVisitWriter:
 
     def report(self, calls: Calls, outcome: Result | BaseException | None) -> Visited:
         is_cut_short = calls.wait is not None or isinstance(outcome, AssessedError | InputError)
-        is_cut_short |= self._served.pacing.is_held
+        result = result_in(outcome) if isinstance(outcome, Result | Exception) else None
+        if result is not None and result.changed:
+            self._is_data_free = False  # a claim may be new
+        is_cut_short |= self._served.pacing.is_held or _has_undone_update(result)
         is_whole = self._served.functions.settings.prune and not is_cut_short
         if not is_whole and not self._served.client.copy.is_halted:
             # No plan has covered the whole set, and `keep` on a child must work all the same.
@@ -142,7 +148,15 @@ class LiveVisitWriter:
 
     def _free_children(self, calls: Calls, *, is_cut_short: bool) -> None:
         engine, settings = self._served.client.engine, self._served.functions.settings
-        release_kept(engine, calls.owner)
-        if is_cut_short and not self._is_data_free:  # once is enough, as our own plans keep it free
+        if release_kept(engine, calls.owner):
+            self._is_data_free = False  # it may be a claim
+        if is_cut_short and not self._is_data_free:
             release_data(engine, calls.owner, delete_protected=settings.delete_protected)
             self._is_data_free = True
+
+
+def _has_undone_update(result: Result | None) -> bool:
+    """Such a child still has its old owner reference."""
+    return result is not None and any(
+        each.status != "done" and each.action.verb in ("update", "recreate") for each in result.outcomes
+    )

@@ -7,7 +7,7 @@ import pytest
 import reconcilekit as rk
 from reconcilekit.testing import assert_converges
 from tests.shops import await_reason, conditions, events, install_kind
-from tests.support import config_map, crd, eventually, manifest, unique
+from tests.support import config_map, crd, deployment, eventually, manifest, unique
 
 
 def edited(other, owner, reason="Ready", **spec):
@@ -127,3 +127,44 @@ def test_keep_frees_a_child_while_the_set_is_not_planned(start, new_reconciler, 
     other.patch(child, {"metadata": {"annotations": {"reconcilekit/keep": "true"}}})
     eventually(lambda: "ownerReferences" not in other.get(child)["metadata"])
     assert other.get(config_map())["metadata"]["ownerReferences"]
+
+
+@pytest.mark.parametrize("reason", ["Progressing", "Refused", "Deleting"])
+def test_keep_frees_a_child_whose_update_or_deletion_is_stuck(start, new_owner, other, reason):
+    def children(owner):
+        state = owner["spec"]["colour"]
+        yield rk.with_policy(child | {"type": "example.com/new" if state == "Refused" else "Opaque"}, stage=1)
+        yield deployment() if state == "Progressing" else config_map()
+
+    child = manifest("v1", "Secret", "keys")
+    start(children)
+    owner = await_reason(other, new_owner())
+    if reason == "Deleting":
+        other.delete(other.patch(owner, {"metadata": {"finalizers": ["example.com/slow"]}}))
+    edited(other, owner, reason, colour=reason)
+    other.patch(child, {"metadata": {"annotations": {"reconcilekit/keep": "true"}}})
+    eventually(lambda: "ownerReferences" not in other.get(child)["metadata"])
+
+
+@pytest.mark.parametrize("is_paused", [True, False])
+def test_a_password_is_freed_with_its_claim_though_its_update_waits(start, new_owner, other, is_paused):
+    def children(owner):
+        yield rk.with_policy(login, stage=0 if is_paused else 1)
+        if is_paused:
+            yield claim
+        elif owner["spec"]["colour"] == "red":
+            yield from (claim, deployment())
+
+    login = rk.generated_secret("login")
+    storage = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = manifest("v1", "PersistentVolumeClaim", "data", spec=storage)
+    start(children, delete_protected=is_paused)
+    owner = await_reason(other, new_owner(), "Progressing" if is_paused else "Ready")
+    assert other.get(login)["metadata"]["ownerReferences"]
+    if is_paused:
+        other.patch(owner, {"metadata": {"annotations": {"reconcilekit/paused": "true"}}})
+        await_reason(other, owner, "Paused")
+        other.patch(claim, {"metadata": {"annotations": {"reconcilekit/keep": "true"}}})
+    else:
+        other.patch(owner, {"spec": {"colour": "red"}})
+    eventually(lambda: "ownerReferences" not in other.get(login)["metadata"])
