@@ -157,7 +157,9 @@ def assess(outcome: Result | Exception) -> Assessment:
     elif not result.ready:
         named = {item.ref for item in result.waiting}
         undone = [item for item in result.outcomes if item.status != "done" and item.action.ref not in named]
-        message = ". ".join(listed(part) for part in (result.waiting, undone) if part)
+        # A due effect comes first, and names the child that it waits for.
+        waiting = [each for each in result.waiting if not result.waiting[0].reason.endswith(f" {each}")]
+        message = ". ".join(listed(part) for part in (waiting, undone) if part)
         found = Assessment("Progressing", message)
     else:
         found = Assessment("Ready", _ALL_READY)

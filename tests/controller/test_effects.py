@@ -49,7 +49,7 @@ def test_it_runs_in_order_between_the_stages(start, new_owner, other):
 
     start(shop)
     owner = new_owner()
-    assert "Deployment" in await_message(other, owner, "due: b")["message"] and not ran
+    assert await_message(other, owner, "due: b")["message"].count("Deployment") == 1 and not ran
     make_ready(other, deployment())
     await_reason(other, owner)
     assert ran == [("b", True, False), ("a", True, False), ("last", True, True)]
