@@ -104,6 +104,7 @@ def version_path(api_version: str) -> str:
 
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 PODS = Resource("v1", "Pod", "pods", namespaced=True)
+EVENTS = Resource("v1", "Event", "events", namespaced=True)
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", namespaced=True)
 SECRETS = Resource("v1", "Secret", "secrets", namespaced=True)
 STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets", namespaced=True)

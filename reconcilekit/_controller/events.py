@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from reconcilekit._api.errors import ignoring, is_conflict, is_forbidden
-from reconcilekit._api.wire import Resource
+from reconcilekit._api.wire import EVENTS
 from reconcilekit._controller.conditions import shown
 from reconcilekit._controller.owner import digest
 from reconcilekit._objects.errors import ReconcileKitError
@@ -18,7 +18,6 @@ from reconcilekit._reconciler.engine import Engine
 from reconcilekit._sets.marks import manager_mark, readable_name
 from reconcilekit._telemetry import log, measure
 
-EVENTS = Resource("v1", "Event", "events", namespaced=True)
 # For each owner and type of Event, as in client-go.
 BURST = 25
 SECONDS_PER_EVENT = 300

@@ -10,7 +10,7 @@ from math import inf
 
 import orjson
 
-from reconcilekit._controller.events import EVENTS
+from reconcilekit._api.wire import EVENTS
 from reconcilekit._controller.owner_client import OwnerClient
 from reconcilekit._controller.reads import Query, Reading
 from reconcilekit._kinds import pod_faults
@@ -102,7 +102,7 @@ class PodTrouble:
         if known.version != metadata["resourceVersion"]:  # the Event may come after the status
             known.version, known.events_due = metadata["resourceVersion"], now + PATIENCE
         if is_first_look or now >= known.events_due:
-            query = {"fieldSelector": f"involvedObject.uid={metadata['uid']},reason=FailedCreate"}
+            query = pod_faults.query_for_refusals(metadata["uid"])
             with engine.refusals.asking(EVENTS, metadata["namespace"]) as may_ask:
                 if may_ask:
                     events = engine.api.request("GET", EVENTS.path(metadata["namespace"]), query)["items"]

@@ -50,6 +50,11 @@ def refusal_in_status(workload: Obj) -> str:
     return _words("a pod is refused", failure) if failure.get("reason") == "FailedCreate" else ""
 
 
+def query_for_refusals(uid: str) -> dict[str, str]:
+    """It picks the Events of a workload whose pods the server would not create."""
+    return {"fieldSelector": f"involvedObject.uid={uid},reason=FailedCreate"}
+
+
 def refusal_in_events(events: list[Obj]) -> str:
     latest = max(events, key=lambda each: each.get("lastTimestamp") or "", default=None)
     return _words("a pod is refused", latest) if latest else ""

@@ -17,9 +17,9 @@ from typing import Any, Self
 
 from reconcilekit._api.client import Api
 from reconcilekit._api.errors import ignoring, is_conflict, is_forbidden, is_passing
-from reconcilekit._api.wire import PODS, Resource
+from reconcilekit._api.wire import EVENTS, PODS, Resource
 from reconcilekit._auth.credentials import Credentials
-from reconcilekit._kinds import normalise
+from reconcilekit._kinds import normalise, pod_faults
 from reconcilekit._objects.errors import ApiError, ClosedError, InputError, OwnershipError, ReconcileKitError
 from reconcilekit._objects.identity import ObjectRef, check_name, check_text, is_going, ref_of
 from reconcilekit._objects.paths import Obj, dig
@@ -186,7 +186,7 @@ class Run:
                     [stack.enter_context(watches.following(k, spec.ref, self._inbox)) for k in kinds]
                 )
                 self._progress = Progress(self._start_or_join(), self._patience, time.monotonic())
-                diagnosis = self._follow(self._progress)
+                diagnosis = self._with_refusal(self._follow(self._progress), self._progress)
         except _Over as over:
             diagnosis = over.diagnosis
         except BaseException:
@@ -269,6 +269,16 @@ class Run:
             poll_at = self._next_poll(progress.live)
         self._read_pods(progress)  # a Job's watch may be ahead of its pods'
         return progress.diagnosis()
+
+    def _with_refusal(self, diagnosis: Diagnosis, progress: Progress) -> Diagnosis:
+        """Only its Events tell that a Job ran out of time because the server refused its pods."""
+        is_unexplained = diagnosis.status == "timed_out" and diagnosis.exit_code is None
+        if is_unexplained and self._spec.resource is JOBS and not dig(progress.live, "status", "active"):
+            path, query = EVENTS.path(self._spec.ref.namespace), pod_faults.query_for_refusals(progress.uid)
+            with contextlib.suppress(ReconcileKitError):  # they only add detail
+                refusal = pod_faults.refusal_in_events(self._api.request("GET", path, query)["items"])
+                return diagnosis._replace(message=refusal or diagnosis.message)
+        return diagnosis
 
     def _read(self, progress: Progress) -> None:
         try:

@@ -429,3 +429,10 @@ def test_an_older_job_and_its_pods_are_gone_before_the_next_starts(scene, other)
     scene.fate = lambda pod: Fate.exit(0, f"{len(other.list('v1', 'Pod'))} pod")
     assert scene.run(job, run_id="b").message == "1 pod"
     assert older.result().status == "deleted"
+
+
+def test_a_job_whose_pods_are_refused_says_why_it_timed_out(scene):
+    job = TEMPLATE.as_job()
+    job["spec"]["template"]["spec"]["priorityClassName"] = "absent"
+    outcome = scene.run(job, deadline=3)
+    assert outcome.status == "timed_out" and "no PriorityClass" in outcome.message
