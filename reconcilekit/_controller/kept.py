@@ -4,11 +4,9 @@ That is during a pause, a Wait, a failure, a held release, a stuck update or a h
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 
-from reconcilekit._api.errors import is_forbidden
+from reconcilekit._api.errors import ignoring, is_forbidden
 from reconcilekit._api.wire import Resource
-from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.identity import ref_of
 from reconcilekit._objects.paths import Obj
 from reconcilekit._reconciler.engine import Engine
@@ -78,11 +76,11 @@ def _lasting_claims(engine: Engine, rules: Rules, found: list[tuple[Resource, Ob
 
 def _labelled(engine: Engine, object_set: ObjectSet) -> Iterator[tuple[Resource, Obj]]:
     """Outlines from the cache, and a list of each kind for which it cannot vouch."""
-    cache = engine.cache
-    scope = Scope()
-    with _unless_forbidden():
+    cache, scope = engine.cache, Scope()
+    # An operator that does not prune may have no access to the record, or to a kind that has left the set.
+    with ignoring(is_forbidden):
         scope = read_record(engine.records.cached(object_set), object_set)
-    scope = scope.including(scope.of(cache.members(object_set.id), object_set))
+    scope = scope.including(Scope.of(cache.members(object_set.id), object_set))
     owner = object_set.owner
     watched = [
         (resource, namespace)
@@ -97,16 +95,6 @@ def _labelled(engine: Engine, object_set: ObjectSet) -> Iterator[tuple[Resource,
             found = [entry.outline for entry in store.members(object_set.id).values()]
         else:
             found = []
-            with _unless_forbidden():
+            with ignoring(is_forbidden):
                 found = engine.api.list(resource, namespace, f"{SET_LABEL}={object_set.id}")
         yield from ((resource, each) for each in found)
-
-
-@contextmanager
-def _unless_forbidden() -> Iterator[None]:
-    """An operator that does not prune may have no access to the record, or to a kind that has left the set."""
-    try:
-        yield
-    except ApiError as error:
-        if not is_forbidden(error):
-            raise

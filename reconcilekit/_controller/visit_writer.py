@@ -16,6 +16,7 @@ from reconcilekit._controller.rivals import refuse_shared, rivals_for
 from reconcilekit._controller.served import Served
 from reconcilekit._controller.status import Reporter
 from reconcilekit._objects.errors import InputError, ReconcileKitError, StalePlanError
+from reconcilekit._objects.identity import is_going
 from reconcilekit._plan.effect import Effect
 from reconcilekit._plan.plan import Result
 from reconcilekit._reconciler.execute import execute
@@ -65,7 +66,7 @@ class LiveVisitWriter:
         self._is_data_free = False
 
     def attend_to_halted(self, calls: Calls) -> Result | None:
-        if "deletionTimestamp" in calls.owner["metadata"]:
+        if is_going(calls.owner):
             if self._served.functions.picks(calls.owner):
                 with suppress(ReconcileKitError):  # this must not hold up the deletion
                     release_kept(self._served.client.engine, calls.owner)
@@ -104,12 +105,9 @@ class LiveVisitWriter:
         return plan if scope is None else plan.with_finalizer(scope)
 
     def execute(self, plan: Plan, calls: Calls) -> Executed:
-        is_shared = rivals_for(
-            self._served.functions, calls.owner
-        )  # on another Reconciler, as two releases are
-        plan = (
-            plan.without_deletes("another Controller of this manager picks the owner") if is_shared else plan
-        )
+        # `prepare` has refused rivals on our own Reconciler. These have another, as a second release would.
+        if is_shared := rivals_for(self._served.functions, calls.owner):
+            plan = plan.without_deletes("another Controller of this manager picks the owner")
         executed = execute(plan, LiveWriter(self._served.client.engine.tools, plan, calls.trigger))
         return executed._replace(is_repeatable=False) if is_shared else executed
 
