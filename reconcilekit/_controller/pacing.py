@@ -9,7 +9,7 @@ from reconcilekit._controller.owner import ROLLOUT_ANNOTATION, is_paused, spec_d
 from reconcilekit._controller.owner_client import OwnerClient
 from reconcilekit._controller.reads import Query, Reading
 from reconcilekit._kinds.table import BUILT_IN_KINDS
-from reconcilekit._objects.identity import ObjectRef
+from reconcilekit._objects.identity import ObjectRef, is_going
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._plan.effect import Effect
 from reconcilekit._reconciler.request import Options, Request
@@ -64,7 +64,7 @@ class Pacing:
     def begin(self, calls: Calls) -> bool:
         """False for an owner that is paused or being deleted, which frees its slot."""
         owner, self.revisit, self.is_held = calls.owner, None, False
-        is_halted = "deletionTimestamp" in owner["metadata"] or is_paused(owner)
+        is_halted = is_going(owner) or is_paused(owner)
         if self._pacer.rollout is None:
             return not is_halted
         standing = self._pacer.begin_visit(self._client.ref)

@@ -11,6 +11,7 @@ from reconcilekit._controller.report import Visited
 from reconcilekit._controller.rolls import with_drains_in_time
 from reconcilekit._controller.served import Served
 from reconcilekit._controller.visit_writer import VisitWriter
+from reconcilekit._objects.identity import is_going
 from reconcilekit._objects.limits import was_cut
 from reconcilekit._reconciler.decide import decide
 from reconcilekit._reconciler.engine import measure_reconcile
@@ -24,7 +25,7 @@ def visit(served: Served, writer: VisitWriter) -> Visited:
     engine, pacing = served.client.engine, served.pacing
     with served.visiting() as calls:
         try:
-            if not served.functions.picks(calls.owner) and "deletionTimestamp" not in calls.owner["metadata"]:
+            if not served.functions.picks(calls.owner) and not is_going(calls.owner):
                 raise BehindError
             if not pacing.begin(calls):  # paused, or being deleted
                 return writer.report(calls, writer.attend_to_halted(calls))

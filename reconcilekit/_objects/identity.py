@@ -97,7 +97,7 @@ def _is_path_segment(name: str) -> bool:
 
 def is_going(obj: Obj) -> bool:
     """Whether an object is being deleted."""
-    return "deletionTimestamp" in obj["metadata"]
+    return bool(obj["metadata"].get("deletionTimestamp"))
 
 
 def controller_of(obj: Obj) -> Obj | None:

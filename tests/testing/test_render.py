@@ -128,3 +128,5 @@ def test_errors_reach_the_test(function, error, message):
 def test_finalize_is_rendered_for_an_owner_that_is_being_deleted():
     going = BLOG | {"metadata": {"name": "blog", "deletionTimestamp": "2024-01-01T00:00:00Z"}}
     assert render(lambda owner: None, going, spec=pydantic.create_model("Spec", absent=int)).children == []
+    with pytest.raises(rk.InputError):  # a null timestamp is no deletion
+        render(lambda owner: None, BLOG | {"metadata": {"name": "blog", "deletionTimestamp": None}})
