@@ -255,3 +255,8 @@ def test_a_generator_is_no_work():
 
     with pytest.raises(rk.InputError, match="run: may not be a generator"):
         rk.Effect("step", partial(steps))
+
+
+def test_the_child_that_it_waits_for_is_named_once(start, new_owner, other):
+    start(lambda _: [deployment(), rk.Effect("migrate", list, once="1", stage=1)])
+    assert await_message(other, new_owner(), "due: migrate")["message"].count("Deployment") == 1
