@@ -1,7 +1,7 @@
 """Stopping loops of writes that succeed and never end. Back-off on errors does not see those.
 
-There are four: a fight over one object, a prune that someone keeps undoing, children that multiply, and a function
-that feeds on its own writes. A desired state that differs on every pass gets a warning.
+There are five: a fight over one object, a prune that someone keeps undoing, children that multiply, owners that make
+more owners, and a function that feeds on its own writes. A desired state that differs on every pass gets a warning.
 """
 
 import re
@@ -34,6 +34,8 @@ MENDS_OF_AN_OBJECT = 100
 ECHOES_OF_A_FIELD = 16
 SUSPECT_PASSES = 10
 CREATING_PASSES = 2000  # in a row, for one generation of the owner, whatever they create
+GENERATIONS = 10  # of owners, each a child of the last
+DESCENDANTS = 2000  # of one owner, once they are three generations deep
 _UNSTABLE_PASSES = 3
 _OBJECTS_TRACKED = 10_000
 _FIELDS_TRACKED = _CHILDREN_TRACKED = 32
@@ -59,6 +61,8 @@ class Breaker:
         self._mends: LRUCache[ObjectRef, _Writes] = LRUCache(_OBJECTS_TRACKED)
         self._echoes: LRUCache[ObjectRef, _Writes] = LRUCache(_OBJECTS_TRACKED)
         self._repeats: LRUCache[ObjectRef, _Writes] = LRUCache(_OBJECTS_TRACKED)
+        # For an owner that has a child or an owner of its own kind: the creates in its family, and its generation.
+        self._families: LRUCache[ObjectRef, tuple[_Writes, int]] = LRUCache(_OBJECTS_TRACKED)
 
     def begin(
         self,
@@ -87,6 +91,8 @@ class Breaker:
         now, streak = self._now(), memory.streak
         if origin and action.reason == "intent":
             self.admit_echo(intent.ref, origin, is_echo, _fields(action))
+        if action.verb == "create" and (owner := intent.set.owner) and owner.ref[:2] == intent.ref[:2]:
+            self._admit_descendant(owner.ref, intent.ref)
         with self._lock:
             mends = _recent(self._mends, intent.ref, intent.token, now)
             if mends and (fought := _fought_over(mends, action)) is not None:
@@ -98,6 +104,24 @@ class Breaker:
                 return
         named = action.changes[0].path if action.verb == "update" and action.changes else ""
         _check(hold, now, intent.ref, what, loop=loop, field=named, manager=",".join(action.managers))
+
+    def _admit_descendant(self, owner: ObjectRef, child: ObjectRef) -> None:
+        """A child of its owner's kind may be picked as an owner too, and have such a child in turn."""
+        now = self._now()
+        with self._lock:
+            family, generation = self._families.get(owner, (None, 0))
+            if family is None or _is_forgotten(family, now):
+                family, generation = self._families[owner] = _Writes("", now), 0
+        if self._enabled and (generation >= GENERATIONS or (generation >= 3 and family.total >= DESCENDANTS)):
+            what = (
+                "each child of its owner's kind becomes an owner, and has such a child too. "
+                "Give the Controller a selector that its children do not match"
+            )
+            _check(family.hold, now, child, what, loop="children", field="", manager="")
+            _lengthen(family.hold, now)
+        with self._lock:  # before the create, because the child's first visit can overtake the reply
+            family.last, family.total = now, family.total + 1
+            self._families[child] = family, generation + 1
 
     def admit_echo(self, ref: ObjectRef, origin: int, is_echo: bool, fields: list[str]) -> None:
         """Raise if these fields keep changing although all that is new in the input is our own writes."""

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 import reconcilekit as rk
+from reconcilekit._reconciler import breaker
 from reconcilekit.testing import FaultyProxy
 from tests.shops import Calls, await_reason, conditions, install_kind
 from tests.support import config_map, deployment, eventually, manifest, secret
@@ -82,6 +83,37 @@ def test_a_circle_through_a_child_that_is_an_owner_is_stopped(reconciler, start,
     with rk.Controller(reconciler, *inner, lambda _: [config_map()], namespace=namespace, events=False):
         assert "spec.seen" in conditions(await_reason(other, new_owner(), "Runaway"))["Ready"]["message"]
     assert other.get(manifest(*inner, "inner"))["metadata"]["generation"] < 60
+
+
+@pytest.mark.parametrize(("copies", "most"), [(1, 12), (3, 70)])
+def test_children_that_become_owners_without_end_are_stopped(
+    start, new_owner, other, monkeypatch, copies, most
+):
+    def children(owner):
+        kind = owner["apiVersion"], owner["kind"]
+        return [manifest(*kind, f"{owner['metadata']['name']}-{number}") for number in range(copies)]
+
+    def held():
+        ready = (conditions(each).get("Ready", {}) for each in other.list(*install_kind(other)))
+        return [each["message"] for each in ready if each.get("reason") == "Runaway"]
+
+    monkeypatch.setattr(breaker, "DESCENDANTS", 30)
+    start(children, events=False)
+    new_owner()
+    assert "a selector that its children do not match" in eventually(held)[0]
+    assert len(other.list(*install_kind(other))) <= most + 2  # one more passes at the end of each hold
+
+
+def test_a_tree_of_owners_of_one_kind_is_no_loop(start, new_owner, other, logs):
+    def children(owner):
+        name, depth = owner["metadata"]["name"], owner["spec"]["depth"]
+        below = manifest(owner["apiVersion"], owner["kind"], f"{name}-a", spec={"depth": depth - 1})
+        return [below if depth else config_map("leaf")]
+
+    start(children, events=False)
+    new_owner(depth=10)
+    eventually(lambda: other.get(config_map("leaf")))
+    assert not trips(logs)
 
 
 def test_progress_that_a_child_polls_for_is_no_loop(reconciler, start, new_owner, other, namespace, logs):
