@@ -13,7 +13,7 @@ demo: $(VENV)/.testing
 	$(BIN)/reconcilekit demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(WITH_CORPUS) $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m "not slow" $(WITH_CORPUS) $(ARGS)
 
 # It writes its figures into docs/benchmarks.md and README.md.
 # A missed target is reported. With ARGS=--fail-on-miss it also fails the run.

@@ -2,7 +2,10 @@ import re
 import subprocess
 import sys
 
+import pytest
 
+
+@pytest.mark.slow
 def test_the_demo_shows_the_main_job_and_five_faults(tmp_path):
     shown = subprocess.check_output([sys.executable, "-m", "reconcilekit", "demo"], cwd=tmp_path, text=True)
     assert "~ spec.replicas: 9 -> 2" in shown

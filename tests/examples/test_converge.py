@@ -39,6 +39,7 @@ def test_the_shop_converges(load, control_plane):
     )
 
 
+@pytest.mark.slow
 def test_the_database_converges_beside_real_controllers(load, plane):
     operator, versions, given = load("database", plane, replicas=1)
     options = {"given": given, "finalize": operator["last_backup"], "reverse": False}

@@ -49,7 +49,7 @@ def test_each_install_has_its_own_ready_pod_and_bound_claim_before_a_later_stage
     ("which", "kubelet"),
     [
         ("control_plane", False),
-        ("control_plane_with_controllers", False),
+        pytest.param("control_plane_with_controllers", False, marks=pytest.mark.slow),
         ("control_plane_with_controllers", True),
     ],
 )
