@@ -133,10 +133,10 @@ def test_under_churn_every_client_is_closed_once_and_never_in_use():
 
 
 def test_the_measurements_tell_why_clients_closed():
-    seen, me = [], threading.current_thread()
+    seen, others = [], set(threading.enumerate()) - {threading.current_thread()}
 
     def observe(name, value, labels):
-        if threading.current_thread() is me:
+        if threading.current_thread() not in others:
             seen.append((name, labels.get("reason", value)))
 
     _telemetry.add_observer(observe)
@@ -145,6 +145,9 @@ def test_the_measurements_tell_why_clients_closed():
         stack.callback(_telemetry.remove_observer, observe)
         with shop.pool, shop.pool.lease("a"), shop.pool.lease("b"):
             shop.use("c")
+            eventually(
+                lambda: ("pool_clients", -1) in seen
+            )  # the pool's own thread may be the one to close it
             shop.pool.invalidate("a")
             shop.pool.close()
     assert [what for name, what in seen if name == "pool_closes"] == ["evicted", "closed", "invalidated"]
