@@ -178,6 +178,7 @@ class Soak:
 
 
 @pytest.mark.timeout(0)
+@pytest.mark.slow
 def test_after_each_quiet_spell_all_is_as_desired_and_at_rest(request, tmp_path):
     rounds, seed = request.config.getoption("--soak-rounds"), request.config.getoption("--soak-seed")
     with contextlib.ExitStack() as stack:

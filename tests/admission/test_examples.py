@@ -2,6 +2,8 @@ import re
 import runpy
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -11,6 +13,7 @@ def demonstrate(name, plane, capsys):
     return fault, fix
 
 
+@pytest.mark.slow
 def test_the_runaway_example_shows_many_replica_sets_and_then_one(control_plane_with_controllers, capsys):
     fault, fix = demonstrate("runaway_webhook", control_plane_with_controllers, capsys)
     assert int(re.search(r"(\d+) ReplicaSets", fault)[1]) > 5

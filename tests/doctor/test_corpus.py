@@ -11,6 +11,7 @@ from tests.support import Other, eventually
 CALLING_OUT = ("APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 
 
+@pytest.mark.slow
 def test_a_first_apply_of_real_manifests_is_healthy(request):
     if not (corpus := request.config.getoption("--corpus")):
         pytest.skip("needs --corpus")

@@ -31,6 +31,7 @@ def load(monkeypatch, tmp_path):
     return loaded
 
 
+@pytest.mark.slow
 def test_the_shop_converges(load, control_plane):
     operator, versions, given = load("shop", control_plane, shards=1, settings={"CURRENCY": "CHF"})
     assert (
@@ -68,6 +69,7 @@ def test_the_replicator_converges(load, control_plane):
     assert assert_converges(control_plane, operator["copies"], versions, **options) is None
 
 
+@pytest.mark.slow
 def test_the_multi_cluster_operator_converges(load, control_plane):
     operator, versions, given = load("clusters", control_plane, settings={"LANGUAGE": "fr"})
     remote = secret("edge", kubeconfig=json.dumps(control_plane.kubeconfig_for("edge")))

@@ -40,6 +40,7 @@ def test_every_edit_to_an_application_is_mended(new_reconciler, other, cache, se
     edit_and_mend(new_reconciler(cache=cache, breaker=False), other, objects + objects[-1:] * 6, 150, seed)
 
 
+@pytest.mark.slow
 def test_every_edit_to_real_manifests_is_mended(request, new_reconciler, other):
     kinds = (
         "Deployment",

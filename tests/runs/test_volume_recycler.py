@@ -34,6 +34,7 @@ def controller(kubeconfig, namespace):
             process.kill()
 
 
+@pytest.mark.slow
 def test_100_volumes_are_recycled_though_watches_are_cut_and_the_controller_is_killed(plane, tmp_path):
     pods = []
     with (
@@ -82,6 +83,7 @@ def test_100_volumes_are_recycled_though_watches_are_cut_and_the_controller_is_k
     assert paths == {f"{namespace}-{n:03}": f"/volumes/{namespace}-{n:03}" for n in range(100)}
 
 
+@pytest.mark.slow
 def test_the_example_shows_the_fault_and_the_fix(plane, capsys, monkeypatch):
     monkeypatch.setattr(example, "VOLUMES", 30)
     example.demonstrate(plane)
