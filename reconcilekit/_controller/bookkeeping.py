@@ -3,6 +3,7 @@
 import re
 
 from reconcilekit._controller.finalizer import finalizers_on
+from reconcilekit._objects.identity import is_going
 from reconcilekit._objects.paths import Obj
 from reconcilekit._sets import marks
 
@@ -21,8 +22,7 @@ def is_bookkeeping(obj: Obj) -> bool:
     """
     if obj["apiVersion"] != "v1":
         return False
-    metadata = obj["metadata"]
-    if "deletionTimestamp" in metadata and finalizers_on(obj):
+    if is_going(obj) and finalizers_on(obj):
         return False
     is_record = marks.label(obj, marks.RECORD_LABEL) and marks.label(obj, marks.MANAGER_LABEL)
     return bool(is_record and obj["kind"] == "ConfigMap") or any(

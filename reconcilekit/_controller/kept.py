@@ -3,7 +3,7 @@
 That is during a pause, a Wait, a failure, a held release, a stuck update or a held deletion, and with `prune=False`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from reconcilekit._api.errors import ignoring, is_forbidden
 from reconcilekit._api.wire import Resource
@@ -31,10 +31,8 @@ def release_kept(engine: Engine, owner: Obj) -> bool:
 
     with engine.locked(request):  # this also makes the set known, so that its members wake the owner
         for resource, seen in _labelled(engine, request.set):
-            if is_due(seen) and (live := engine.api.get(resource, ref := ref_of(seen))) and is_due(live):
-                engine.gate.drop_reference(resource, live, request.set)
-                log("info", "action.done", verb="update", object=str(ref), reason="kept")
-                has_released = True
+            if is_due(seen):
+                has_released |= _release(engine, request.set, resource, seen, is_due)
     return has_released
 
 
@@ -55,13 +53,27 @@ def release_data(engine: Engine, owner: Obj, *, delete_protected: bool) -> None:
         has_values = any(generated_keys(seen) for _, seen in due)
         claims = lifetimes.as_text(_lasting_claims(engine, rules, found)) if has_values else ""
         for resource, seen in due:
-            needed_by = claims if generated_keys(seen) else ""
-            if generated_keys(seen) and not claims:
-                continue
-            live = engine.api.get(resource, ref := ref_of(seen))
-            if live and is_member(live, object_set) and is_due(live):
-                engine.gate.drop_reference(resource, live, object_set, needed_by=needed_by)
-                log("info", "action.done", verb="update", object=str(ref), reason="kept")
+            if not generated_keys(seen):
+                _release(engine, object_set, resource, seen, is_due)
+            elif claims:
+                _release(engine, object_set, resource, seen, is_due, needed_by=claims)
+
+
+def _release(
+    engine: Engine,
+    object_set: ObjectSet,
+    resource: Resource,
+    seen: Obj,
+    is_due: Callable[[Obj], bool],
+    needed_by: str = "",
+) -> bool:
+    """Drop the owner's reference if a fresh read agrees with `seen`, which may come from the cache."""
+    live = engine.api.get(resource, ref := ref_of(seen))
+    if not (live and is_member(live, object_set) and is_due(live)):
+        return False
+    engine.gate.drop_reference(resource, live, object_set, needed_by=needed_by)
+    log("info", "action.done", verb="update", object=str(ref), reason="kept")
+    return True
 
 
 def _lasting_claims(engine: Engine, rules: Rules, found: list[tuple[Resource, Obj]]) -> frozenset[str]:

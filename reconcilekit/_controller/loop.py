@@ -24,7 +24,7 @@ from reconcilekit._controller.served import Served
 from reconcilekit._controller.visit import visit
 from reconcilekit._controller.visit_writer import LiveVisitWriter
 from reconcilekit._objects.errors import ClosedError, ReconcileKitError, RunawayError
-from reconcilekit._objects.identity import ObjectRef, group_of, ref_of
+from reconcilekit._objects.identity import ObjectRef, group_of, is_going, ref_of
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._objects.text import inert
 from reconcilekit._objects.versions import Version
@@ -391,8 +391,8 @@ def _first_urgency(owner: Obj, is_listed: bool) -> Urgency:
 
 
 def _is_reported(owner: Obj) -> bool:
-    metadata, observed = owner["metadata"], dig(owner, "status", "observedGeneration")
-    return observed == metadata.get("generation") and "deletionTimestamp" not in metadata
+    observed = dig(owner, "status", "observedGeneration")
+    return observed == owner["metadata"].get("generation") and not is_going(owner)
 
 
 def _errors_in(outcome: Result | Exception) -> list[Exception | None]:

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field, replace
 
+from reconcilekit._api.errors import ignoring, is_forbidden
 from reconcilekit._controller.calls import Calls
 from reconcilekit._controller.conditions import UP_TO_DATE, AssessedError, Condition, condition_in
 from reconcilekit._controller.owner import ROLLOUT_ANNOTATION, is_paused, spec_digest
@@ -12,11 +13,12 @@ from reconcilekit._kinds.table import BUILT_IN_KINDS
 from reconcilekit._objects.identity import ObjectRef, is_going
 from reconcilekit._objects.paths import Obj, dig
 from reconcilekit._plan.effect import Effect
+from reconcilekit._reconciler.memory import both
 from reconcilekit._reconciler.request import Options, Request
 from reconcilekit._reconciler.steps import Plan
 from reconcilekit._rollout.config_reads import ConfigReads, Key, changed_keys
 from reconcilekit._rollout.fleet import Phase, Standing
-from reconcilekit._rollout.note import NOTE, if_permitted, note_for, ready_note, standing_in
+from reconcilekit._rollout.note import NOTE, note_for, ready_note, standing_in
 from reconcilekit._rollout.pacer import Pacer
 from reconcilekit._rollout.plans import (
     Split,
@@ -131,8 +133,7 @@ class Pacing:
         if self._pacer.start(self._client.ref):
             return self._noting(plan)
         self.is_held, self._held_from = True, split.first_held_stage()
-        both = None if plan.proof is None or proof is None else {**proof, **plan.proof}
-        rest = replace(split.rest(), proof=both)
+        rest = replace(split.rest(), proof=both(proof, plan.proof))
         if are_ready and adds_a_workload(rest):
             # If that one never became ready, every held owner would seem to need no slot.
             self._was_ready = self._is_noted = True
@@ -246,7 +247,7 @@ class Pacing:
             is_awaited = may_carry and self._has_ready_workloads()
             self._set(Standing(Phase.UPDATING, is_canary=standing.is_canary, was_ready=is_awaited))
 
-    # The set's record
+    # The set's record. A Controller that does not prune may have no access to it, and can do without.
 
     def _request(self) -> Request:
         return self._client.engine.request(self._client.copy.owner, Options())
@@ -258,7 +259,7 @@ class Pacing:
 
     def _read_record(self) -> Standing | None:
         is_new, noted = False, None
-        with if_permitted():
+        with ignoring(is_forbidden):
             record = self._client.engine.records.cached(self._request().set)
             is_new, noted = record is None, standing_in(record, self._client.uid)
             self._was_ready = notes_in(record).get(NOTE) == ready_note(self._client.uid)
@@ -278,7 +279,7 @@ class Pacing:
     def _note_unfinished(self) -> None:
         """The function has stopped short of the change, so there was no write that the note could go before."""
         if not self._is_noted:
-            with if_permitted():
+            with ignoring(is_forbidden):
                 note = note_for(self._standing, self._client.uid)
                 self._client.engine.records.note(self._request().set, NOTE, note)
             self._is_noted = True
@@ -290,7 +291,7 @@ class Pacing:
     def _finish(self) -> None:
         """The note goes first, so that a restart never finds more slots taken than there are."""
         if self._is_noted:
-            with if_permitted():
+            with ignoring(is_forbidden):
                 self._client.engine.records.note(self._request().set, NOTE, None)
         self._is_noted = self._was_ready = self._is_installing = self._expects_config = False
         self._ready_since = None

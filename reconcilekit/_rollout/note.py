@@ -1,10 +1,5 @@
 """The note in a set's record which says that its owner has begun an update, so that a restart knows it too."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from reconcilekit._api.errors import is_forbidden
-from reconcilekit._objects.errors import ApiError
 from reconcilekit._objects.paths import Obj
 from reconcilekit._rollout.fleet import Phase, Standing
 from reconcilekit._sets.notes import notes_in
@@ -28,13 +23,3 @@ def standing_in(record: Obj | None, uid: str) -> Standing | None:
     if noted_uid != uid or word == "ready":
         return None
     return Standing(Phase.UPDATING, has_slot=word == "slot", was_ready=word in ("slot", "first"))
-
-
-@contextmanager
-def if_permitted() -> Iterator[None]:
-    """A Controller that does not prune can do without records."""
-    try:
-        yield
-    except ApiError as error:
-        if not is_forbidden(error):
-            raise
