@@ -145,9 +145,8 @@ def test_the_measurements_tell_why_clients_closed():
         stack.callback(_telemetry.remove_observer, observe)
         with shop.pool, shop.pool.lease("a"), shop.pool.lease("b"):
             shop.use("c")
-            eventually(
-                lambda: ("pool_clients", -1) in seen
-            )  # the pool's own thread may be the one to close it
+            # The pool's own thread may be the one to close it.
+            eventually(lambda: ("pool_clients", -1) in seen)
             shop.pool.invalidate("a")
             shop.pool.close()
     assert [what for name, what in seen if name == "pool_closes"] == ["evicted", "closed", "invalidated"]

@@ -54,7 +54,7 @@ def limited_to(plane, other, user, verbs, namespaces):
 
 @pytest.mark.parametrize("prune", [False, True])
 def test_settled_reconciles_send_no_request_and_a_restart_writes_nothing(request, prune):
-    desired, calls = (corpus_or_generated(request.config, 5), 100) if prune else (applications(5), 1000)
+    desired = corpus_or_generated(request.config, 5) if prune else applications(5)
     kinds = {obj["kind"] for obj in desired}
     with ControlPlane() as plane:
         audit = plane.audit("admin")
@@ -62,7 +62,7 @@ def test_settled_reconciles_send_no_request_and_a_restart_writes_nothing(request
             assert len(reconciler.reconcile(desired, name="all", prune=prune).outcomes) == len(desired)
             audit.reset()
             assert not any(
-                reconciler.reconcile(desired, name="all", prune=prune).changed for _ in range(calls)
+                reconciler.reconcile(desired, name="all", prune=prune).changed for _ in range(1000)
             )
             assert not reconciler.plan(desired, name="all", prune=prune)
             # A slow machine may take long enough for a watch to be renewed.
